@@ -1,0 +1,79 @@
+//! Follows which beans exist, by notification, so that they are listed only once.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    Error, ObjectName, Session,
+    wire::{Reply, call::Call},
+};
+
+/// The JVM buffers 1,000 notifications unless it is told otherwise.
+const FETCH_AT_MOST: i32 = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Registered(ObjectName),
+    Unregistered(ObjectName),
+}
+
+/// The beans that match a set of patterns. It belongs to the session that opened it.
+pub struct Directory {
+    patterns: Vec<ObjectName>,
+    beans: BTreeSet<ObjectName>,
+    next_notification: i64,
+}
+
+impl Directory {
+    /// Subscribes before it lists, so that no registration falls between the two.
+    pub fn open(session: &mut Session, patterns: Vec<ObjectName>) -> Result<Self, Error> {
+        session.call(&Call::subscribe_to_registrations(), Reply::value)?;
+        let position = session.call(&Call::fetch_notifications(-1, 0), Reply::notifications)?;
+        let beans = list(session, &patterns)?;
+        Ok(Self { patterns, beans, next_notification: position.next })
+    }
+
+    pub fn beans(&self) -> &BTreeSet<ObjectName> {
+        &self.beans
+    }
+
+    /// Follows other patterns from now on.
+    pub fn follow(
+        &mut self,
+        session: &mut Session,
+        patterns: Vec<ObjectName>,
+    ) -> Result<(), Error> {
+        self.beans = list(session, &patterns)?;
+        self.patterns = patterns;
+        Ok(())
+    }
+
+    /// What changed since the last call, in order. A bean that was replaced shows as two changes,
+    /// unless the JVM's buffer overflowed; the beans are then listed again and compared.
+    pub fn refresh(&mut self, session: &mut Session) -> Result<Vec<Change>, Error> {
+        let fetch = Call::fetch_notifications(self.next_notification, FETCH_AT_MOST);
+        let batch = session.call(&fetch, Reply::notifications)?;
+        let mut changes = batch.changes;
+        if batch.earliest > self.next_notification {
+            let listed = list(session, &self.patterns)?;
+            changes = self.beans.difference(&listed).cloned().map(Change::Unregistered).collect();
+            changes.extend(listed.difference(&self.beans).cloned().map(Change::Registered));
+        }
+        self.next_notification = batch.next;
+        changes.retain(|change| match change {
+            Change::Registered(bean) => {
+                self.patterns.iter().any(|pattern| pattern.matches(bean))
+                    && self.beans.insert(bean.clone())
+            }
+            Change::Unregistered(bean) => self.beans.remove(bean),
+        });
+        Ok(changes)
+    }
+}
+
+fn list(session: &mut Session, patterns: &[ObjectName]) -> Result<BTreeSet<ObjectName>, Error> {
+    let mut beans = BTreeSet::new();
+    for pattern in patterns {
+        beans.extend(session.query(pattern)?);
+    }
+    Ok(beans)
+}

@@ -1,0 +1,130 @@
+//! Pipelined attribute reads. JMX has no bulk read, so this is what keeps a round cheap.
+
+use std::{
+    io,
+    net::TcpStream,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    Error, Failure, JavaException, ObjectName, Session, Value,
+    link::Link,
+    wire::{Reply, call::Call},
+};
+
+/// A batch must fit the socket buffers, or both sides would block in `write`.
+const BATCH_BYTES: usize = 32 << 10;
+const BATCH_CALLS: usize = 128;
+/// Letting replies pile up spares the JVM from waking this thread for each of them.
+const PACE: Duration = Duration::from_millis(2);
+
+/// A request for some attributes of one bean, encoded once and valid in any session.
+#[derive(Clone)]
+pub struct Read {
+    call: Call,
+    attributes: Vec<Arc<str>>,
+}
+
+impl Read {
+    pub fn new(bean: &ObjectName, attributes: &[&str]) -> Self {
+        let call = match attributes {
+            [only] => Call::get_attribute(bean, only),
+            _ => Call::get_attributes(bean, attributes),
+        };
+        Self { call, attributes: attributes.iter().map(|&name| name.into()).collect() }
+    }
+
+    fn outcome(&self, reply: &Reply) -> Outcome {
+        match (reply.value(), &self.attributes[..]) {
+            (Ok(value), [_]) => Outcome::Values(vec![Some(value)]),
+            (Ok(Value::Composite(mut values)), names) => {
+                Outcome::Values(names.iter().map(|name| values.remove(name)).collect())
+            }
+            (Ok(_), _) => Outcome::Undecodable("expected a list of attributes".into()),
+            (Err(error), _) => Outcome::Undecodable(error.to_string()),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    /// In the order asked. Among several attributes, the JVM leaves out one that it lacks or
+    /// whose getter throws.
+    Values(Vec<Option<Value>>),
+    /// The bean is not registered.
+    Gone,
+    /// The getter threw, or the bean has no such attribute.
+    Threw(JavaException),
+    /// Such a reply usually costs a new socket, so do not ask again soon.
+    Undecodable(String),
+    /// The getter did not return in time, although the JVM answers.
+    Stalled(Stall),
+}
+
+/// The socket of a getter that has not returned. Each one holds a thread in the JVM.
+#[derive(Debug)]
+pub struct Stall(TcpStream);
+
+impl Stall {
+    /// Whether the getter is still blocked, so that asking again would hold a second thread.
+    pub fn persists(&self) -> bool {
+        let peeked = self.0.set_nonblocking(true).and_then(|()| self.0.peek(&mut [0]));
+        peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+}
+
+impl Session {
+    /// Reads in order, and returns the outcomes of a prefix of `reads`. It stops early at
+    /// `deadline`, and after a stalled or undecodable read; call again for the rest.
+    pub fn read(&mut self, reads: &[&Read], deadline: Instant) -> Result<Vec<Outcome>, Error> {
+        let mut link = self.take_link()?;
+        let mut outcomes = Vec::with_capacity(reads.len());
+        match self.pipeline(&mut link, reads, deadline, &mut outcomes) {
+            Ok(()) => self.link = Some(link),
+            Err(Failure::Decode(error)) => outcomes.push(Outcome::Undecodable(error.to_string())),
+            Err(Failure::TimedOut) => {
+                // A frozen JVM fails here too, and then no bean is to blame.
+                self.link = Some(self.connector.dial()?);
+                outcomes.push(Outcome::Stalled(Stall(link.into_socket())));
+            }
+            Err(failure) => return Err(self.connector.error(failure)),
+        }
+        Ok(outcomes)
+    }
+
+    fn pipeline(
+        &self,
+        link: &mut Link,
+        reads: &[&Read],
+        deadline: Instant,
+        outcomes: &mut Vec<Outcome>,
+    ) -> Result<(), Failure> {
+        let mut batch = Vec::new();
+        while outcomes.len() < reads.len() && Instant::now() < deadline {
+            let waiting = &reads[outcomes.len()..];
+            let mut count = 0;
+            batch.clear();
+            while count < waiting.len().min(BATCH_CALLS) && batch.len() < BATCH_BYTES {
+                waiting[count].call.write(&self.object, &mut batch);
+                count += 1;
+            }
+            link.allow(self.connector.timeout).send(&batch)?;
+            if count > BATCH_CALLS / 4 {
+                thread::sleep(PACE);
+            }
+            for read in &waiting[..count] {
+                outcomes.push(match link.allow(self.connector.timeout).receive()? {
+                    Ok(reply) => read.outcome(&reply),
+                    Err(thrown) => match thrown.class.as_str() {
+                        "javax.management.InstanceNotFoundException" => Outcome::Gone,
+                        "java.rmi.NoSuchObjectException" => return Err(Failure::Java(thrown)),
+                        _ => Outcome::Threw(thrown),
+                    },
+                });
+            }
+        }
+        Ok(())
+    }
+}

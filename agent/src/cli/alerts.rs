@@ -1,0 +1,93 @@
+use std::{path::Path, process::ExitCode, time::SystemTime};
+
+use anyhow::ensure;
+use clap::{Args, Subcommand};
+use serde::{Deserialize, de::IntoDeserializer};
+
+use super::Output;
+use crate::{
+    alert::{
+        Receivers,
+        drill::{self, Delivery},
+    },
+    config::Config,
+    daemon::control,
+    model::{Alert, Owner, Severity},
+    series::Labels,
+};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Send a marked drill along every route, or along those that one finding would take
+    Test(Test),
+}
+
+#[derive(Args)]
+pub(super) struct Test {
+    /// Follow an application team's finding on this topic
+    #[arg(long)]
+    topic: Option<String>,
+    /// Follow an application team's finding on this group
+    #[arg(long)]
+    group: Option<String>,
+    /// Follow a finding of this policy
+    #[arg(long)]
+    policy: Option<String>,
+    /// Follow a finding of this rule
+    #[arg(long)]
+    rule: Option<String>,
+    /// Follow a finding of this severity [default: critical]
+    #[arg(long, value_parser = severity)]
+    severity: Option<Severity>,
+    /// Make that finding the platform team's, although it has a topic or a group
+    #[arg(long)]
+    platform: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub(super) fn run(path: &Path, Command::Test(test): &Command) -> anyhow::Result<ExitCode> {
+    let config = Config::load(path)?;
+    let receivers =
+        Receivers::open(&config.routes).map_err(|invalid| config.origin.error(invalid))?;
+    let node = control::status(&config.socket).map(|status| status.broker.node).unwrap_or_default();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (like, now) = (test.finding(), SystemTime::now().into());
+    let deliveries = runtime.block_on(drill::run(&receivers, like.as_ref(), &node, now));
+    runtime.shutdown_background();
+    ensure!(
+        !deliveries.is_empty(),
+        "nobody was told: no route matches; add a [[route]] to {}",
+        path.display()
+    );
+    test.output.print(&deliveries, |all| all.iter().map(line).collect())?;
+    let all_told = deliveries.iter().all(|delivery| delivery.error.is_none());
+    Ok(if all_told { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Test {
+    fn finding(&self) -> Option<Alert> {
+        let names = [&self.topic, &self.group, &self.policy, &self.rule];
+        let is_chosen = names.iter().any(|name| name.is_some()) || self.severity.is_some();
+        let labels = [("topic", &self.topic), ("group", &self.group)].into_iter();
+        (is_chosen || self.platform).then(|| Alert {
+            policy: self.policy.as_deref().unwrap_or_default().into(),
+            rule: self.rule.as_deref().unwrap_or_default().into(),
+            severity: self.severity.unwrap_or(Severity::Critical),
+            labels: Labels::new(labels.filter_map(|(key, value)| Some((key, value.as_deref()?)))),
+            owner: if self.platform { Owner::Platform } else { Owner::Application },
+            ..Alert::default()
+        })
+    }
+}
+
+fn severity(text: &str) -> Result<Severity, serde::de::value::Error> {
+    Severity::deserialize(text.into_deserializer())
+}
+
+fn line(Delivery { team, notifier, receiver, severity, error }: &Delivery) -> String {
+    match error {
+        None => format!("told      {team}: the {notifier} at {receiver}, as {severity}"),
+        Some(why) => format!("NOT TOLD  {team}: the {notifier} at {receiver} {why}"),
+    }
+}

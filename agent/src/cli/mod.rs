@@ -1,0 +1,155 @@
+//! The command line: a module for each command.
+
+mod alerts;
+mod maintenance;
+mod metrics;
+mod plugin;
+mod record;
+mod status;
+mod validate;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use clap::{Args, Parser, Subcommand};
+use serde::Serialize;
+
+use crate::{
+    config::{self, Config},
+    daemon::{self, control::Unanswered},
+    model::text::printable,
+    policy,
+};
+
+/// From sysexits.h. The monitoring plugins' 1 to 3 are kept for verdicts.
+const EX_USAGE: u8 = 64;
+const EX_UNAVAILABLE: u8 = 69;
+const EX_CONFIG: u8 = 78;
+
+/// Watches a Kafka broker over JMX, pushes OTLP, and runs sandboxed WASM policies.
+#[derive(Parser)]
+#[command(name = "brokerguard", version)]
+struct Cli {
+    /// The config file
+    #[arg(long, short, global = true, value_name = "FILE", default_value = config::DEFAULT_PATH)]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the agent until SIGTERM; SIGHUP reloads its config
+    Run,
+    /// Show what the running agent sees
+    Status(Ask),
+    /// Show the running agent's current series
+    Metrics(metrics::Options),
+    /// Check the config, the files that it names and the plugins, without connecting to anything
+    Validate(Output),
+    /// Try the alert routes
+    #[command(subcommand)]
+    Alerts(alerts::Command),
+    /// Announce that this broker is about to be away, or is back
+    #[command(subcommand)]
+    Maintenance(maintenance::Command),
+    /// Write, build, test and inspect policies
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+    /// Write what the running agent sees to a file, for `plugin replay`
+    Record(record::Options),
+}
+
+#[derive(Args)]
+struct Output {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// For a command that asks the running agent.
+#[derive(Args)]
+struct Ask {
+    #[command(flatten)]
+    output: Output,
+    /// The agent's control socket; the config is then not read
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+}
+
+pub fn main() -> ExitCode {
+    policy::compile_child_main();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(message) => {
+            let _ = message.print();
+            return ExitCode::from(if message.use_stderr() { EX_USAGE } else { 0 });
+        }
+    };
+    cli.run().unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        complain(&format!("{error:#}"));
+        match () {
+            () if error.is::<config::Error>() => EX_CONFIG.into(),
+            () if error.is::<Unanswered>() => EX_UNAVAILABLE.into(),
+            () => ExitCode::FAILURE,
+        }
+    })
+}
+
+impl Cli {
+    fn run(&self) -> anyhow::Result<ExitCode> {
+        match &self.command {
+            Command::Run => {
+                daemon::log::start();
+                daemon::run(&self.config)?;
+            }
+            Command::Status(ask) => status::run(&self.socket(ask)?, &ask.output)?,
+            Command::Metrics(options) => metrics::run(&self.socket(&options.ask)?, options)?,
+            Command::Plugin(command) => return command.run(&self.config),
+            Command::Record(options) => record::run(&self.socket(&options.ask)?, options)?,
+            Command::Validate(output) => return validate::run(&self.config, output),
+            Command::Alerts(command) => return alerts::run(&self.config, command),
+            Command::Maintenance(command) => {
+                return maintenance::run(&self.socket(command.ask())?, command);
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn socket(&self, ask: &Ask) -> Result<PathBuf, config::Error> {
+        ask.socket
+            .clone()
+            .map_or_else(|| Config::load(&self.config).map(|config| config.socket), Ok)
+    }
+}
+
+impl Output {
+    /// Prints `report` as JSON, or as the lines that `lines` makes of it.
+    fn print<T: Serialize>(
+        &self,
+        report: &T,
+        lines: impl FnOnce(&T) -> Vec<String>,
+    ) -> io::Result<()> {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        if self.json {
+            serde_json::to_writer_pretty(&mut out, report)?;
+            writeln!(out)?;
+        } else {
+            lines(report).iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+        }
+        out.flush()
+    }
+}
+
+fn complain(message: &str) {
+    let _ = writeln!(io::stderr(), "brokerguard: {}", printable(message));
+}

@@ -1,0 +1,84 @@
+//! The policy author's commands. None of them needs a config or a running agent.
+
+mod build;
+mod inspect;
+mod list;
+mod new;
+mod python;
+mod replay;
+mod subject;
+mod test;
+
+use std::{fs::File, path::Path, process::ExitCode};
+
+use bytesize::ByteSize;
+use clap::Subcommand;
+
+use super::Output;
+use crate::{
+    config::{self, Config, toml_file},
+    policy::LoadError,
+    rehearsal::Timeline,
+    series::Timestamp,
+};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Write a working, tested policy into ./NAME
+    New(new::Options),
+    /// Build a policy's folder into one .wasm file
+    Build(build::Options),
+    /// Run a policy through scenarios, on simulated time
+    Test(test::Options),
+    /// Show what a policy would have made of a recording
+    Replay(replay::Options),
+    /// Show what a policy reads, raises, emits and may do
+    Inspect(inspect::Options),
+    /// List the built-in policies, and those in plugin_dir
+    List(Output),
+}
+
+impl Command {
+    pub(super) fn run(&self, config: &Path) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::New(options) => new::run(options)?,
+            Self::Build(options) => build::run(options)?,
+            Self::Test(options) => return test::run(options),
+            Self::Replay(options) => return replay::run(options, optional_config(config)?),
+            Self::Inspect(options) => inspect::run(options, &optional_config(config)?)?,
+            Self::List(output) => list::run(output, &optional_config(config)?)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The default file need not be there, and no file needs `[jmx]`.
+fn optional_config(path: &Path) -> Result<Config, config::Error> {
+    if path == Path::new(config::DEFAULT_PATH) && File::open(path).is_err() {
+        return Ok(Config::default());
+    }
+    let (config, origin) = toml_file::load::<Config>(&Config::files(path)?)?;
+    config.policies().check().map_err(|invalid| origin.error(invalid))?;
+    Ok(Config { origin, ..config })
+}
+
+/// Points at the config's line, if the fault has one.
+fn explain(error: LoadError, config: &Config) -> anyhow::Error {
+    match error {
+        LoadError::Config(invalid) if config.origin.has(&invalid.key) => {
+            config.origin.error(invalid).into()
+        }
+        other => other.into(),
+    }
+}
+
+fn events(timeline: &Timeline, time: impl Fn(Timestamp) -> String) -> Vec<String> {
+    let lines = timeline.events.iter().map(|event| format!("{}  {}", time(event.at), event.change));
+    let left_out = timeline.events_left_out;
+    lines.chain((left_out > 0).then(|| format!("and {left_out} more events"))).collect()
+}
+
+fn usage(Timeline { fuel, memory, .. }: &Timeline) -> String {
+    let memory = ByteSize(memory.most);
+    format!("fuel {} on average and {} at most; memory {memory} at most", fuel.mean, fuel.most)
+}

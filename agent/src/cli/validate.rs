@@ -1,0 +1,77 @@
+use std::{path::Path, process::ExitCode};
+
+use serde::Serialize;
+
+use super::{EX_CONFIG, Output, complain};
+use crate::{
+    collect::JmxAccess,
+    config::{Config, toml_file::Invalid},
+    daemon::Setup,
+    engine::{AGENT_POLICY, agent_rules},
+    kafka::Client,
+    policy::{Lineup, Loader},
+};
+
+#[derive(Default, Serialize)]
+struct Report {
+    valid: bool,
+    errors: Vec<String>,
+    warnings: Vec<String>,
+    policies: Vec<String>,
+}
+
+pub(super) fn run(path: &Path, output: &Output) -> anyhow::Result<ExitCode> {
+    let report = match Setup::load(path) {
+        Ok(setup) => examine(&setup),
+        Err(error) => Report { errors: vec![error.to_string()], ..Report::default() },
+    };
+    if !output.json {
+        report.errors.iter().for_each(|error| complain(error));
+        report.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
+    }
+    let verdict = format!("{} is valid. Policies: {}", path.display(), report.policies.join(", "));
+    output.print(&report, |report| report.valid.then_some(verdict).into_iter().collect())?;
+    Ok(if report.valid { ExitCode::SUCCESS } else { EX_CONFIG.into() })
+}
+
+/// Stricter than `run`, which starts without a file that may yet come.
+fn examine(setup: &Setup) -> Report {
+    let config = &setup.config;
+    let kafka = config.kafka.as_ref().and_then(|kafka| Client::new(kafka).check().err());
+    // No cache, so that running this as root leaves nothing in the agent's folder.
+    let lineup =
+        Loader::new(None, setup.series_names()).scan_to_end(&config.plugin_dir, &config.policies());
+
+    let invalid = (JmxAccess::load(&config.jmx).err().into_iter())
+        .chain(kafka.map(|error| Invalid::new("kafka.properties_file", error)))
+        .chain(lineup.invalid().iter().chain(lineup.unclaimed()).cloned());
+    let mut errors: Vec<_> =
+        invalid.map(|invalid| config.origin.error(invalid).to_string()).collect();
+    let is_told =
+        |error: &str| lineup.invalid().iter().any(|invalid| error.contains(&invalid.message));
+    errors.extend(lineup.errors().filter(|error| !is_told(error)).map(String::from));
+
+    let unexported =
+        setup.destination.is_none().then_some("nothing is exported; set otlp.endpoint");
+    let warnings = config.jmx.warning().into_iter().chain(unexported).map(String::from);
+    Report {
+        valid: errors.is_empty(),
+        errors,
+        warnings: warnings.chain(route_warnings(config, &lineup)).collect(),
+        policies: lineup.plugins().map(|plugin| plugin.manifest().name.to_string()).collect(),
+    }
+}
+
+fn route_warnings(config: &Config, lineup: &Lineup) -> Vec<String> {
+    if config.routes.all().is_empty() {
+        return vec!["nobody is told of findings; add a [[route]]".into()];
+    }
+    let own = agent_rules();
+    let plugins = lineup.plugins().map(|plugin| (&*plugin.manifest().name, plugin.rules()));
+    let known = plugins.chain([(AGENT_POLICY, &own[..])]);
+    let known =
+        known.flat_map(|(policy, rules)| rules.iter().map(move |rule| (policy, &*rule.name)));
+    let unmatched = config.routes.unmatched(&known.collect::<Vec<_>>()).into_iter();
+    let located = unmatched.map(|invalid| config.origin.error(invalid).to_string());
+    located.chain(config.routes.warning()).collect()
+}

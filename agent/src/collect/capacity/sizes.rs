@@ -1,0 +1,64 @@
+//! Local bytes by topic, and by log dir.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    collect::Round,
+    kafka::{LogDir, PartitionId},
+    series::{Coverage, Labels, Reading},
+};
+
+const REPLICAS: &str = "kafka.replica.size";
+const BY_DIR: &str = "kafka.log_dir.topic.size";
+
+/// A replica, or with `true` its copy that is moving into another dir.
+pub(super) type Copy = (PartitionId, bool);
+
+/// If any size is missing there are no sums, since a smaller one would pass for the truth.
+fn replicas(round: Round<'_>) -> Option<impl Iterator<Item = &(Labels, f64)>> {
+    // The metadata log has a bean like any other, but is no topic, and no log dir lists it.
+    let all = round.readings.all(REPLICAS)?.iter();
+    Some(all.filter(|(labels, _)| labels.get("topic") != Some("__cluster_metadata")))
+}
+
+pub(super) fn of_copies(round: Round) -> Option<BTreeMap<Copy, f64>> {
+    let size = |(labels, bytes): &(Labels, f64)| {
+        let id = PartitionId::new(labels.get("topic")?, labels.get("partition")?.parse().ok()?);
+        Some(((id, labels.get("future").is_some()), *bytes))
+    };
+    Some(replicas(round)?.filter_map(size).collect())
+}
+
+pub(super) fn dir_of_copies(dirs: &[LogDir]) -> BTreeMap<Copy, &LogDir> {
+    let copies = dirs.iter().flat_map(|dir| {
+        dir.replicas.iter().map(move |each| ((each.partition.clone(), each.future), dir))
+    });
+    copies.collect()
+}
+
+pub(super) fn by_topic(round: Round) -> Option<Reading> {
+    let mut sums = BTreeMap::<&str, f64>::new();
+    for (labels, bytes) in replicas(round)? {
+        *sums.entry(labels.get("topic")?).or_default() += bytes;
+    }
+    let values = sums.into_iter().map(|(topic, bytes)| (Labels::new([("topic", topic)]), bytes));
+    Some(round.complete("kafka.topic.size", values))
+}
+
+pub(super) fn by_dir(round: Round, dirs: &[LogDir]) -> Option<Reading> {
+    if round.readings.all("kafka.log_dir.offline")?.len() < 2 {
+        return Some(round.absent(BY_DIR));
+    }
+    let (places, mut coverage) = (dir_of_copies(dirs), Coverage::Complete);
+    let mut sums = BTreeMap::<_, f64>::new();
+    for (copy, bytes) in of_copies(round)? {
+        match places.get(&copy) {
+            Some(dir) => *sums.entry((&dir.path, copy.0.topic)).or_default() += bytes,
+            None => coverage = Coverage::Partial,
+        }
+    }
+    let values = sums.into_iter().map(|((dir, topic), bytes)| {
+        (Labels::new([("log_dir", dir.to_string_lossy().into()), ("topic", topic)]), bytes)
+    });
+    Some(Reading::new(round.catalog.metric(BY_DIR), coverage, values))
+}

@@ -1,0 +1,109 @@
+//! The sources that ask the broker's Kafka listener. They run side by side, each to one deadline.
+
+mod quorum;
+mod replicas;
+mod topology;
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use topology::Topology;
+
+use super::{
+    Found, Round,
+    capacity::{Moves, Shares, SpaceQuery},
+    groups::Groups,
+    sight::NO_CREDENTIALS,
+};
+use crate::{
+    config,
+    kafka::{Client, Error},
+    model::{Certificate, Sight},
+};
+
+pub(super) struct Listener {
+    pub topology: Topology,
+    pub client: Client,
+    space: SpaceQuery,
+    shares: Shares,
+    moves: Moves,
+    groups: Groups,
+}
+
+impl Listener {
+    pub(super) fn new(config: &config::Kafka) -> Self {
+        Self {
+            topology: Topology::default(),
+            client: Client::new(config),
+            space: SpaceQuery::default(),
+            shares: Shares::default(),
+            moves: Moves::default(),
+            groups: Groups::default(),
+        }
+    }
+
+    pub(super) async fn read(&mut self, round: Round<'_>, allowance: Duration) -> (Found, Sight) {
+        let (client, deadline) = (&self.client, Instant::now() + allowance);
+        if let Some(id) = round.node.node_id {
+            client.set_local_id(id);
+        }
+        if let Err(sight) = greet(client, deadline).await {
+            return (Found::default(), sight);
+        }
+        let Self { topology, space, shares, moves, groups, .. } = self;
+        let placement = async {
+            let found = within(deadline, "topic settings", topology.refresh(client, round)).await;
+            let dirs = &topology.dirs;
+            found.and(within(deadline, "reassignments", moves.read(client, round, dirs)).await)
+        };
+        let found = tokio::join!(
+            placement,
+            within(deadline, "replicas out of sync", replicas::read(client, round)),
+            within(deadline, "the quorum", quorum::read(client, round)),
+            within(deadline, "the space of log dirs", space.read(client, round)),
+            within(deadline, "this broker's share", shares.read(client, round)),
+            within(deadline, "consumer lag", groups.read(client, round, deadline)),
+        );
+        (<[Found; 6]>::from(found).into_iter().fold(Found::default(), Found::and), Sight::Clear)
+    }
+
+    pub(super) fn certificates(&self) -> impl Iterator<Item = Certificate> {
+        let known = self.client.certificates();
+        let named = [
+            ("the key store of kafka.properties_file", known.agent),
+            ("the broker's listener certificate", known.broker),
+        ];
+        named.into_iter().filter_map(|(name, expires)| {
+            Some(Certificate { name: name.into(), expires: expires? })
+        })
+    }
+}
+
+async fn greet(client: &Client, deadline: Instant) -> Result<(), Sight> {
+    let Ok(answer) = timeout_at(deadline, client.ping()).await else {
+        let reason = "Kafka listener: no answer in time; the broker is frozen or overloaded".into();
+        return Err(Sight::Silent { reason });
+    };
+    answer.map_err(|error| {
+        let reason = format!("Kafka listener: {error}");
+        match error {
+            Error::Unreachable { .. } => Sight::Silent { reason },
+            Error::Config(_) => Sight::Blind { cause: NO_CREDENTIALS.into(), reason },
+            _ => Sight::Blind { cause: "refused".into(), reason },
+        }
+    })
+}
+
+async fn within(
+    deadline: Instant,
+    what: &str,
+    source: impl Future<Output = Result<Found, Error>>,
+) -> Found {
+    match timeout_at(deadline, source).await {
+        Ok(Ok(found)) => found,
+        Ok(Err(error)) => Found::warning(format!("cannot read {what}: {error}")),
+        Err(_) => Found::warning(format!(
+            "cannot read {what}: no answer in time; the broker is overloaded, or the interval is too short"
+        )),
+    }
+}

@@ -1,0 +1,88 @@
+//! The topics that have a replica here. They change seldom, so they are not read every round.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use crate::{
+    collect::{Found, Round},
+    kafka::{Client, Error, LogDir, Settings, Topic},
+    model::TopicSettings,
+    series::Timestamp,
+};
+
+/// What bears on a policy's judgement. All of a topic's settings would take ten times the memory.
+const KEYS: &[&str] = &[
+    "cleanup.policy",
+    "local.retention.bytes",
+    "local.retention.ms",
+    "min.insync.replicas",
+    "remote.copy.lag.bytes",
+    "remote.copy.lag.ms",
+    "remote.log.copy.disable",
+    "remote.storage.enable",
+    "retention.bytes",
+    "retention.ms",
+    "segment.bytes",
+    "segment.ms",
+    "unclean.leader.election.enable",
+];
+
+/// A changed setting leaves no sign in JMX, so it is seen only this late.
+const REFRESH: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(crate) struct Topology {
+    pub dirs: Vec<LogDir>,
+    pub topics: BTreeMap<Arc<str>, Topic>,
+    pub settings: Arc<TopicSettings>,
+    /// When it was read, and the counts of replicas and of leaders here at that time.
+    read: Option<(Timestamp, [Option<f64>; 2])>,
+    warnings: Vec<String>,
+}
+
+impl Topology {
+    pub(super) async fn refresh(
+        &mut self,
+        client: &Client,
+        round: Round<'_>,
+    ) -> Result<Found, Error> {
+        let counts = round.readings.replica_counts();
+        if self.read.is_none_or(|(at, then)| then != counts || round.at.since(at) >= REFRESH) {
+            *self = Self { read: Some((round.at, counts)), ..Self::fetch(client).await? };
+        }
+        Ok(Found { readings: Vec::new(), warnings: self.warnings.clone() })
+    }
+
+    async fn fetch(client: &Client) -> Result<Self, Error> {
+        let dirs = client.log_dirs().await?;
+        let replicas = dirs.iter().flat_map(|dir| &dir.replicas);
+        let names: BTreeSet<_> = replicas.map(|replica| &*replica.partition.topic).collect();
+        let names = Vec::from_iter(names);
+        let (topics, settings) =
+            tokio::try_join!(client.topics(Some(&names)), client.topic_settings(&names, KEYS))?;
+
+        let refused = topics.values().filter_map(|topic| topic.as_ref().err());
+        let mut refused = refused.chain(settings.values().filter_map(|each| each.as_ref().err()));
+        let warning = refused.next().map(|error| format!("cannot read some topics: {error}"));
+        let settings = settings
+            .into_iter()
+            .filter_map(|(name, each)| Some((name.to_string(), values(each.ok()?))));
+        Ok(Self {
+            topics: topics
+                .into_iter()
+                .filter_map(|(name, each)| Some((name, each.ok()?)))
+                .collect(),
+            settings: Arc::new(settings.collect()),
+            dirs,
+            read: None,
+            warnings: warning.into_iter().collect(),
+        })
+    }
+}
+
+fn values(settings: Settings) -> BTreeMap<String, String> {
+    settings.into_iter().filter_map(|(key, setting)| Some((key, setting.value?))).collect()
+}

@@ -1,0 +1,147 @@
+//! What is exported, and where to: `[export]` and `[otlp]`.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use serde::Deserialize;
+
+use super::{
+    sources::check_timeout,
+    toml_file::{Invalid, require},
+    units::{self, Glob},
+};
+use crate::series::{Labels, Metric, Scope};
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Export {
+    pub partitions: bool,
+    /// Adds Kafka's own 1, 5 and 15 minute rates.
+    pub rates: bool,
+    pub topics: Filter,
+    pub groups: Filter,
+    /// The most series that a round holds, exported or not. Broker-wide ones are never cut.
+    pub max_series: usize,
+}
+
+impl Default for Export {
+    fn default() -> Self {
+        Self {
+            partitions: false,
+            rates: false,
+            topics: Filter::default(),
+            groups: Filter::default(),
+            max_series: 50_000,
+        }
+    }
+}
+
+impl Export {
+    pub fn wants_metric(&self, metric: &Metric) -> bool {
+        (self.partitions || metric.scope != Scope::Partition)
+            && (self.rates || !metric.name.ends_with(".moving_rate"))
+    }
+
+    pub fn wants_labels(&self, labels: &Labels) -> bool {
+        labels.get("topic").is_none_or(|topic| self.topics.admits(topic))
+            && labels.get("group").is_none_or(|group| self.groups.admits(group))
+    }
+}
+
+/// Admits a name that matches a glob of `include`, if there is one, and none of `exclude`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    include: Vec<Glob>,
+    exclude: Vec<Glob>,
+}
+
+impl Filter {
+    pub fn admits(&self, name: &str) -> bool {
+        let any = |globs: &[Glob]| globs.iter().any(|glob| glob.matches(name));
+        (self.include.is_empty() || any(&self.include)) && !any(&self.exclude)
+    }
+}
+
+/// Whatever is left unset here may come from the `OTEL_*` variables.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Otlp {
+    pub endpoint: Option<String>,
+    pub protocol: Option<Protocol>,
+    pub compression: Option<Compression>,
+    pub temporality: Option<Temporality>,
+    #[serde(deserialize_with = "units::optional_duration")]
+    pub timeout: Option<Duration>,
+    pub headers_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    /// Whether changes of findings go out as log events.
+    pub events: bool,
+    #[serde(deserialize_with = "units::size")]
+    pub queue_size: u64,
+    /// Further resource attributes.
+    pub resource: BTreeMap<String, String>,
+}
+
+impl Default for Otlp {
+    fn default() -> Self {
+        Self {
+            endpoint: None,
+            protocol: None,
+            compression: None,
+            temporality: None,
+            timeout: None,
+            headers_file: None,
+            ca_file: None,
+            cert_file: None,
+            key_file: None,
+            events: true,
+            queue_size: 16_000_000,
+            resource: BTreeMap::new(),
+        }
+    }
+}
+
+impl Otlp {
+    pub(super) fn check(&self) -> Result<(), Invalid> {
+        require(
+            self.cert_file.is_none() || self.key_file.is_some(),
+            "otlp.cert_file",
+            "needs otlp.key_file too",
+        )?;
+        require(
+            self.key_file.is_none() || self.cert_file.is_some(),
+            "otlp.key_file",
+            "needs otlp.cert_file too",
+        )?;
+        require(self.queue_size >= 1_000_000, "otlp.queue_size", "must be at least \"1MB\"")?;
+        self.timeout.map_or(Ok(()), |timeout| check_timeout(timeout, "otlp.timeout"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Protocol {
+    #[default]
+    #[serde(rename = "http/protobuf")]
+    Http,
+    #[serde(rename = "grpc")]
+    Grpc,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Compression {
+    #[default]
+    None,
+    Gzip,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Temporality {
+    #[default]
+    #[serde(alias = "lowmemory")]
+    Cumulative,
+    Delta,
+}

@@ -1,0 +1,198 @@
+//! How each policy runs: `[policy_defaults]` and `[policy.NAME]`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Deserialize;
+use wildmatch::WildMatch;
+
+use super::{
+    Remedy,
+    toml_file::{Invalid, require},
+    units,
+};
+use crate::model::{ACTION_KINDS, Mode, Override, Rule, Severity, text::suggestion};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policies {
+    pub defaults: Timing,
+    pub named: BTreeMap<String, Policy>,
+    pub remedy: Remedy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timing {
+    #[serde(deserialize_with = "units::optional_duration")]
+    pub window: Option<Duration>,
+    #[serde(deserialize_with = "units::optional_duration")]
+    pub hold: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// Unset, it is `observe` for a built-in policy and `shadow` for any other.
+    pub mode: Option<Mode>,
+    /// The kinds of action that may be taken for it.
+    pub allow: Vec<String>,
+    /// Lets a file in `plugin_dir` take the place of the built-in policy of this name.
+    pub replace: bool,
+    /// Only a file with this digest is loaded.
+    pub sha256: Option<String>,
+    #[serde(deserialize_with = "units::optional_duration")]
+    pub window: Option<Duration>,
+    #[serde(deserialize_with = "units::optional_duration")]
+    pub hold: Option<Duration>,
+    pub settings: toml::Table,
+    pub rule: BTreeMap<String, RuleTuning>,
+    /// About one unit for each WebAssembly instruction, for one evaluation.
+    pub max_fuel: u64,
+    #[serde(deserialize_with = "units::size")]
+    pub max_memory: u64,
+    /// By the clock, for one evaluation. It is a backstop: fuel is the budget.
+    #[serde(deserialize_with = "units::duration")]
+    pub max_time: Duration,
+    /// Unset, it is 5,000 for a plugin and unlimited for a built-in policy.
+    pub max_beans: Option<usize>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            mode: None,
+            allow: Vec::new(),
+            replace: false,
+            sha256: None,
+            window: None,
+            hold: None,
+            settings: toml::Table::new(),
+            rule: BTreeMap::new(),
+            max_fuel: 500_000_000,
+            max_memory: 32 << 20,
+            max_time: Duration::from_secs(5),
+            max_beans: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RuleTuning {
+    enabled: Option<bool>,
+    severity: Option<Severity>,
+    #[serde(deserialize_with = "units::optional_duration")]
+    window: Option<Duration>,
+    #[serde(deserialize_with = "units::optional_duration")]
+    hold: Option<Duration>,
+    #[serde(rename = "override")]
+    overrides: Vec<OverrideTuning>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct OverrideTuning {
+    topic: Option<String>,
+    group: Option<String>,
+    enabled: Option<bool>,
+    severity: Option<Severity>,
+    #[serde(deserialize_with = "units::optional_duration")]
+    window: Option<Duration>,
+    #[serde(deserialize_with = "units::optional_duration")]
+    hold: Option<Duration>,
+}
+
+impl From<&OverrideTuning> for Override {
+    fn from(tuning: &OverrideTuning) -> Self {
+        let globs = [("topic", &tuning.topic), ("group", &tuning.group)].into_iter();
+        Self {
+            globs: globs
+                .filter_map(|(key, glob)| Some((key, WildMatch::new(glob.as_ref()?))))
+                .collect(),
+            enabled: tuning.enabled.unwrap_or(true),
+            severity: tuning.severity,
+            window: tuning.window,
+            hold: tuning.hold,
+        }
+    }
+}
+
+impl Policies {
+    pub fn get(&self, name: &str) -> Policy {
+        self.named.get(name).cloned().unwrap_or_default()
+    }
+
+    /// The enabled rules of a policy, with the most specific setting of each kind applied.
+    pub fn tune(&self, name: &str, declared: &[Rule]) -> Result<Vec<Rule>, Invalid> {
+        let policy = self.get(name);
+        let names = || declared.iter().map(|rule| &*rule.name);
+        if let Some(unknown) = policy.rule.keys().find(|key| !names().any(|name| name == *key)) {
+            let message = format!("{name} has no such rule{}", suggestion(unknown, names()));
+            return Err(Invalid::new(format!("policy.{name}.rule.{unknown}"), message));
+        }
+        let tuned = declared.iter().filter_map(|rule| {
+            let tuning = policy.rule.get(&*rule.name).cloned().unwrap_or_default();
+            tuning.enabled.unwrap_or(true).then(|| Rule {
+                severity: tuning.severity.unwrap_or(rule.severity),
+                severity_is_fixed: tuning.severity.is_some(),
+                window: tuning
+                    .window
+                    .or(policy.window)
+                    .or(self.defaults.window)
+                    .unwrap_or(rule.window),
+                hold: tuning.hold.or(policy.hold).or(self.defaults.hold).unwrap_or(rule.hold),
+                overrides: tuning.overrides.iter().map(Override::from).collect(),
+                ..rule.clone()
+            })
+        });
+        Ok(tuned.collect())
+    }
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        check_window(self.defaults.window, "policy_defaults")?;
+        self.remedy.check()?;
+        for (name, policy) in &self.named {
+            if let Some(kind) = policy.allow.iter().find(|kind| !ACTION_KINDS.contains(&&***kind)) {
+                let message =
+                    format!("{kind:?} is not an action{}", suggestion(kind, ACTION_KINDS));
+                return Err(Invalid::new(format!("policy.{name}.allow"), message));
+            }
+            check_window(policy.window, &format!("policy.{name}"))?;
+            for (rule, tuning) in &policy.rule {
+                check_window(tuning.window, &format!("policy.{name}.rule.{rule}"))?;
+                for (index, each) in tuning.overrides.iter().enumerate() {
+                    let key = format!("policy.{name}.rule.{rule}.override[{index}]");
+                    let selects = each.topic.is_some() || each.group.is_some();
+                    require(selects, &key, "needs a topic or a group to apply to")?;
+                    check_window(each.window, &key)?;
+                }
+            }
+            require(
+                (1..=60_000).contains(&policy.max_time.as_millis()),
+                &format!("policy.{name}.max_time"),
+                "must be from 1ms to 1m",
+            )?;
+            require(
+                policy.pinned_digest().is_none_or(|pin| {
+                    pin.len() == 71 && pin[7..].bytes().all(|b| b.is_ascii_hexdigit())
+                }),
+                &format!("policy.{name}.sha256"),
+                "must be the 64 hex digits that `sha256sum` prints",
+            )?;
+        }
+        Ok(())
+    }
+}
+
+impl Policy {
+    /// In the form of [`crate::files::digest`].
+    pub fn pinned_digest(&self) -> Option<String> {
+        self.sha256
+            .as_ref()
+            .map(|pin| format!("sha256:{}", pin.trim_start_matches("sha256:").to_lowercase()))
+    }
+}
+
+fn check_window(window: Option<Duration>, section: &str) -> Result<(), Invalid> {
+    let allowed = window.is_none_or(|window| Rule::WINDOWS.contains(&window));
+    require(allowed, &format!("{section}.window"), "must be from 1s to 7d")
+}

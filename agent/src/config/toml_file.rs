@@ -1,0 +1,218 @@
+//! Merges TOML files into one value, and remembers where each key came from.
+//!
+//! Errors never quote a line, since the line may hold a secret that was put in the wrong place.
+
+use std::{
+    collections::BTreeMap,
+    fmt, io,
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use serde::de::DeserializeOwned;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
+
+use crate::{
+    files,
+    model::text::{printable, suggestion},
+};
+
+/// Reads as `FILE:LINE: KEY: what is wrong; what to do`.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", printable(&format!("{place}: {message}")))]
+pub struct Error {
+    place: Place,
+    message: String,
+}
+
+impl Error {
+    pub fn unreadable(path: &Path, error: &io::Error) -> Self {
+        Self {
+            place: Place { file: path.into(), line: None },
+            message: format!("cannot read it: {error}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Place {
+    file: Arc<Path>,
+    line: Option<usize>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.file.display().fmt(f)?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
+
+/// A fault in the value of a key, which is written as `section.key` or `list[0].key`.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{key}: {message}")]
+pub struct Invalid {
+    pub key: String,
+    pub message: String,
+}
+
+impl Invalid {
+    pub fn new(key: impl Into<String>, message: impl fmt::Display) -> Self {
+        Self { key: key.into(), message: message.to_string() }
+    }
+}
+
+pub fn require(holds: bool, key: &str, message: &str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid::new(key, message)) }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    main: PathBuf,
+    places: BTreeMap<String, Place>,
+}
+
+/// Moving a key to another line changes nothing.
+impl PartialEq for Origin {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Origin {
+    pub fn has(&self, key: &str) -> bool {
+        self.places.contains_key(key)
+    }
+
+    /// Points at the key or, if it was not written, at the nearest section that was.
+    pub fn error(&self, invalid: Invalid) -> Error {
+        let key = &invalid.key;
+        let parents = key.rmatch_indices(['.', '[']).map(|(end, _)| &key[..end]);
+        let place =
+            std::iter::once(key.as_str()).chain(parents).find_map(|key| self.places.get(key));
+        let place =
+            place.cloned().unwrap_or(Place { file: self.main.as_path().into(), line: None });
+        Error { place, message: invalid.to_string() }
+    }
+}
+
+/// Tables merge, lists of tables append, and for anything else the later file wins.
+pub fn load<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<(T, Origin), Error> {
+    let texts = paths
+        .iter()
+        .map(|path| files::read_text(path).map_err(|error| Error::unreadable(path, &error)));
+    let texts = texts.collect::<Result<Vec<_>, _>>()?;
+    let mut origin =
+        Origin { main: paths.first().cloned().unwrap_or_default(), places: BTreeMap::new() };
+    let mut merged = DeTable::new();
+    for (path, text) in paths.iter().zip(&texts) {
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let mut file = File { path: path.as_path().into(), line_ends, origin: &mut origin };
+        let table = DeTable::parse(text).map_err(|error| Error {
+            place: file.place(error.span()),
+            message: format!("not valid TOML: {}", error.message()),
+        })?;
+        file.merge(&mut merged, table.into_inner(), "");
+    }
+    match serde_path_to_error::deserialize(toml::de::Deserializer::from(Spanned::new(0..0, merged)))
+    {
+        Ok(value) => Ok((value, origin)),
+        Err(error) => {
+            Err(origin
+                .error(Invalid::new(error.path().to_string(), reword(error.inner().message()))))
+        }
+    }
+}
+
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
+pub fn reword(message: &str) -> String {
+    let what = match message {
+        _ if message.starts_with("unknown field") => "unknown key",
+        _ if message.starts_with("unknown variant") => "unknown value",
+        _ => return message.to_owned(),
+    };
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let (wrong, known): (_, Vec<&str>) = (quoted.next().unwrap_or_default(), quoted.collect());
+    match suggestion(wrong, known.iter().copied()) {
+        _ if known.is_empty() => format!("{what} {wrong:?}; none is taken here"),
+        none if none.is_empty() => format!("{what} {wrong:?}; use one of {}", known.join(", ")),
+        near_miss => format!("{what} {wrong:?}{near_miss}"),
+    }
+}
+
+struct File<'a> {
+    path: Arc<Path>,
+    line_ends: Vec<usize>,
+    origin: &'a mut Origin,
+}
+
+impl File<'_> {
+    fn place(&self, span: Option<Range<usize>>) -> Place {
+        let line = span.map(|span| 1 + self.line_ends.partition_point(|&end| end < span.start));
+        Place { file: self.path.clone(), line }
+    }
+
+    fn merge<'i>(&mut self, into: &mut DeTable<'i>, from: DeTable<'i>, prefix: &str) {
+        for (name, value) in from {
+            let key = format!("{prefix}{}", name.get_ref());
+            self.origin.places.insert(key.clone(), self.place(Some(name.span())));
+            let earlier = into.remove(&name).map(Spanned::into_inner);
+            let span = value.span();
+            into.insert(name, Spanned::new(span, self.combine(earlier, value.into_inner(), &key)));
+        }
+    }
+
+    fn combine<'i>(
+        &mut self,
+        earlier: Option<DeValue<'i>>,
+        value: DeValue<'i>,
+        key: &str,
+    ) -> DeValue<'i> {
+        match value {
+            DeValue::Table(table) => {
+                let mut merged = if let Some(DeValue::Table(earlier)) = earlier {
+                    earlier
+                } else {
+                    DeTable::new()
+                };
+                self.merge(&mut merged, table, &format!("{key}."));
+                DeValue::Table(merged)
+            }
+            DeValue::Array(items)
+                if items.first().is_some_and(|first| first.get_ref().is_table()) =>
+            {
+                let mut merged = if let Some(DeValue::Array(earlier)) = earlier {
+                    earlier
+                } else {
+                    Default::default()
+                };
+                for item in items {
+                    let (key, span) = (format!("{key}[{}]", merged.len()), item.span());
+                    self.origin.places.insert(key.clone(), self.place(Some(span.clone())));
+                    merged.push(Spanned::new(span, self.combine(None, item.into_inner(), &key)));
+                }
+                DeValue::Array(merged)
+            }
+            DeValue::String(path) if names_a_path(key) => {
+                let joined = self.path.parent().unwrap_or(Path::new("")).join(&*path);
+                DeValue::String(
+                    std::path::absolute(&joined)
+                        .unwrap_or(joined)
+                        .to_string_lossy()
+                        .into_owned()
+                        .into(),
+                )
+            }
+            other => other,
+        }
+    }
+}
+
+/// A relative path starts at the folder of the file that holds it.
+fn names_a_path(key: &str) -> bool {
+    let theirs = key.contains("settings.") || key.contains("labels.");
+    !theirs && (key == "socket" || key.ends_with("_file") || key.ends_with("_dir"))
+}

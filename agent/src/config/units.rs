@@ -1,0 +1,55 @@
+//! Durations, sizes and globs as people write them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de::Error};
+use wildmatch::WildMatch;
+
+/// A name in which `*` stands for any text and `?` for any one character.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "String")]
+pub struct Glob(WildMatch);
+
+impl Glob {
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.matches(name)
+    }
+}
+
+impl From<String> for Glob {
+    fn from(text: String) -> Self {
+        Self(WildMatch::new(&text))
+    }
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text).map_err(|_| {
+        format!(
+            "{text:?} is not a duration; write one such as \"500ms\", \"30s\", \"5m\" or \"1h\""
+        )
+    })
+}
+
+pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer)
+        .map_err(|_| D::Error::custom("a duration needs quotes and a unit, as in \"30s\""))?;
+    parse_duration(&text).map_err(D::Error::custom)
+}
+
+pub fn optional_duration<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}
+
+/// A number of bytes, or text such as "64KiB" or "16 MB".
+pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::Integer(bytes) => u64::try_from(bytes).ok(),
+        toml::Value::String(text) => {
+            text.parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64())
+        }
+        _ => None,
+    }
+    .ok_or_else(|| D::Error::custom("not a size; write one such as \"64KiB\" or \"16MB\""))
+}

@@ -1,0 +1,129 @@
+//! The running agent: its threads, clock, signals and control socket.
+//!
+//! - The main thread drives all sockets but JMX's.
+//! - [`rounds`] has a thread that reads, judges and hands over for export, so rounds never overlap.
+//! - [`reload`] has one that watches the config and the plugins, so no compile delays a round.
+
+mod clock;
+pub mod control;
+mod known_node;
+pub mod log;
+mod reload;
+mod rounds;
+mod setup;
+mod status;
+mod taps;
+mod vitals;
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, mpsc},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, bail};
+use clock::Clock;
+use known_node::KnownNode;
+use reload::{Nudge, Reloader};
+use rounds::{Order, Rounds};
+pub use setup::{Setup, own_metrics};
+pub use status::{Broker, Status, Unjudged};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+};
+
+use crate::{alert::Notifier, engine::Engine, locked};
+
+/// For the round under way to end, and the last points to leave.
+const STOP_WITHIN: Duration = Duration::from_secs(15);
+/// A plugin's stack lies on that of its thread.
+const STACK: usize = 4 << 20;
+
+/// What the threads share. Only the rounds' thread writes to the engine and the status.
+struct Shared {
+    clock: Clock,
+    engine: Mutex<Engine>,
+    notifier: Mutex<Notifier>,
+    /// Apart from the engine, so that `status` answers while a plugin is slow.
+    status: Mutex<Arc<Status>>,
+    taps: taps::Taps,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub fn run(config_path: &Path) -> anyhow::Result<()> {
+    // Whatever the agent creates is private until it says otherwise.
+    rustix::process::umask(0o077.into());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(config_path));
+    // A call that is stuck in the kernel must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(config_path: &Path) -> anyhow::Result<()> {
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let mut reloader = Reloader::new(config_path)?;
+    let setup = reloader.setup().clone();
+    let socket = control::Socket::bind(&setup.config.socket)?;
+    let (state_dir, runtime) = (&setup.config.state_dir, tokio::runtime::Handle::current());
+    let known_node = KnownNode::load(state_dir);
+    let notifier = Notifier::start(
+        state_dir,
+        known_node.get().clone(),
+        setup.receivers.clone(),
+        runtime.clone(),
+    )?;
+    let mut engine = Engine::new(setup.config.interval, &setup.config.policies());
+    engine.resume(notifier.alerts());
+    let shared = Arc::new(Shared {
+        clock: Clock::start(),
+        engine: Mutex::new(engine),
+        notifier: Mutex::new(notifier),
+        status: Mutex::default(),
+        taps: taps::Taps::default(),
+    });
+    locked(&shared.engine).adopt(reloader.first_lineup()?);
+    let rounds = Rounds::new(setup, known_node, shared.clone(), runtime)?;
+    tracing::info!("brokerguard {} is running", env!("CARGO_PKG_VERSION"));
+
+    let (orders, inbox) = mpsc::channel();
+    let nudges = reloader.nudges();
+    let mut rounds_ended = spawn("rounds", move || rounds.run(&inbox))?;
+    let to_rounds = orders.clone();
+    let mut reloader_ended = spawn("reload", move || reloader.run(&to_rounds))?;
+    let mut serving = std::pin::pin!(socket.serve(shared));
+    loop {
+        tokio::select! {
+            _ = hang_up.recv() => nudges.send(Nudge::Reload),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            never = &mut serving => match never {},
+            _ = &mut rounds_ended => bail!("the thread that runs the rounds has died"),
+            _ = &mut reloader_ended => bail!("the thread that reloads plugins has died"),
+        }
+    }
+    tracing::info!("stopping");
+    let _ = orders.send(Order::Stop);
+    if tokio::time::timeout(STOP_WITHIN, rounds_ended).await.is_err() {
+        tracing::warn!("stopping without waiting for the round under way");
+    }
+    Ok(())
+}
+
+/// The receiver wakes when the thread ends, however it does.
+fn spawn(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> anyhow::Result<oneshot::Receiver<()>> {
+    let (alive, ended) = oneshot::channel();
+    let thread = thread::Builder::new().name(name.into()).stack_size(STACK).spawn(move || {
+        let _alive = alive;
+        work();
+    });
+    thread.map(|_| ended).context("cannot start a thread")
+}

@@ -1,0 +1,196 @@
+//! The loop that reads, judges and exports.
+
+use std::{
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use tokio::runtime::Handle;
+
+use super::{Setup, Shared, Status, known_node::KnownNode, locked, log, vitals::Vitals};
+use crate::{
+    alert::Round,
+    collect::Collector,
+    config::{self, Config},
+    export::{Destination, Exporter},
+    model::Snapshot,
+    policy::Lineup,
+    series::Sample,
+};
+
+/// A change brings the next round forward, but never closer than this to the last.
+const LEAST_GAP: Duration = Duration::from_millis(500);
+const LAST_NOTICE: Duration = Duration::from_secs(3);
+const LAST_EXPORT: Duration = Duration::from_secs(3);
+
+pub(super) enum Order {
+    Change(Box<Change>),
+    Stop,
+}
+
+/// Applied as one, between two rounds.
+pub(super) struct Change {
+    pub setup: Option<Setup>,
+    pub lineup: Option<Lineup>,
+    /// All that the reloader has to say, in place of what it said before.
+    pub warnings: Vec<String>,
+}
+
+pub(super) struct Rounds {
+    shared: Arc<Shared>,
+    runtime: Handle,
+    config: Config,
+    collector: Collector,
+    export: Option<(Destination, Exporter)>,
+    known_node: KnownNode,
+    vitals: Vitals,
+    log: log::Changes,
+    reload_warnings: Vec<String>,
+    count: u64,
+}
+
+impl Rounds {
+    pub(super) fn new(
+        setup: Setup,
+        known_node: KnownNode,
+        shared: Arc<Shared>,
+        runtime: Handle,
+    ) -> Result<Self, config::Error> {
+        let Setup { config, catalog, destination, .. } = setup;
+        let mut rounds = Self {
+            collector: Collector::new(&config, catalog, known_node.get().clone(), runtime.clone()),
+            export: None,
+            vitals: Vitals::default(),
+            log: log::Changes::default(),
+            reload_warnings: Vec::new(),
+            count: 0,
+            shared,
+            runtime,
+            config,
+            known_node,
+        };
+        rounds.export_to(destination)?;
+        Ok(rounds)
+    }
+
+    pub(super) fn run(mut self, orders: &Receiver<Order>) {
+        let mut due = Instant::now();
+        let mut earliest = due;
+        loop {
+            match orders.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                Ok(Order::Change(change)) => {
+                    self.apply(*change);
+                    due = due.min(earliest.max(Instant::now()));
+                    // Whatever else came during the last round applies before the next, too.
+                    continue;
+                }
+                Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => break,
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            let started = Instant::now();
+            self.round();
+            self.vitals.last_round = Some(started.elapsed());
+            earliest = Instant::now() + LEAST_GAP;
+            due += self.config.interval;
+            while due <= Instant::now() {
+                due += self.config.interval;
+                self.vitals.skipped += 1;
+            }
+        }
+        let finish = locked(&self.shared.notifier).finish(LAST_NOTICE);
+        finish();
+        self.stop_export();
+    }
+
+    fn round(&mut self) {
+        let mut plan = locked(&self.shared.engine).plan();
+        plan.0.extend(self.shared.taps.demands());
+        let mut snapshot = self.collector.collect(&plan, self.shared.clock.now());
+        self.add_own_state(&mut snapshot);
+
+        let mut engine = locked(&self.shared.engine);
+        engine.set_maintenance(locked(&self.shared.notifier).maintenance());
+        let outcome = engine.round(&snapshot);
+        locked(&self.shared.notifier).tell(&Round {
+            at: snapshot.at,
+            interval: self.config.interval,
+            node: &snapshot.node,
+            alerts: &outcome.alerts,
+            transitions: &outcome.transitions,
+        });
+        if let Some((_, exporter)) = &mut self.export {
+            let export = &self.config.export;
+            let wanted = |each: &Sample| {
+                export.wants_metric(each.metric) && export.wants_labels(each.labels)
+            };
+            exporter.push(
+                &snapshot.node,
+                engine.store().samples().filter(wanted),
+                &outcome.transitions,
+            );
+            exporter.push_actions(&outcome.action_changes);
+        }
+
+        self.count += 1;
+        self.shared.taps.offer(self.count, self.config.interval, &snapshot);
+        self.log.tell(&snapshot, &outcome);
+        // The exporter logs its own troubles.
+        snapshot.warnings.extend(self.export.as_ref().and_then(|(_, exporter)| exporter.problem()));
+        let status = Status::new(self.count, self.config.interval, snapshot, outcome);
+        *locked(&self.shared.status) = Arc::new(status);
+        // Only now, so that whoever has seen this round's series also sees its status.
+        drop(engine);
+    }
+
+    fn add_own_state(&mut self, snapshot: &mut Snapshot) {
+        snapshot.readings.extend(self.vitals.readings());
+        snapshot.warnings.extend(self.known_node.save(&snapshot.node).err());
+        snapshot.warnings.extend(self.reload_warnings.iter().cloned());
+        locked(&self.shared.notifier).report_to(snapshot);
+        if let Some((_, exporter)) = &self.export {
+            snapshot.readings.extend(exporter.readings());
+            snapshot.certificates.extend(exporter.certificates());
+        }
+    }
+
+    fn apply(&mut self, Change { setup, lineup, warnings }: Change) {
+        self.reload_warnings = warnings;
+        if let Some(Setup { config, catalog, destination, receivers }) = setup {
+            locked(&self.shared.notifier).reconfigure(receivers);
+            self.collector.reconfigure(&config, catalog);
+            locked(&self.shared.engine).reconfigure(config.interval, &config.policies());
+            self.config = config;
+            if let Err(error) = self.export_to(destination) {
+                self.reload_warnings.push(format!("export goes on as it was: {error}"));
+            }
+        }
+        if let Some(lineup) = lineup {
+            locked(&self.shared.engine).adopt(lineup);
+        }
+    }
+
+    fn export_to(&mut self, destination: Option<Destination>) -> Result<(), config::Error> {
+        if destination.as_ref() == self.export.as_ref().map(|(current, _)| current) {
+            return Ok(());
+        }
+        let start = |to: Destination| {
+            Exporter::start(to.clone(), &self.runtime).map(|exporter| (to, exporter))
+        };
+        let next = destination
+            .map(start)
+            .transpose()
+            .map_err(|invalid| self.config.origin.error(invalid))?;
+        self.stop_export();
+        self.export = next;
+        Ok(())
+    }
+
+    fn stop_export(&mut self) {
+        if let Some((_, exporter)) = self.export.take() {
+            exporter.finish(LAST_EXPORT);
+        }
+    }
+}

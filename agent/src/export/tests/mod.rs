@@ -1,0 +1,153 @@
+//! The exporter with its senders at a standstill: the tests read the queue themselves.
+
+mod destination;
+mod points;
+mod queue;
+
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    task::{Context, Poll, Waker},
+};
+
+use opentelemetry_proto::tonic::{
+    collector::metrics::v1::ExportMetricsServiceRequest,
+    common::v1::{KeyValue, any_value},
+    metrics::v1::{metric::Data, number_data_point},
+};
+use prost::Message;
+use tokio::runtime::{Builder, Runtime};
+
+use super::{request::Request, transport::Outcome, *};
+use crate::{
+    config::{Otlp, Temporality},
+    series::{Kind, Labels, Metric, Scope},
+};
+
+/// A metric, its labels, and a gauge's value or a counter's increase.
+type Value = (Arc<Metric>, Labels, f64);
+
+struct Bench {
+    exporter: Exporter,
+    node: Node,
+    /// Never driven, so nothing is dialled.
+    _runtime: Runtime,
+}
+
+/// A point as a collector would decode it.
+#[derive(Debug)]
+struct Seen {
+    resource: BTreeMap<String, String>,
+    name: String,
+    unit: String,
+    /// For a sum: whether it is monotonic, and whether it is a delta.
+    sum: Option<(bool, bool)>,
+    attributes: BTreeMap<String, String>,
+    start: u64,
+    time: u64,
+    value: f64,
+}
+
+impl Bench {
+    fn new(config: Otlp) -> Self {
+        let config = Otlp { endpoint: Some("http://collector.invalid".into()), ..config };
+        let destination = Destination::resolve(&config, |_| None).unwrap().unwrap();
+        let runtime = Builder::new_current_thread().build().unwrap();
+        let exporter = Exporter::start(destination, runtime.handle()).unwrap();
+        let node = Node { node_id: Some(1), cluster_id: Some("c1".into()), ..Node::default() };
+        Self { exporter, node, _runtime: runtime }
+    }
+
+    fn with(temporality: Temporality) -> Self {
+        Self::new(Otlp { temporality: Some(temporality), ..Otlp::default() })
+    }
+
+    fn push(&mut self, values: &[Value]) {
+        let samples = values.iter().map(|(metric, labels, value)| {
+            // As if the agent had been counting long before this exporter started.
+            let earlier = if metric.kind == Kind::Counter { 1e9 } else { 0.0 };
+            Sample { metric, labels, value: earlier + value, increase: *value }
+        });
+        self.exporter.push(&self.node, samples, &[]);
+    }
+
+    fn drain(&self) -> Vec<Request> {
+        let outbox = &self.exporter.outbox;
+        let next = || {
+            let polled =
+                pin!(outbox.next(Signal::Metrics)).poll(&mut Context::from_waker(Waker::noop()));
+            let Poll::Ready((ticket, request)) = polled else { return None };
+            outbox.settle(ticket, request.clone(), &Outcome::Accepted);
+            Some(request)
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    fn round(&mut self, values: &[Value]) -> Vec<Seen> {
+        self.push(values);
+        self.drain().iter().flat_map(decode).collect()
+    }
+
+    /// The exporter's own series that are not zero.
+    fn readings(&self) -> BTreeMap<String, f64> {
+        let readings =
+            self.exporter.readings().into_iter().flat_map(|Reading { metric, values, .. }| {
+                let name = metric.name.replace("brokerguard.export.", "");
+                values.into_iter().map(move |(labels, value)| {
+                    (labels.get("reason").map_or(name.clone(), Into::into), value)
+                })
+            });
+        readings.filter(|(_, value)| *value != 0.0).collect()
+    }
+}
+
+fn metric(name: &str, kind: Kind, scope: Scope) -> Arc<Metric> {
+    let help = "A sentence about as long as those that describe the series of the catalog.".into();
+    Arc::new(Metric { name: name.into(), kind, unit: "By".into(), help, scope })
+}
+
+fn topic(metric: &Arc<Metric>, name: impl ToString, value: f64) -> Value {
+    (metric.clone(), Labels::new([("topic", name.to_string())]), value)
+}
+
+fn decode(request: &Request) -> Vec<Seen> {
+    let message = ExportMetricsServiceRequest::decode(request.body.plain().unwrap()).unwrap();
+    let [message] = message.resource_metrics.try_into().unwrap();
+    let resource = text_map(message.resource.unwrap().attributes);
+    let mut seen = Vec::new();
+    for metric in message.scope_metrics.into_iter().flat_map(|scope| scope.metrics) {
+        let (sum, points) = match metric.data.unwrap() {
+            Data::Gauge(gauge) => (None, gauge.data_points),
+            Data::Sum(sum) => {
+                (Some((sum.is_monotonic, sum.aggregation_temporality == 1)), sum.data_points)
+            }
+            other => panic!("{other:?}"),
+        };
+        seen.extend(points.into_iter().map(|point| {
+            let Some(number_data_point::Value::AsDouble(value)) = point.value else {
+                panic!("{point:?}")
+            };
+            Seen {
+                resource: resource.clone(),
+                name: metric.name.clone(),
+                unit: metric.unit.clone(),
+                sum,
+                attributes: text_map(point.attributes),
+                start: point.start_time_unix_nano,
+                time: point.time_unix_nano,
+                value,
+            }
+        }));
+    }
+    assert_eq!(seen.len(), request.items);
+    seen
+}
+
+fn text_map(pairs: Vec<KeyValue>) -> BTreeMap<String, String> {
+    let pairs = pairs.into_iter().map(|pair| match pair.value.unwrap().value.unwrap() {
+        any_value::Value::StringValue(text) => (pair.key, text),
+        any_value::Value::IntValue(number) => (pair.key, number.to_string()),
+        other => panic!("{other:?}"),
+    });
+    pairs.collect()
+}

@@ -1,0 +1,115 @@
+//! Requests to bytes and bytes to replies, with no I/O.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut, TryGetError};
+use kafka_protocol::{
+    messages::{RequestHeader, ResponseHeader},
+    protocol::{Decodable, Encodable, HeaderVersion, StrBytes, buf::ByteBuf},
+};
+
+use super::{Error, Result, requests::Request};
+
+pub(super) const CLIENT_ID: StrBytes = StrBytes::from_static_str("brokerguard");
+
+/// Room for the metadata of about half a million partitions.
+pub(super) const MAX_REPLY: usize = 32 << 20;
+
+/// The most items of one list, or bytes of one field.
+const MAX_LENGTH: usize = 1 << 20;
+
+pub(super) fn text<T: From<StrBytes>>(text: &str) -> T {
+    StrBytes::from_string(text.to_owned()).into()
+}
+
+/// The request with its length and header.
+pub(super) fn encode<R: Request>(request: &R, version: i16, id: i32) -> Option<BytesMut> {
+    let header = RequestHeader::default()
+        .with_request_api_key(R::KEY as i16)
+        .with_request_api_version(version)
+        .with_correlation_id(id)
+        .with_client_id(Some(CLIENT_ID));
+    let mut frame = BytesMut::new();
+    frame.put_i32(0);
+    header.encode(&mut frame, R::header_version(version)).ok()?;
+    request.encode(&mut frame, version).ok()?;
+    let length = i32::try_from(frame.len() - 4).ok()?;
+    frame[..4].copy_from_slice(&length.to_be_bytes());
+    Some(frame)
+}
+
+/// `frame` is what follows the length.
+pub(super) fn decode<R: Request>(mut frame: Bytes, version: i16, id: i32) -> Result<R::Response> {
+    const UNREADABLE: Error = Error::Malformed("cannot be decoded");
+    let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
+    if header.map_err(|_| UNREADABLE)?.correlation_id != id {
+        return Err(Error::Malformed("belongs to another request"));
+    }
+    let compact = R::header_version(version) >= 2;
+    let mut body = Guarded { bytes: frame, compact, varint: 0, shift: 0 };
+    R::Response::decode(&mut body, version).map_err(|_| UNREADABLE)
+}
+
+/// Refuses a length that the rest of the reply could not fill. The decoder reserves room for a
+/// list before reading it, so a made-up length would abort the process.
+///
+/// In a compact reply, whatever is read byte by byte is a length, a tag or a boolean. The one other
+/// reply that we read is SaslHandshake's, whose only 32-bit number is a length.
+struct Guarded {
+    bytes: Bytes,
+    compact: bool,
+    varint: u64,
+    shift: u32,
+}
+
+impl Guarded {
+    fn admit(&self, length: u64) -> Result<(), TryGetError> {
+        // The slack is for a tag near the end, which is no length.
+        let available = (self.remaining() + 127).min(MAX_LENGTH);
+        match usize::try_from(length).unwrap_or(usize::MAX) {
+            requested if requested > available => Err(TryGetError { requested, available }),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Buf for Guarded {
+    fn remaining(&self) -> usize {
+        self.bytes.remaining()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.bytes.chunk()
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+    }
+
+    fn try_get_u8(&mut self) -> Result<u8, TryGetError> {
+        let byte = self.bytes.try_get_u8()?;
+        self.varint |= u64::from(byte & 0x7f) << self.shift;
+        self.admit(if self.shift > 14 { u64::MAX } else { self.varint })?;
+        (self.varint, self.shift) =
+            if byte < 0x80 { (0, 0) } else { (self.varint, self.shift + 7) };
+        Ok(byte)
+    }
+
+    fn try_get_i32(&mut self) -> Result<i32, TryGetError> {
+        let number = self.bytes.try_get_i32()?;
+        if !self.compact {
+            self.admit(number.try_into().unwrap_or(0))?;
+        }
+        Ok(number)
+    }
+}
+
+impl ByteBuf for Guarded {
+    fn peek_bytes(&mut self, range: Range<usize>) -> Bytes {
+        self.bytes.peek_bytes(range)
+    }
+
+    fn get_bytes(&mut self, size: usize) -> Bytes {
+        self.bytes.get_bytes(size)
+    }
+}

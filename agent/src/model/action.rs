@@ -1,0 +1,87 @@
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::series::{Labels, Timestamp};
+
+/// Everything that a policy may wish for.
+pub const ACTION_KINDS: [&str; 7] = [
+    "throttle-producer",
+    "throttle-consumer",
+    "meter-clients",
+    "limit-remote-fetch",
+    "resize-pool",
+    "shed-leaders",
+    "run-hook",
+];
+
+/// What has come of a wish. This is also its form in `status --json`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ActionState {
+    pub id: String,
+    pub policy: Arc<str>,
+    pub rule: Arc<str>,
+    pub kind: Arc<str>,
+    pub target: Labels,
+    pub state: Stage,
+    /// For an active one, the value in force, which may be short of the one wished for.
+    pub value: Option<f64>,
+    pub reason: String,
+    /// Why the gate would not let it be applied.
+    pub obstacle: Option<String>,
+    pub expires: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    #[default]
+    Proposed,
+    Refused,
+    Active,
+    Releasing,
+}
+
+/// An action that began or ended, or whose state or obstacle changed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ActionChange {
+    pub at: Timestamp,
+    pub action: ActionState,
+    pub ended: bool,
+}
+
+impl ActionChange {
+    /// A value or a reason may differ every round, so neither makes a change.
+    pub fn between(before: &[ActionState], after: &[ActionState], at: Timestamp) -> Vec<Self> {
+        let mut before: BTreeMap<_, _> = before.iter().map(|each| (&each.id, each)).collect();
+        let change = |action: &ActionState, ended| Self { at, action: action.clone(), ended };
+        let is_as_before = |action: &ActionState, old: &ActionState| {
+            (old.state, &old.obstacle) == (action.state, &action.obstacle)
+        };
+        let changed = after
+            .iter()
+            .filter(|each| !before.remove(&each.id).is_some_and(|old| is_as_before(each, old)));
+        let mut changes: Vec<_> = changed.map(|each| change(each, false)).collect();
+        changes.extend(before.into_values().map(|each| change(each, true)));
+        changes
+    }
+
+    pub fn state(&self) -> String {
+        if self.ended { "ended".into() } else { self.action.state.to_string() }
+    }
+}
+
+impl fmt::Display for ActionState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.kind, self.target)?;
+        self.value.iter().try_for_each(|value| write!(f, " = {value}"))?;
+        write!(f, " for {}: {}", self.policy, self.reason)?;
+        self.obstacle.iter().try_for_each(|obstacle| write!(f, " ({obstacle})"))
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

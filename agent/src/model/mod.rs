@@ -1,0 +1,22 @@
+//! What the stages hand each other.
+
+mod action;
+mod alert;
+mod maintenance;
+mod node;
+mod plan;
+mod policy;
+mod snapshot;
+pub mod text;
+mod verdict;
+
+pub use action::{ACTION_KINDS, ActionChange, ActionState, Stage};
+pub use alert::{Alert, AlertState, Transition};
+pub use maintenance::Maintenance;
+pub use node::{Node, Version};
+pub use plan::{Demand, ReadPlan};
+pub use policy::{PolicyState, PolicyStatus};
+pub use snapshot::{Certificate, Sight, Snapshot, TopicSettings};
+pub use verdict::{
+    Finding, Mode, Muting, Override, Owner, Rule, Severity, Undecided, Verdict, Wish,
+};

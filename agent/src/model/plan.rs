@@ -1,0 +1,29 @@
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+/// What the loaded policies need read. It is handed to the next round's collection.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReadPlan(pub Vec<Demand>);
+
+/// What one policy needs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Demand {
+    pub series: Vec<Arc<str>>,
+    /// Its longest window.
+    pub history: Duration,
+    /// In place of `history`, for the series named.
+    pub histories: BTreeMap<Arc<str>, Duration>,
+    /// The most beans that may be read for it alone, beyond those that are exported anyway.
+    pub beans: usize,
+}
+
+impl ReadPlan {
+    /// How much history of `name` the policies need.
+    pub fn history(&self, name: &str) -> Duration {
+        let readers =
+            self.0.iter().filter(|demand| demand.series.iter().any(|each| &**each == name));
+        readers
+            .map(|demand| *demand.histories.get(name).unwrap_or(&demand.history))
+            .max()
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,45 @@
+//! Text from outside, made safe to show.
+
+use std::borrow::Cow;
+
+/// Spells out whatever could move a cursor, start a new log line or reorder what is shown.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let unsafe_to_show = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(unsafe_to_show) {
+        return Cow::Borrowed(text);
+    }
+    let spelled = text.chars().map(|c| match unsafe_to_show(c) {
+        true => c.escape_default().to_string(),
+        false => c.to_string(),
+    });
+    Cow::Owned(spelled.collect())
+}
+
+/// `; did you mean "x"?` for the closest of `candidates`, or nothing if none is close.
+pub fn suggestion<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let wrong: String = wrong.chars().take(200).collect();
+    let scored = candidates.into_iter().map(|each| (strsim::jaro_winkler(&wrong, each), each));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, closest)) if score > 0.8 => format!("; did you mean {closest:?}?"),
+        _ => String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_line_breaks_are_spelled_out() {
+        assert_eq!(printable("a\x1b[2J\nb\u{202e}é"), r"a\u{1b}[2J\nb\u{202e}é");
+    }
+
+    #[test]
+    fn only_a_near_miss_is_suggested() {
+        assert_eq!(suggestion("adress", ["address", "username"]), "; did you mean \"address\"?");
+        assert_eq!(suggestion("colour", ["address", "username"]), "");
+    }
+}

@@ -1,0 +1,206 @@
+use std::{
+    borrow::Cow, collections::BTreeSet, fmt, ops::RangeInclusive, sync::Arc, time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+use crate::series::{Labels, Reading};
+
+/// One evaluation of one policy: everything that holds now, and everything it wants now.
+#[derive(Clone, Debug, Default)]
+pub struct Verdict {
+    pub policy: Arc<str>,
+    pub mode: Mode,
+    /// The enabled rules, as the operator tuned them.
+    pub rules: Arc<[Rule]>,
+    pub findings: Vec<Finding>,
+    pub undecided: Vec<Undecided>,
+    /// The rules and labels of findings that end without being resolved.
+    pub withdrawn: BTreeSet<(Arc<str>, Labels)>,
+    pub wishes: Vec<Wish>,
+    pub series: Vec<Reading>,
+}
+
+impl Verdict {
+    /// Whether leaving this finding or wish out says nothing about it.
+    pub fn is_undecided(&self, rule: &str, labels: &Labels) -> bool {
+        self.undecided.iter().any(|each| &*each.rule == rule && labels.includes(&each.labels))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Off,
+    /// Evaluated and shown, but it tells nobody and does not count towards health.
+    Shadow,
+    #[default]
+    Observe,
+    Enforce,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    #[default]
+    Warning,
+    Critical,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rule {
+    pub name: Arc<str>,
+    pub summary: String,
+    pub severity: Severity,
+    /// The operator set the severity, so a finding's own no longer counts.
+    pub severity_is_fixed: bool,
+    /// The history that it is judged on.
+    pub window: Duration,
+    /// How long a finding must last before it fires, and be gone before it resolves.
+    pub hold: Duration,
+    pub owner: Owner,
+    pub muting: Muting,
+    /// Where to read what to do about its findings.
+    pub runbook: Option<String>,
+    /// The first that matches a finding applies to it.
+    pub overrides: Vec<Override>,
+}
+
+/// Whose a rule's findings are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Owner {
+    #[default]
+    Platform,
+    /// The team that owns the topic or group.
+    Application,
+}
+
+/// How far the maintenance of a broker mutes a rule's findings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Muting {
+    /// On that broker's own agent.
+    #[default]
+    Agent,
+    /// On every agent: they say no more than that the broker is away.
+    Fleet,
+    Never,
+}
+
+/// The operator's tuning of a rule for some topics or groups.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Override {
+    /// The key of a label, and a glob that its value must match.
+    pub globs: Vec<(&'static str, WildMatch)>,
+    pub enabled: bool,
+    pub severity: Option<Severity>,
+    pub window: Option<Duration>,
+    pub hold: Option<Duration>,
+}
+
+impl Severity {
+    pub const ALL: [Self; 3] = [Self::Info, Self::Warning, Self::Critical];
+}
+
+impl Rule {
+    pub const WINDOWS: RangeInclusive<Duration> =
+        Duration::from_secs(1)..=Duration::from_secs(7 * 86_400);
+
+    pub fn new(name: impl Into<Arc<str>>, severity: Severity) -> Self {
+        Self {
+            name: name.into(),
+            summary: String::new(),
+            severity,
+            severity_is_fixed: false,
+            window: Duration::from_secs(5 * 60),
+            hold: Duration::from_secs(30),
+            owner: Owner::Platform,
+            muting: Muting::Agent,
+            runbook: None,
+            overrides: Vec::new(),
+        }
+    }
+
+    /// The rule as it applies to findings with these labels; `None` if it is off for them.
+    pub fn for_labels(&self, labels: &Labels) -> Option<Cow<'_, Self>> {
+        let matches = |(key, glob): &(&str, WildMatch)| {
+            labels.get(key).is_some_and(|value| glob.matches(value))
+        };
+        let Some(tuned) = self.overrides.iter().find(|each| each.globs.iter().all(matches)) else {
+            return Some(Cow::Borrowed(self));
+        };
+        tuned.enabled.then(|| {
+            Cow::Owned(Self {
+                name: self.name.clone(),
+                summary: self.summary.clone(),
+                severity: tuned.severity.unwrap_or(self.severity),
+                severity_is_fixed: tuned.severity.is_some() || self.severity_is_fixed,
+                window: tuned.window.unwrap_or(self.window),
+                hold: tuned.hold.unwrap_or(self.hold),
+                owner: self.owner,
+                muting: self.muting,
+                runbook: self.runbook.clone(),
+                overrides: Vec::new(),
+            })
+        })
+    }
+
+    pub fn longest_window(&self) -> Duration {
+        self.overrides.iter().filter_map(|each| each.window).fold(self.window, Duration::max)
+    }
+}
+
+/// Its rule and labels identify it from one evaluation to the next.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Finding {
+    pub rule: Arc<str>,
+    pub labels: Labels,
+    /// In place of the rule's.
+    pub severity: Option<Severity>,
+    pub cause: Option<String>,
+    pub summary: String,
+    pub advice: String,
+}
+
+/// Covers every finding and wish of the rule that has these labels; with none, the whole rule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undecided {
+    pub rule: Arc<str>,
+    pub labels: Labels,
+    pub reason: String,
+}
+
+/// A goal that a policy wants reached. The host decides whether anything is done.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Wish {
+    pub rule: Arc<str>,
+    pub kind: Arc<str>,
+    pub target: Labels,
+    pub value: Option<f64>,
+    pub reason: String,
+    /// What a hook gets on its standard input.
+    pub data: Labels,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,20 @@
+//! The policies in the binary. `scripts/build-plugins` makes their components from `plugins/`.
+
+macro_rules! embed {
+    ($($name:literal,)*) => {
+        &[$(($name, include_bytes!(concat!("../../../plugins/prebuilt/", $name, ".wasm"))),)*]
+    };
+}
+
+#[rustfmt::skip]
+pub(super) static BUILT_IN: &[(&str, &[u8])] = embed![
+    "capacity",
+    "consumer-lag",
+    "replica-health",
+    "saturation",
+    "tiered-storage",
+];
+
+pub fn built_in_names() -> impl Iterator<Item = &'static str> {
+    BUILT_IN.iter().map(|(name, _)| *name)
+}

@@ -1,0 +1,143 @@
+//! Compiled plugins, kept between runs. It is only ever a short cut: nothing fails for lack of it.
+//!
+//! Its files are run as machine code, so the folder must be the agent's alone, and each file ends
+//! with the digest of the rest.
+
+use std::{
+    cmp::Reverse,
+    fs::{self, DirBuilder, File},
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+    sync::{Mutex, Once},
+    time::SystemTime,
+};
+
+use wasmtime::component::Component;
+
+use super::{
+    compiler::Failure,
+    limits,
+    sandbox::{Code, ENGINE, bounded},
+};
+use crate::files;
+
+const EXTENSION: &str = "cwasm";
+/// The least recently used files go once there are more, or once they take more room.
+const KEPT_FILES: usize = 100;
+const KEPT_BYTES: u64 = 256 << 20;
+
+pub(super) struct Cache {
+    folder: Option<PathBuf>,
+    writing: Mutex<()>,
+    warned: Once,
+}
+
+impl Cache {
+    pub(super) fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder, writing: Mutex::new(()), warned: Once::new() }
+    }
+
+    pub(super) fn code(
+        &self,
+        digest: &str,
+        compile: impl FnOnce() -> Result<Vec<u8>, Failure>,
+    ) -> Result<Code, Failure> {
+        let path = self.folder.as_deref().and_then(|folder| self.or_warn(path_of(folder, digest)));
+        if let Some(component) = path.as_deref().and_then(open) {
+            return Ok(Code::link(&component)?);
+        }
+        let mut compiled = compile()?;
+        let seal = files::digest(&compiled);
+        compiled.extend(seal.as_bytes());
+        // A mapped file costs memory only for the pages that are used.
+        let mapped = path
+            .and_then(|path| self.or_warn(self.keep(&path, &compiled)).and_then(|()| map(&path)));
+        let component = match mapped {
+            Some(component) => component,
+            None => from_memory(&compiled)?,
+        };
+        Ok(Code::link(&component)?)
+    }
+
+    fn keep(&self, path: &Path, compiled: &[u8]) -> io::Result<()> {
+        let _one_at_a_time = self.writing.lock();
+        prune(path.parent().unwrap_or(path), compiled.len() as u64)?;
+        files::replace(path, compiled, 0o600)
+    }
+
+    fn or_warn<T>(&self, result: io::Result<T>) -> Option<T> {
+        let warn = |error: &io::Error| {
+            let folder = self.folder.as_deref().unwrap_or(Path::new("")).display();
+            self.warned.call_once(|| {
+                tracing::warn!(%folder, %error, "no cache, so plugins are compiled at each start");
+            });
+        };
+        result.inspect_err(warn).ok()
+    }
+}
+
+fn path_of(folder: &Path, digest: &str) -> io::Result<PathBuf> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    if !is_private(&fs::metadata(folder)?) {
+        return Err(io::Error::other("another user owns the folder, or may write to it"));
+    }
+    let mut engine = DefaultHasher::new();
+    ENGINE.precompile_compatibility_hash().hash(&mut engine);
+    let hex = digest.trim_start_matches("sha256:");
+    Ok(folder.join(format!("{hex}-{:016x}.{EXTENSION}", engine.finish())))
+}
+
+fn is_private(metadata: &fs::Metadata) -> bool {
+    metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0
+}
+
+fn open(path: &Path) -> Option<Component> {
+    fs::symlink_metadata(path).ok().filter(is_private)?;
+    let sealed = files::read(path, limits::COMPILE_MEMORY).ok()?;
+    let (compiled, seal) =
+        sealed.split_at_checked(sealed.len().checked_sub(files::digest(b"").len())?)?;
+    if files::digest(compiled).as_bytes() != seal {
+        return None;
+    }
+    let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+    map(path)
+}
+
+/// This fails on a file system that is mounted `noexec`.
+#[allow(unsafe_code)]
+fn map(path: &Path) -> Option<Component> {
+    // SAFETY: the file holds what our own compiler made. Only this user can write to the folder,
+    // the digest rules out damage, and the agent replaces such a file but never changes one.
+    unsafe { Component::deserialize_file(&ENGINE, path) }.ok()
+}
+
+#[allow(unsafe_code)]
+fn from_memory(compiled: &[u8]) -> Result<Component, String> {
+    // SAFETY: these bytes have come straight from our own compiler.
+    unsafe { Component::deserialize(&ENGINE, compiled) }
+        .map_err(|error| bounded(&format!("cannot load its compiled code: {error:#}")))
+}
+
+/// Makes room for one more file. One that is in use stays mapped after it is removed.
+fn prune(folder: &Path, mut bytes: u64) -> io::Result<()> {
+    let mut kept = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        // Unfinished files that a crash left behind have the extension in the middle.
+        if entry.file_name().to_string_lossy().contains(&format!(".{EXTENSION}"))
+            && let Ok(metadata) = entry.metadata()
+        {
+            kept.push((Reverse(metadata.modified()?), metadata.len(), entry.path()));
+        }
+    }
+    kept.sort();
+    for (newer, (_, size, path)) in kept.into_iter().enumerate() {
+        bytes += size;
+        if newer + 1 >= KEPT_FILES || bytes > KEPT_BYTES {
+            let _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}

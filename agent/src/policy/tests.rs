@@ -1,0 +1,72 @@
+use std::{sync::Arc, time::Duration};
+
+use super::*;
+use crate::{
+    config::{Policies, toml_file::Invalid},
+    model::{Mode, PolicyState},
+    series::{Kind, Metric, Reading, Scope},
+};
+
+fn loader() -> Loader {
+    Loader::new(None, crate::collect::catalog::Catalog::built_in().names())
+}
+
+fn policies(toml: &str) -> Policies {
+    Policies { named: toml::from_str(toml).unwrap(), ..Policies::default() }
+}
+
+#[test]
+fn the_built_in_policies_load_and_judge_on_the_real_host() {
+    let (folder, mut loader) = (tempfile::tempdir().unwrap(), loader());
+    let lineup = loader.scan(folder.path(), &Policies::default()).unwrap();
+    assert_eq!(lineup.errors().collect::<Vec<_>>(), [""; 0]);
+    assert!(loader.scan(folder.path(), &Policies::default()).is_none());
+    let mut roster = Roster::default();
+    roster.adopt(lineup);
+
+    let (at, mut store) = (Timestamp::from_millis(1 << 40), Store::default());
+    let (name, unit, help) = ("kafka.broker.reachable".into(), "".into(), "".into());
+    let reachable = Arc::new(Metric { name, kind: Kind::Gauge, unit, help, scope: Scope::Broker });
+    store.record(at, &Reading::single(&reachable, 0.0), Duration::ZERO);
+    let verdicts = roster.evaluate(&Evidence {
+        at,
+        interval: Duration::from_secs(10),
+        store: &store,
+        node: &Node { node_id: Some(7), broker: true, ..Node::default() },
+        topics: &TopicSettings::new(),
+        alerts: &[],
+        actions: &[],
+    });
+
+    assert_eq!(verdicts.len(), built_in_names().count());
+    for status in roster.statuses() {
+        assert_eq!((status.state, status.mode), (PolicyState::Active, Mode::Observe), "{status:?}");
+    }
+    let verdict = verdicts.iter().find(|each| &*each.policy == "replica-health").unwrap();
+    let summaries: Vec<_> = verdict.findings.iter().map(|each| &each.summary).collect();
+    assert_eq!(summaries, ["Broker 7 does not answer"]);
+    assert!(verdict.is_undecided("under-replicated", &Default::default()));
+
+    let history = |name| roster.plan().history(name).as_secs();
+    assert_eq!((history("kafka.max.lag"), history("kafka.partition.is_at_min_isr")), (300, 0));
+}
+
+#[test]
+fn a_bad_setting_or_rule_is_refused_at_its_key() {
+    let cache = tempfile::tempdir().unwrap();
+    let loader = Loader::new(Some(cache.path().into()), []);
+    for (toml, key, message) in [
+        ("settings.voter_lags = 1", "settings.voter_lags", "did you mean \"voter_lag\"?"),
+        ("settings.voter_silence = 30", "settings.voter_silence", "not a duration"),
+        ("settings.churn_cycles = 1", "settings.churn_cycles", "must be 2 or more"),
+        ("rule.brokerdown.hold = '1s'", "rule.brokerdown", "did you mean \"broker-down\"?"),
+    ] {
+        let policies = policies(&format!("replica-health.{toml}"));
+        let refused = loader.load_built_in("replica-health", &policies).err();
+        let Some(LoadError::Config(Invalid { key: at, message: why })) = refused else {
+            panic!("{toml}: {refused:?}")
+        };
+        assert_eq!(at, format!("policy.replica-health.{key}"));
+        assert!(why.contains(message), "{why}");
+    }
+}

@@ -1,0 +1,165 @@
+//! Reductions run here, in the host, since copying samples into a plugin is far too slow.
+
+use std::{collections::BTreeMap, str::FromStr, time::Duration};
+
+use super::{Coverage, Labels, Point, Store, Timestamp, history::History};
+
+/// Its parts apply in the order of its fields.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub name: String,
+    pub matching: Labels,
+    pub reduction: Reduction,
+    pub window: Duration,
+    pub sum_by: Option<Vec<String>>,
+    pub above: Option<f64>,
+    pub top: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reduction {
+    #[default]
+    Latest,
+    /// Last value less first.
+    Increase,
+    /// The increase, a second.
+    Rate,
+    /// The least-squares slope, a second.
+    Trend,
+    Min,
+    Max,
+    Mean,
+    /// The latest value, with the points of the window beside it.
+    Points,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// `rows` is empty if nothing was above the threshold.
+    Values { rows: Vec<Row>, partial: bool },
+    /// No such series exists, and that is certain.
+    Absent,
+    /// It may exist, but there is no value, or too little history to reduce.
+    Unreadable,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub labels: Labels,
+    pub value: f64,
+    /// How much of the window the history covers.
+    pub span: Duration,
+    pub points: Vec<Point>,
+}
+
+impl Store {
+    /// Returns the answer, and the number of series and points that it took to find.
+    pub fn answer(&self, query: &Query) -> (Answer, usize) {
+        let Some(family) = self.families.get(&*query.name) else {
+            return (Answer::Unreadable, 1);
+        };
+        let mut partial = family.coverage == Coverage::Partial;
+        let mut work = family.series.len() * (1 + query.matching.iter().len());
+        let mut rows = Vec::new();
+        for (labels, series, _) in
+            family.current().filter(|(labels, ..)| labels.includes(&query.matching))
+        {
+            match reduce(query, labels, &series.history, family.at, &mut work) {
+                Some(row) => rows.push(row),
+                None => partial = true,
+            }
+        }
+        if rows.is_empty() {
+            return (if partial { Answer::Unreadable } else { Answer::Absent }, work);
+        }
+        if let Some(keys) = &query.sum_by {
+            work += rows.len() * (4 + keys.len());
+            rows = sum_by(rows, keys);
+        }
+        if let Some(threshold) = query.above {
+            rows.retain(|row| row.value > threshold);
+        }
+        if let Some(count) = query.top {
+            work += rows.len() * 4;
+            rows.sort_by(|a, b| b.value.total_cmp(&a.value));
+            rows.truncate(count);
+        }
+        (Answer::Values { rows, partial }, work)
+    }
+}
+
+fn reduce(
+    query: &Query,
+    labels: &Labels,
+    history: &History,
+    now: Timestamp,
+    work: &mut usize,
+) -> Option<Row> {
+    let start = now - query.window;
+    let points = history.since(start);
+    let (first, last) = (points.clone().next()?, history.last()?);
+    let inside = points.clone().filter(|point| point.at >= start);
+    let values = inside.clone().map(|point| point.value);
+    if !matches!(query.reduction, Reduction::Latest | Reduction::Increase | Reduction::Rate) {
+        *work += points.len();
+    }
+    let value = match query.reduction {
+        Reduction::Latest | Reduction::Points => last.value,
+        Reduction::Increase => last.value - first.value,
+        Reduction::Rate => (last.value - first.value) / last.at.since(first.at).as_secs_f64(),
+        Reduction::Trend => slope(points),
+        Reduction::Min => values.fold(f64::INFINITY, f64::min),
+        Reduction::Max => values.fold(f64::NEG_INFINITY, f64::max),
+        Reduction::Mean => values.clone().sum::<f64>() / values.count() as f64,
+    };
+    value.is_finite().then(|| Row {
+        labels: labels.clone(),
+        value,
+        span: now.since(first.at).min(query.window),
+        points: if query.reduction == Reduction::Points { inside.collect() } else { Vec::new() },
+    })
+}
+
+/// NaN for a single point.
+fn slope(points: impl ExactSizeIterator<Item = Point> + Clone) -> f64 {
+    let origin = points.clone().next().map(|first| first.at).unwrap_or_default();
+    let count = points.len() as f64;
+    let pairs = points.map(|point| (point.at.since(origin).as_secs_f64(), point.value));
+    let mean_time = pairs.clone().map(|(time, _)| time).sum::<f64>() / count;
+    let mean_value = pairs.clone().map(|(_, value)| value).sum::<f64>() / count;
+    let covariance: f64 =
+        pairs.clone().map(|(time, value)| (time - mean_time) * (value - mean_value)).sum();
+    covariance / pairs.map(|(time, _)| (time - mean_time).powi(2)).sum::<f64>()
+}
+
+fn sum_by(rows: Vec<Row>, keys: &[String]) -> Vec<Row> {
+    let mut sums = BTreeMap::<Labels, (f64, Duration)>::new();
+    for row in rows {
+        let (sum, span) = sums.entry(row.labels.only(keys)).or_insert((0.0, row.span));
+        *sum += row.value;
+        *span = row.span.min(*span);
+    }
+    sums.into_iter()
+        .map(|(labels, (value, span))| Row { labels, value, span, points: Vec::new() })
+        .collect()
+}
+
+impl FromStr for Reduction {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Ok(match name {
+            "latest" => Self::Latest,
+            "increase" => Self::Increase,
+            "rate" => Self::Rate,
+            "trend" => Self::Trend,
+            "min" => Self::Min,
+            "max" => Self::Max,
+            "mean" => Self::Mean,
+            "points" => Self::Points,
+            _ => Err(format!(
+                "{name:?} is not a reduction; use latest, increase, rate, trend, min, max, mean or points"
+            ))?,
+        })
+    }
+}

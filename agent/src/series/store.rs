@@ -1,0 +1,159 @@
+//! Every series that the agent holds, with as much history as its policies need.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{Coverage, Kind, Labels, Metric, Point, Reading, Timestamp, history::History};
+
+/// A series that may still exist, but has had no value for this long, is forgotten.
+const SILENCE_LIMIT: Duration = Duration::from_secs(15 * 60);
+/// Ended counters whose totals are remembered, in each of two generations.
+const ENDED_COUNTERS: usize = 25_000;
+
+#[derive(Clone, Debug, Default)]
+pub struct Store {
+    pub(super) families: BTreeMap<Arc<str>, Family>,
+    ended: EndedTotals,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Family {
+    pub metric: Arc<Metric>,
+    pub coverage: Coverage,
+    /// When it was last recorded. Only a series with a point at that time has a current value.
+    pub at: Timestamp,
+    last_readable: Option<Timestamp>,
+    pub series: BTreeMap<Labels, Series>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Series {
+    pub history: History,
+    increase: f64,
+}
+
+/// The current value of one series.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample<'a> {
+    pub metric: &'a Arc<Metric>,
+    pub labels: &'a Labels,
+    pub value: f64,
+    /// For a counter, what the last round added.
+    pub increase: f64,
+}
+
+impl Store {
+    pub fn record(&mut self, at: Timestamp, reading: &Reading, retention: Duration) {
+        let metric = &reading.metric;
+        let family = self.families.entry(metric.name.clone()).or_insert_with(|| Family {
+            metric: metric.clone(),
+            coverage: reading.coverage,
+            at,
+            last_readable: None,
+            series: BTreeMap::new(),
+        });
+        (family.metric, family.coverage, family.at) = (metric.clone(), reading.coverage, at);
+
+        for (labels, value) in &reading.values {
+            let series = family.series.entry(labels.clone()).or_default();
+            let mut value = *value;
+            if metric.kind == Kind::Counter {
+                let before = series.history.last().map(|last| last.value).unwrap_or_else(|| {
+                    let total = self.ended.take(metric, labels);
+                    // So that the first increase of a new counter shows in its rate.
+                    if let Some(at) = family.last_readable {
+                        series.history.push(Point { at, value: total }, retention);
+                    }
+                    total
+                });
+                series.increase = value;
+                value += before;
+            }
+            series.history.push(Point { at, value }, retention);
+        }
+
+        let oldest = match reading.coverage {
+            Coverage::Complete => at,
+            Coverage::Partial => at - retention.max(SILENCE_LIMIT),
+        };
+        family.end_series_before(oldest, &mut self.ended);
+        if !reading.is_unreadable() {
+            family.last_readable = Some(at);
+        }
+    }
+
+    /// Forgets every name that was last recorded before `at`.
+    pub fn forget_before(&mut self, at: Timestamp) {
+        self.families.retain(|_, family| {
+            if family.at < at {
+                family.end_series_before(at, &mut self.ended);
+            }
+            family.at >= at
+        });
+    }
+
+    /// Every series that had a value in its last reading, by name and then by labels.
+    pub fn samples(&self) -> impl Iterator<Item = Sample<'_>> {
+        self.families.values().flat_map(|family| {
+            family.current().map(|(labels, series, value)| Sample {
+                metric: &family.metric,
+                labels,
+                value,
+                increase: series.increase,
+            })
+        })
+    }
+
+    /// Series held in memory, with or without a current value.
+    pub fn held(&self) -> usize {
+        self.families.values().map(|family| family.series.len()).sum()
+    }
+}
+
+impl Family {
+    pub(super) fn current(&self) -> impl Iterator<Item = (&Labels, &Series, f64)> {
+        self.series.iter().filter_map(|(labels, series)| {
+            let last = series.history.last().filter(|last| last.at == self.at)?;
+            Some((labels, series, last.value))
+        })
+    }
+
+    fn end_series_before(&mut self, oldest: Timestamp, ended: &mut EndedTotals) {
+        self.series.retain(|labels, series| match series.history.last() {
+            Some(last) if last.at < oldest => {
+                if self.metric.kind == Kind::Counter {
+                    ended.keep(&self.metric, labels, last.value);
+                }
+                false
+            }
+            _ => true,
+        });
+    }
+}
+
+/// The totals of counters that ended, so that one which comes back does not fall. A topic's
+/// counters end whenever its last leader moves away. Only a hash of the identity is kept.
+#[derive(Clone, Debug, Default)]
+struct EndedTotals {
+    hasher: RandomState,
+    newer: HashMap<u64, f64>,
+    older: HashMap<u64, f64>,
+}
+
+impl EndedTotals {
+    fn keep(&mut self, metric: &Metric, labels: &Labels, total: f64) {
+        if self.newer.len() >= ENDED_COUNTERS {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer.insert(self.hasher.hash_one((&metric.name, labels)), total);
+    }
+
+    fn take(&mut self, metric: &Metric, labels: &Labels) -> f64 {
+        let key = self.hasher.hash_one((&metric.name, labels));
+        self.newer.remove(&key).or_else(|| self.older.remove(&key)).unwrap_or(0.0)
+    }
+}

@@ -1,0 +1,87 @@
+//! Java's old key store format.
+//!
+//! The `jks` crate allocates whatever a damaged length field says, cannot open a trust store
+//! without its password, and mis-encodes passwords beyond ASCII, so the format is read here.
+
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use rustls::pki_types::CertificateDer;
+use x509_parser::der_parser::parse_der;
+
+use super::{Fault, Secret};
+
+pub(super) const MAGIC: &[u8] = b"\xfe\xed\xfe\xed";
+const SHA1_LENGTH: usize = 20;
+const KEY_ENTRY: u32 = 1;
+
+pub(super) struct Entry<'a> {
+    pub protected_key: Option<&'a [u8]>,
+    pub chain: Vec<CertificateDer<'static>>,
+}
+
+/// As in Java, the store's integrity is checked only if a password is given.
+pub(super) fn entries<'a>(
+    bytes: &'a [u8],
+    password: Option<&Secret>,
+) -> Result<Vec<Entry<'a>>, Fault> {
+    let (body, checksum) = bytes.split_last_chunk::<SHA1_LENGTH>().ok_or(Fault::Malformed)?;
+    if password
+        .is_some_and(|password| sha1(password.reveal(), &[b"Mighty Aphrodite", body]) != checksum)
+    {
+        return Err(Fault::WrongPassword);
+    }
+    Cursor(body).entries().ok_or(Fault::Malformed)
+}
+
+/// The key is XORed with a chain of SHA-1 digests, between a salt and a checksum.
+pub(super) fn recover_key(protected: &[u8], password: &str) -> Result<Vec<u8>, Fault> {
+    let (_, info) = parse_der(protected).map_err(|_| Fault::Malformed)?;
+    let data = info.as_sequence().ok().and_then(|parts| parts.get(1)?.as_slice().ok());
+    let (salt, rest) =
+        data.and_then(<[u8]>::split_first_chunk::<SHA1_LENGTH>).ok_or(Fault::Malformed)?;
+    let (masked, checksum) = rest.split_last_chunk::<SHA1_LENGTH>().ok_or(Fault::Malformed)?;
+    let masks = std::iter::successors(Some(salt.to_vec()), |last| Some(sha1(password, &[last])));
+    let key: Vec<u8> =
+        masked.iter().zip(masks.skip(1).flatten()).map(|(byte, mask)| byte ^ mask).collect();
+    if sha1(password, &[&key]) == checksum { Ok(key) } else { Err(Fault::WrongPassword) }
+}
+
+fn sha1(password: &str, parts: &[&[u8]]) -> Vec<u8> {
+    let input: Vec<u8> =
+        password.encode_utf16().flat_map(u16::to_be_bytes).chain(parts.concat()).collect();
+    digest(&SHA1_FOR_LEGACY_USE_ONLY, &input).as_ref().to_vec()
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    fn entries(&mut self) -> Option<Vec<Entry<'a>>> {
+        let _magic_and_version = self.take(8)?;
+        (0..self.number(4)?).map(|_| self.entry()).collect()
+    }
+
+    fn entry(&mut self) -> Option<Entry<'a>> {
+        let (kind, _alias, _date) = (self.number(4)?, self.sized(2)?, self.take(8)?);
+        let (protected_key, certificates) = match kind {
+            KEY_ENTRY => (Some(self.sized(4)?), self.number(4)?),
+            _ => (None, 1),
+        };
+        let chain = (0..certificates).map(|_| {
+            let _certificate_type = self.sized(2)?;
+            Some(self.sized(4)?.to_vec().into())
+        });
+        Some(Entry { protected_key, chain: chain.collect::<Option<_>>()? })
+    }
+
+    fn sized(&mut self, width: usize) -> Option<&'a [u8]> {
+        let length = self.number(width)?;
+        self.take(length as usize)
+    }
+
+    fn number(&mut self, width: usize) -> Option<u32> {
+        Some(self.take(width)?.iter().fold(0, |sum, &byte| sum << 8 | u32::from(byte)))
+    }
+
+    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..length)
+    }
+}

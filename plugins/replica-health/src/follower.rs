@@ -1,0 +1,78 @@
+//! Followers that struggle before they drop out for good.
+
+use brokerguard_sdk::prelude::*;
+
+use crate::{ReplicaHealth, count, rule, this_broker};
+
+const ISR_CHANGES: &str = "kafka.isr.operation.count";
+const MAX_LAG: &str = "kafka.max.lag";
+
+pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
+    policy.reads([ISR_CHANGES, MAX_LAG]);
+    rule(policy, "isr-churn", isr_churn)
+        .summary("Followers keep leaving and rejoining the in-sync sets led here")
+        .severity(Severity::Warning);
+    rule(policy, "replica-lagging", replica_lagging)
+        .summary("This broker is a slow follower, and is not catching up")
+        .severity(Severity::Warning);
+}
+
+/// One restart shrinks and expands a thousand partitions, so it is the turns that count.
+fn isr_churn(settings: &ReplicaHealth, round: &Round) -> Judged {
+    let (mut changes, mut shrinks) = (Vec::new(), 0.0);
+    for row in round.query(ISR_CHANGES).points().rows()? {
+        let expands = row.label("operation") == "expand";
+        for pair in row.points.windows(2).filter(|pair| pair[1].value > pair[0].value) {
+            changes.push((pair[1].at, expands));
+            shrinks += if expands { 0.0 } else { pair[1].value - pair[0].value };
+        }
+    }
+    changes.sort_unstable();
+    let cycles = changes.windows(2).filter(|pair| !pair[0].1 && pair[1].1).count() as u32;
+    // A steady flap has now one cycle more in the window, now one fewer.
+    let enough = settings.churn_cycles - u32::from(round.is_firing([]));
+    if cycles >= enough {
+        let summary = format!(
+            "Followers left and rejoined {} in {}, with {} in all",
+            human::count(cycles.into(), "time"),
+            human::duration(round.window()),
+            human::count(shrinks, "shrink")
+        );
+        round.report(Finding::new(summary).advice(
+            "\"Shrinking ISR\" in this broker's log names the follower. Look there, and here, for \
+            GC pauses, a slow disk or a full link, before you raise replica.lag.time.max.ms.",
+        ));
+    }
+    Ok(())
+}
+
+/// A replica that is being added, or whose broker has just restarted, is far behind too. But it
+/// gains on its leader in most rounds, even while one move follows another.
+fn replica_lagging(settings: &ReplicaHealth, round: &Round) -> Judged {
+    let firing = round.is_firing([]);
+    let limit = f64::from(settings.follower_lag) / if firing { 2.0 } else { 1.0 };
+    if count(round, MAX_LAG)? <= limit {
+        return Ok(());
+    }
+    let Some(lag) = round.query(MAX_LAG).points().rows()?.pop() else { return Ok(()) };
+    if lag.span < round.window() {
+        return if firing { Err(Unknown::new("too little history of the lag")) } else { Ok(()) };
+    }
+    let first = lag.points.first().map_or(lag.value, |point| point.value);
+    let gains = lag.points.windows(2).filter(|pair| pair[1].value < pair[0].value).count();
+    let mostly_gains = gains * 3 > lag.points.len().saturating_sub(1) * 2;
+    let catching_up = mostly_gains || lag.value < first * if firing { 0.5 } else { 1.0 };
+    if !catching_up && lag.points.iter().all(|point| point.value > limit) {
+        let summary = format!(
+            "A follower here is {} behind its leader; {} ago it was {}",
+            human::count(lag.value, "record"),
+            human::duration(round.window()),
+            human::number(first)
+        );
+        round.report(Finding::new(summary).labels(&this_broker(round)).advice(
+            "Check this broker's disk and link, and any follower.replication.throttled.rate that \
+            a reassignment left behind. If those have room, raise num.replica.fetchers.",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,133 @@
+//! Faults of this very node.
+
+use std::time::Duration;
+
+use brokerguard_sdk::prelude::*;
+
+use crate::{ReplicaHealth, count, instant_rule, this_broker};
+
+const UP: &str = "kafka.broker.up";
+const REACHABLE: &str = "kafka.broker.reachable";
+pub(crate) const STATE: &str = "kafka.broker.state";
+const OFFLINE_REPLICAS: &str = "kafka.replica.offline";
+const FAILED_DIRS: &str = "kafka.log_dir.offline.count";
+const DIR_HAS_FAILED: &str = "kafka.log_dir.offline";
+const DEAD_THREADS: &str = "kafka.thread.dead";
+const FAILED_PARTITIONS: &str = "kafka.fetcher.failed_partitions";
+
+pub(crate) const RUNNING: f64 = 3.0;
+
+pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
+    policy.reads_latest([UP, REACHABLE, STATE]);
+    policy.reads_latest([OFFLINE_REPLICAS, FAILED_DIRS, DIR_HAS_FAILED]);
+    policy.reads_latest([DEAD_THREADS, FAILED_PARTITIONS]);
+    instant_rule(policy, "broker-down", broker_down)
+        .summary("This node does not answer, or is not running")
+        .caused_by_absence();
+    instant_rule(policy, "offline-replicas", offline_replicas)
+        .summary("A log dir has failed, or replicas here are offline")
+        .never_muted()
+        .hold(Duration::ZERO);
+    instant_rule(policy, "thread-dead", thread_dead)
+        .summary("A cleaner or fetcher thread has died, or a fetcher has given up on partitions");
+}
+
+fn broker_down(_: &ReplicaHealth, round: &Round) -> Judged {
+    let (cause, what, advice) = if round.query(REACHABLE).value()? == Some(0.0) {
+        let advice = "Check that the Kafka process is running, and read the end of its log. \
+            If it runs, look for a long GC pause or a frozen host.";
+        ("unreachable", "does not answer", advice)
+    } else if round.query(UP).value()? == Some(0.0) {
+        return Err(Unknown::new("the node answers, but the agent cannot read it"));
+    } else {
+        match round.query(STATE).value()? {
+            None | Some(RUNNING) => return Ok(()),
+            Some(1.0) => (
+                "starting",
+                "is starting, and does not serve yet",
+                "If this lasts, check that it can reach the controllers.",
+            ),
+            Some(2.0) => (
+                "recovering",
+                "is recovering its logs, and does not serve yet",
+                "Let it finish, since a restart begins again. After an unclean stop, more \
+                num.recovery.threads.per.data.dir shortens this.",
+            ),
+            Some(6.0 | 7.0) => (
+                "stopping",
+                "is shutting down",
+                "Announce a planned stop with `brokerguard maintenance start`. If this one is not \
+                planned, the broker's log says what stopped it.",
+            ),
+            Some(_) => ("not-running", "is not running", "Read the end of the broker's log."),
+        }
+    };
+    // An agent that started during the outage learns the id only as it ends. That is no new fault.
+    let labels = round.alerts().pop().map_or_else(|| this_broker(round), |alert| alert.labels);
+    let node = round.node();
+    let role = if node.controller && !node.broker { "Controller" } else { "Broker" };
+    let who = node.id.map_or("This node".into(), |id| format!("{role} {id}"));
+    round.report(Finding::new(format!("{who} {what}")).labels(&labels).cause(cause).advice(advice));
+    Ok(())
+}
+
+fn offline_replicas(_: &ReplicaHealth, round: &Round) -> Judged {
+    // Either is proof enough, so one that cannot be read does not hide the other.
+    let (dirs, replicas) = (count(round, FAILED_DIRS), count(round, OFFLINE_REPLICAS));
+    let offline = match replicas {
+        Ok(replicas @ 1.0..) => Some(human::count(replicas, "replica")),
+        _ => None,
+    };
+    let finding = match (&dirs, offline) {
+        (Ok(dirs @ 1.0..), offline) => {
+            let failed = round.query(DIR_HAS_FAILED).above(0).answer().seen();
+            let which = match failed.is_empty() {
+                true => human::count(*dirs, "log dir"),
+                false => format!(
+                    "Log dir {}",
+                    human::list(failed.iter().map(|row| row.label("log_dir")), 3)
+                ),
+            };
+            let toll = offline.map(|offline| format!(", taking {offline} offline"));
+            Finding::new(format!("{which} failed{}", toll.unwrap_or_default()))
+                .cause("log-dir-failed")
+        }
+        (_, Some(offline)) => Finding::new(format!("{offline} here went offline")),
+        (_, None) => return dirs.and(replicas).map(drop),
+    };
+    round.report(finding.labels(&this_broker(round)).advice(
+        "Look for a full disk, I/O errors or wrong permissions. \
+        Kafka takes a log dir back only when the broker restarts.",
+    ));
+    Ok(())
+}
+
+fn thread_dead(_: &ReplicaHealth, round: &Round) -> Judged {
+    let report = |thread: &str, cause: &str, summary: String, advice: &str| {
+        let finding = Finding::new(summary).labels(&this_broker(round)).label("thread", thread);
+        round.report(finding.cause(cause).advice(advice));
+    };
+    let dead = round.query(DEAD_THREADS).above(0).rows();
+    for row in dead.iter().flatten() {
+        let thread = row.label("thread");
+        let harm = match thread {
+            "cleaner" => "compacted topics, __consumer_offsets among them, grow without end",
+            _ => "replicas here fall out of sync",
+        };
+        let threads = human::count(row.value, &format!("{thread} thread"));
+        let advice =
+            "Find the exception in the broker's log, mend its cause, and restart the broker.";
+        report(thread, "thread-died", format!("{threads} died, so {harm}"), advice);
+    }
+    let failed = count(round, FAILED_PARTITIONS)?;
+    if failed > 0.0 && !dead.iter().flatten().any(|row| row.label("thread") == "fetcher") {
+        report(
+            "fetcher",
+            "partitions-failed",
+            format!("This broker has given up fetching {}", human::count(failed, "partition")),
+            "Search the broker's log for \"marked as failed\". \
+            It tries again when the partition's leader changes, or after a restart.",
+        );
+    }
+    dead.map(drop)
+}

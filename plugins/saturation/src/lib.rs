@@ -1,0 +1,91 @@
+//! Finds a node that has run out of threads or has grown slow, and says where the time goes.
+
+mod latency;
+mod threads;
+
+use brokerguard_sdk::prelude::*;
+use serde::{Deserialize, Serialize};
+
+const REQUESTS: &str = "kafka.request.completed";
+const PHASES: &str = "kafka.request.phase.duration.avg";
+
+#[derive(Serialize, Deserialize)]
+struct Saturation {
+    /// The idle share under which a pool is saturated.
+    handler_idle: f64,
+    network_idle: f64,
+    /// How far above its limit a saturated pool must get to have recovered.
+    idle_margin: f64,
+    /// The share of time in garbage collection pauses that makes them the cause.
+    gc_share: f64,
+    /// A handler's time for one request that makes the work the cause, and not the rate.
+    slow_work: Period,
+    /// Request time is up once it is above the floor and this many times the usual.
+    latency_floor: Period,
+    latency_factor: f64,
+    /// Above this it is too high, however usual.
+    latency_limit: Period,
+    /// About how far back the usual request time reaches.
+    latency_memory: Period,
+    /// Fewer requests a second say nothing of the broker.
+    min_request_rate: f64,
+}
+
+impl Default for Saturation {
+    fn default() -> Self {
+        Self {
+            handler_idle: 0.3,
+            network_idle: 0.3,
+            idle_margin: 0.05,
+            gc_share: 0.2,
+            slow_work: Period(std::time::Duration::from_millis(10)),
+            latency_floor: Period(std::time::Duration::from_millis(100)),
+            latency_factor: 3.0,
+            latency_limit: Period(seconds(1)),
+            latency_memory: Period(hours(6)),
+            min_request_rate: 1.0,
+        }
+    }
+}
+
+impl Policy for Saturation {
+    fn describe(&self, policy: &mut Manifest<Self>) {
+        policy.reads([threads::HANDLERS, threads::LISTENERS, threads::GC, REQUESTS, PHASES]);
+        let mut rule = |name: &str, judge, summary: &str| {
+            let runbook = format!("docs/policies/saturation.md#{name}");
+            policy.rule(name, judge).summary(summary).runbook(runbook);
+        };
+        rule("handlers-saturated", threads::handlers, "The request handlers are seldom idle");
+        rule("network-saturated", threads::network, "A listener's network threads are seldom idle");
+        rule("request-latency", latency::judge, "Requests take much longer than usual");
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        for (key, share) in [
+            ("handler_idle", self.handler_idle),
+            ("network_idle", self.network_idle),
+            ("idle_margin", self.idle_margin),
+            ("gc_share", self.gc_share),
+        ] {
+            require((0.0..=1.0).contains(&share), key, "must be from 0 to 1")?;
+        }
+        require(self.latency_factor > 1.0, "latency_factor", "must be above 1")?;
+        let ordered = self.latency_limit >= self.latency_floor;
+        require(ordered, "latency_limit", "must not be below latency_floor")?;
+        require(!self.latency_memory.is_zero(), "latency_memory", "must be above 0")
+    }
+}
+
+export!(Saturation);
+
+/// A little history is enough to keep a finding, and not to make one.
+fn has_history(round: &Round, row: &Row, firing: bool) -> bool {
+    firing || row.span >= round.window() / 2
+}
+
+fn millis(seconds: f64) -> String {
+    format!("{} ms", human::number(seconds * 1e3))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,117 @@
+//! Why a topic's uploads are behind.
+
+use super::evidence::{Broker, Quota, Topic};
+use crate::TieredStorage;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cause {
+    BackendErrors,
+    UploadHung,
+    BackendSlow,
+    PoolSaturated,
+    IngestSpike,
+    InitialBacklog,
+    CopyQuota,
+    OpenTransaction,
+    Unknown,
+}
+
+use Cause::*;
+
+/// In the order of the variants.
+const NAMES: [(Cause, &str); 9] = [
+    (BackendErrors, "backend-errors"),
+    (UploadHung, "upload-hung"),
+    (BackendSlow, "backend-slow"),
+    (PoolSaturated, "pool-saturated"),
+    (IngestSpike, "ingest-spike"),
+    (InitialBacklog, "initial-backlog"),
+    (CopyQuota, "copy-quota"),
+    (OpenTransaction, "open-transaction"),
+    (Unknown, "unknown"),
+];
+
+impl Cause {
+    pub(super) fn name(self) -> &'static str {
+        NAMES[self as usize].1
+    }
+
+    pub(super) fn named(name: &str) -> Option<Self> {
+        NAMES.iter().find(|(_, own)| *own == name).map(|&(cause, _)| cause)
+    }
+
+    /// A partition that uploads nothing is then only waiting its turn.
+    pub(super) fn is_a_queue(self) -> bool {
+        matches!(self, CopyQuota | PoolSaturated | IngestSpike)
+    }
+
+    /// The first that the evidence shows. `before` is the last round's.
+    pub(super) fn of(
+        policy: &TieredStorage,
+        broker: &Broker,
+        topic: &Topic,
+        before: Option<Self>,
+    ) -> Self {
+        let stalled = topic.stall >= broker.pace.hung_after;
+        // Kafka does not count the errors that it deems retriable, but it does count each retry.
+        let retries = stalled && topic.copied == 0.0 && topic.requests > topic.waiting;
+        if retries || (topic.errors > 0.0 && topic.errors >= topic.requests * policy.error_share) {
+            return BackendErrors;
+        }
+        // An estimate's stall is the whole topic's, and the transaction may be in one partition.
+        if topic.transaction >= broker.pace.hung_after && (stalled || broker.estimated) {
+            return OpenTransaction;
+        }
+        // Threads that wait for the quota look busy, so it comes before the pool.
+        match broker.quota {
+            Quota::Reached(_) => return CopyQuota,
+            Quota::Possible if broker.copied > 0.0 => return Unknown,
+            _ => {}
+        }
+        let Some(idle) = broker.idle else { return Unknown };
+        let queued = idle <= policy.pool_idle
+            && broker.copied > 0.0
+            && broker.threads.is_none_or(|threads| broker.waiting > threads);
+        if stalled && !queued {
+            // A hung upload holds its thread.
+            return if broker.rested { Unknown } else { UploadHung };
+        }
+        if is_spike(policy, topic, before) {
+            return IngestSpike;
+        }
+        match (queued, broker.threads) {
+            (true, Some(_)) => PoolSaturated,
+            _ if queued || topic.copied == 0.0 || broker.rested => Unknown,
+            _ if broker.estimated => slow_or_partly_hung(broker, topic),
+            _ => BackendSlow,
+        }
+    }
+
+    /// What left a backlog that is now draining.
+    pub(super) fn of_backlog(topic: &Topic, before: Option<Self>) -> Self {
+        match before {
+            Some(outage @ (BackendErrors | UploadHung | OpenTransaction)) => outage,
+            _ if topic.backlog > 0.0 => InitialBacklog,
+            before => before.unwrap_or(Unknown),
+        }
+    }
+}
+
+/// Uploads would keep up with the usual traffic. A spike that lasts becomes the baseline, so it
+/// stays the cause for as long as uploads fall behind.
+fn is_spike(policy: &TieredStorage, topic: &Topic, before: Option<Cause>) -> bool {
+    let jumped = topic
+        .usual_ingest
+        .is_some_and(|usual| topic.ingest >= usual * policy.spike_factor && topic.copied >= usual);
+    jumped || (before == Some(IngestSpike) && topic.copied > 0.0 && topic.ingest > topic.copied)
+}
+
+/// An estimate cannot see single partitions. But up to 4.2 Kafka writes its own gauge after each
+/// upload, so it rises with slow ones and leaves out a partition that hangs.
+fn slow_or_partly_hung(broker: &Broker, topic: &Topic) -> Cause {
+    match topic.reported {
+        Some(reported) if reported * 2.0 >= topic.lag => BackendSlow,
+        Some(0.0) if broker.release < Some((4, 3)) => UploadHung,
+        _ => Unknown,
+    }
+}

@@ -1,0 +1,172 @@
+//! What a `copy-lag` finding says: what waits, the figures behind the cause, and what to do.
+
+use std::time::Duration;
+
+use brokerguard_sdk::{
+    human::{bytes, count, duration, list, percent, rate},
+    prelude::*,
+};
+
+use super::{
+    Judgement,
+    cause::Cause,
+    evidence::{Broker, PARTITION_AGE, Quota, Topic},
+};
+use crate::errors::COPY_ADVICE;
+
+/// A disk that lasts longer is not worth a word.
+const FAR_OFF: Duration = hours(7 * 24);
+
+pub(super) fn finding(
+    round: &Round,
+    name: &str,
+    broker: &Broker,
+    topic: &Topic,
+    judgement: &Judgement,
+) -> Finding {
+    let waits = format!(
+        "{name} has {}{} waiting for upload{}, the oldest for {}",
+        if broker.estimated { "an estimated " } else { "" },
+        bytes(topic.lag),
+        partitions(round, name, broker, topic),
+        duration(topic.age)
+    );
+    let (cause, why, advice) = match *judgement {
+        Judgement::Fault(cause, _) => {
+            let full = broker.time_to_full.filter(|left| *left < FAR_OFF);
+            let full = full.map(|left| format!(". A log dir will be full in {}", duration(left)));
+            (cause, why(cause, broker, topic) + &full.unwrap_or_default(), advice(cause, broker))
+        }
+        Judgement::Draining(cause, left) => (
+            cause,
+            format!(
+                "The backlog is draining at {}, and should end in {}",
+                rate(-topic.lag_change),
+                duration(left)
+            ),
+            "Nothing, while it drains. Local disk is freed only as segments are uploaded.".into(),
+        ),
+        _ => (
+            Cause::InitialBacklog,
+            "It was there when the agent first looked, and it is too early to say if it drains"
+                .into(),
+            advice(Cause::InitialBacklog, broker),
+        ),
+    };
+    Finding::new(format!("{waits}. {why}")).cause(cause.name()).advice(advice)
+}
+
+/// Those that have waited longer than is usual, the worst first.
+fn partitions(round: &Round, name: &str, broker: &Broker, topic: &Topic) -> String {
+    let usual = broker.pace.hung_after.min(topic.age / 2).as_secs_f64();
+    let late = round.query(PARTITION_AGE).matching("topic", name).above(usual).top(u32::MAX);
+    let late = late.answer().seen();
+    let numbers = list(late.iter().map(|row| row.label("partition")), 4);
+    match late.len() {
+        0 => String::new(),
+        1 => format!(" (partition {numbers})"),
+        _ => format!(" (partitions {numbers})"),
+    }
+}
+
+fn why(cause: Cause, broker: &Broker, topic: &Topic) -> String {
+    let (copied, ingest, stall) = (rate(topic.copied), rate(topic.ingest), duration(topic.stall));
+    let recent = duration(broker.pace.window / 2);
+    match (cause, broker.quota) {
+        (Cause::BackendErrors, _) if topic.errors == 0.0 => format!(
+            "Uploads keep being retried: {} began in the last {recent}, and none ended",
+            human::number(topic.requests)
+        ),
+        (Cause::BackendErrors, _) => {
+            format!("{} failed in the last {recent}", count(topic.errors, "upload"))
+        }
+        (Cause::UploadHung, _) if topic.stall < broker.pace.hung_after => {
+            "One partition's upload seems to hang, while the others go on".into()
+        }
+        (Cause::UploadHung, _) => {
+            format!(
+                "An upload hangs: no progress and no error for {stall}, with a copier thread busy"
+            )
+        }
+        (Cause::BackendSlow, _) => {
+            format!("The remote store is slow: it takes {copied} while {ingest} comes in")
+        }
+        (Cause::PoolSaturated, _) => format!(
+            "The copier pool is fully busy: {} wait for {}, which upload {}",
+            count(broker.waiting, "partition"),
+            count(broker.threads.unwrap_or_default(), "thread"),
+            rate(broker.copied)
+        ),
+        (Cause::IngestSpike, _) => format!(
+            "Traffic has risen to {ingest} from {}, and uploads run at {copied}",
+            topic.usual_ingest.map_or("less".into(), rate)
+        ),
+        (Cause::CopyQuota, Quota::Reached(limit)) => format!(
+            "Uploads are held to this broker's copy quota of {}, while this topic takes in {ingest}",
+            rate(limit)
+        ),
+        (Cause::OpenTransaction, _) => format!(
+            "A transaction has been open for at least {}, and Kafka uploads nothing past it",
+            duration(topic.transaction)
+        ),
+        _ => format!(
+            "The cause is not clear: {ingest} comes in, {copied} is uploaded, the longest stall is \
+            {stall}, {} began and {} failed in the last {recent}, and the copier pool is {}",
+            count(topic.requests, "upload"),
+            human::number(topic.errors),
+            broker.idle.map_or("unreadable".into(), |idle| format!("{} idle", percent(idle)))
+        ),
+    }
+}
+
+fn advice(cause: Cause, broker: &Broker) -> String {
+    const QUOTA: &str = "remote.log.manager.copy.max.bytes.per.second";
+    const HOLDS_DISK: &str = "Shorter local retention frees nothing that is not uploaded.";
+    let threads = match broker.release {
+        Some(release) if release < (3, 9) => {
+            "remote.log.manager.thread.pool.size, which needs a restart"
+        }
+        Some((3, 9)) => "remote.log.manager.copier.thread.pool.size, which needs a restart",
+        _ => "remote.log.manager.copier.thread.pool.size, to at most double; it needs no restart",
+    };
+    match cause {
+        Cause::BackendErrors => format!("{COPY_ADVICE} {HOLDS_DISK}"),
+        Cause::UploadHung => format!(
+            "A thread dump shows where the broker's kafka-rlm threads wait. Check the network to the \
+            remote store, and give its client a timeout. Moving the partition's leadership, or a \
+            restart, begins the upload again. {HOLDS_DISK}"
+        ),
+        Cause::BackendSlow => "Check the remote store's latency and throttling, and this host's \
+            network. A partition uploads one segment at a time, so more copier threads will not \
+            help; more partitions would."
+            .into(),
+        Cause::PoolSaturated => format!(
+            "Raise {threads}. If uploads get no faster, the remote store or the network is the limit."
+        ),
+        Cause::IngestSpike => "Find out which producer sends more, and for how long. If the disk \
+            will not last, slow it with a quota. If the traffic is here to stay, add partitions."
+            .into(),
+        Cause::InitialBacklog => {
+            "Nothing yet. A backlog is normal just after tiering is switched on for a topic.".into()
+        }
+        Cause::CopyQuota => format!(
+            "Raise or remove {QUOTA}; it needs no restart. More copier threads will not help."
+        ),
+        Cause::OpenTransaction => {
+            "Find the producer with `kafka-transactions.sh find-hanging`, or \
+            `describe-producers`. Have it commit, or abort the transaction."
+                .into()
+        }
+        Cause::Unknown if broker.rested => "Kafka is not always trying to upload. Check that the \
+            broker has loaded __remote_log_metadata, that the partition has its minimum of in-sync \
+            replicas, and the broker's log for RemoteLogManager."
+            .into(),
+        Cause::Unknown => format!(
+            "Check first whether {QUOTA} is set, then the remote store's latency.{}",
+            match broker.threads.is_none() || broker.estimated {
+                true => " With [kafka] and exact copy lag, the agent can tell more causes apart.",
+                false => "",
+            }
+        ),
+    }
+}

@@ -1,0 +1,94 @@
+//! Calls to the remote store that keep failing, however well the others go.
+
+use std::time::Duration;
+
+use brokerguard_sdk::prelude::*;
+
+use crate::{
+    FAILED, REQUESTS, TieredStorage, rule,
+    topics::{self, ByTopic, Trouble, rise},
+};
+
+pub(crate) const COPY_ADVICE: &str = "Search the broker's log for \"Error occurred while copying\". \
+    Check the remote store's credentials, its permission to write, and the network to it. \
+    More copier threads will not help.";
+
+pub(crate) fn describe(policy: &mut Manifest<TieredStorage>) {
+    rule(policy, "copy-errors", copy_errors).summary("Uploads to the remote store keep failing");
+    rule(policy, "fetch-errors", fetch_errors).summary("Reads from the remote store keep failing");
+}
+
+pub(crate) struct Failures {
+    pub topic: String,
+    pub failed: f64,
+    tried: f64,
+    window: Duration,
+}
+
+impl Failures {
+    /// The topics whose calls failed in each third of their window.
+    pub(crate) fn persistent(round: &Round, operation: &str) -> Result<Vec<Self>, Unknown> {
+        let ever =
+            ByTopic::of(round.query(FAILED).matching("operation", operation).above(0).rows()?);
+        let mut found = Vec::new();
+        for (window, topics) in topics::by_window(round, ever.topics()) {
+            let thirds = [1, 2, 3].map(|thirds| window * thirds / 3);
+            let failed = thirds.map(|over| ByTopic::seen(rise(round, FAILED, operation, over)));
+            let tried = ByTopic::seen(rise(round, REQUESTS, operation, window));
+            let open = topics::alerts(round);
+            for topic in topics {
+                let [last, later, failed] = failed.each_ref().map(|each| each.get(topic));
+                // A finding lasts while errors come at all, and so across a restart of the agent.
+                let goes_on = later > 0.0 && open.get(topic).is_some_and(|alert| alert.firing);
+                if goes_on || (0.0 < last && last < later && later < failed) {
+                    let tried = tried.get(topic).max(failed);
+                    found.push(Self { topic: topic.into(), failed, tried, window });
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub(crate) fn summary(&self, calls: &str) -> String {
+        format!(
+            "{} of {} {calls} of {} failed in the last {}",
+            human::number(self.failed),
+            human::number(self.tried),
+            self.topic,
+            human::duration(self.window)
+        )
+    }
+
+    fn trouble(
+        &self,
+        severity: Severity,
+        calls: &'static str,
+        advice: &'static str,
+    ) -> Trouble<'_> {
+        let finding =
+            move || Finding::new(self.summary(calls)).cause("backend-errors").advice(advice);
+        Trouble { topic: &self.topic, severity, weight: self.failed, finding: Box::new(finding) }
+    }
+}
+
+fn copy_errors(policy: &TieredStorage, round: &Round) -> Judged {
+    let failures = Failures::persistent(round, "copy")?;
+    let all = failures.iter().map(|each| each.trouble(Severity::Warning, "uploads", COPY_ADVICE));
+    topics::report(policy, round, all.collect(), "Uploads fail");
+    Ok(())
+}
+
+fn fetch_errors(policy: &TieredStorage, round: &Round) -> Judged {
+    const ADVICE: &str = "Consumers cannot read data that has left the local disk. \
+        Search the broker's log for \"Error occurred while reading the remote data\". \
+        Check the remote store's credentials, its permission to read, the network to it, \
+        and that no lifecycle rule has removed or archived its objects.";
+    let failures = Failures::persistent(round, "fetch")?;
+    let all = failures.iter().map(|each| {
+        let most = each.failed > each.tried * policy.critical_fetch_error_share;
+        let severity = if most { Severity::Critical } else { Severity::Warning };
+        each.trouble(severity, "remote reads", ADVICE)
+    });
+    topics::report(policy, round, all.collect(), "Remote reads fail");
+    Ok(())
+}

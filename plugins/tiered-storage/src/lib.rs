@@ -1,0 +1,127 @@
+//! Judges uploads, deletes, remote reads and the metadata topic, and names the cause.
+
+mod copy_lag;
+mod deletes;
+mod errors;
+mod metadata;
+mod reads;
+mod topics;
+
+use brokerguard_sdk::{Rule, prelude::*};
+use serde::{Deserialize, Serialize};
+
+const IO: &str = "kafka.tiered.topic.io";
+const REQUESTS: &str = "kafka.tiered.topic.request.count";
+const FAILED: &str = "kafka.tiered.topic.request.failed";
+const LAG: &str = "kafka.tiered.copy.lag";
+
+#[derive(Serialize, Deserialize)]
+struct TieredStorage {
+    /// Topics with a finding of their own, for each rule. The rest share one.
+    max_topics: u32,
+
+    /// Task intervals without progress before an upload can be called hung.
+    hung_after_passes: u32,
+    /// Where the broker's own cannot be read.
+    assumed_task_interval: Period,
+    critical_time_to_full: Period,
+    critical_windows_without_upload: u32,
+    /// A backlog that would take longer is not draining.
+    drain_within: Period,
+    /// The share of uploads that must fail for errors to be the cause.
+    error_share: f64,
+    /// The share of the copy quota that must be in use for it to be the cause.
+    quota_share: f64,
+    /// The mean idle share at or under which a pool is fully busy.
+    pool_idle: f64,
+    /// Ingest is a spike at this multiple of its mean over the baseline.
+    spike_factor: f64,
+    spike_baseline: Period,
+
+    critical_fetch_error_share: f64,
+    reader_queue: u32,
+    fetch_latency: Period,
+    /// The share of remote reads that may outlast `remote.fetch.max.wait.ms`.
+    fetch_expired_share: f64,
+    /// In offsets.
+    metadata_lag: u32,
+}
+
+impl Default for TieredStorage {
+    fn default() -> Self {
+        Self {
+            max_topics: 5,
+            hung_after_passes: 4,
+            assumed_task_interval: Period(seconds(30)),
+            critical_time_to_full: Period(hours(4)),
+            critical_windows_without_upload: 2,
+            drain_within: Period(hours(7 * 24)),
+            error_share: 0.1,
+            quota_share: 0.8,
+            pool_idle: 0.05,
+            spike_factor: 1.5,
+            spike_baseline: Period(hours(1)),
+            critical_fetch_error_share: 0.5,
+            reader_queue: 10,
+            fetch_latency: Period(seconds(2)),
+            fetch_expired_share: 0.5,
+            metadata_lag: 1_000,
+        }
+    }
+}
+
+impl Policy for TieredStorage {
+    fn describe(&self, policy: &mut Manifest<Self>) {
+        policy.reads([IO, REQUESTS, FAILED, LAG]);
+        copy_lag::describe(self, policy);
+        errors::describe(policy);
+        deletes::describe(policy);
+        reads::describe(policy);
+        metadata::describe(policy);
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        for (key, share) in [
+            ("error_share", self.error_share),
+            ("quota_share", self.quota_share),
+            ("pool_idle", self.pool_idle),
+            ("critical_fetch_error_share", self.critical_fetch_error_share),
+            ("fetch_expired_share", self.fetch_expired_share),
+        ] {
+            require((0.0..=1.0).contains(&share), key, "must be from 0 to 1")?;
+        }
+        for (key, count, least) in [
+            ("max_topics", self.max_topics, 1),
+            ("hung_after_passes", self.hung_after_passes, 2),
+            ("critical_windows_without_upload", self.critical_windows_without_upload, 1),
+        ] {
+            let message = format!("must be from {least} to 1000");
+            require((least..=1000).contains(&count), key, &message)?;
+        }
+        for (key, period) in [
+            ("assumed_task_interval", self.assumed_task_interval),
+            ("spike_baseline", self.spike_baseline),
+        ] {
+            require(
+                !period.is_zero() && *period <= hours(24),
+                key,
+                "must be above 0, and 24h at most",
+            )?;
+        }
+        require(self.spike_factor > 1.0, "spike_factor", "must be above 1")
+    }
+}
+
+export!(TieredStorage);
+
+/// A rule, with its entry in the runbook.
+fn rule<'p>(
+    policy: &'p mut Manifest<TieredStorage>,
+    name: &str,
+    judge: fn(&TieredStorage, &Round) -> Judged,
+) -> &'p mut Rule {
+    policy.rule(name, judge).runbook(format!("docs/policies/tiered-storage.md#{name}"))
+}
+
+#[cfg(test)]
+mod tests;

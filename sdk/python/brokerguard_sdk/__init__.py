@@ -1,0 +1,38 @@
+"""Write a policy for brokerguard: a class that is its own settings, and a method per rule.
+
+Each round, a rule states every `Finding` that holds and every `Wish` that it has. The host owns
+time: it fires, resolves, acts and undoes. A query that cannot be answered raises `Unknown`, and
+the host then leaves that rule's findings and wishes as they are.
+"""
+
+from . import human
+from .manifest import Manifest
+from .model import Action, Alert, Answer, Finding, Labels, Node, Row, Severity, Unknown, Wish
+from .policy import Invalid, Policy, require
+from .query import Query
+from .round import Round
+from .units import Size, hours, minutes, seconds
+
+__all__ = [
+    "Action",
+    "Alert",
+    "Answer",
+    "Finding",
+    "Invalid",
+    "Labels",
+    "Manifest",
+    "Node",
+    "Policy",
+    "Query",
+    "Round",
+    "Row",
+    "Severity",
+    "Size",
+    "Unknown",
+    "Wish",
+    "hours",
+    "human",
+    "minutes",
+    "require",
+    "seconds",
+]

@@ -1,0 +1,33 @@
+"""Numbers for someone who has just been woken."""
+
+from datetime import timedelta
+
+from .units import write_duration
+
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+
+def number(value: float) -> str:
+    """With thousands marked, and one decimal if it is under ten."""
+    return f"{value:z.1f}".removesuffix(".0") if abs(value) < 10 else f"{value:,.0f}"
+
+
+def size(value: float) -> str:
+    """Bytes, in binary units."""
+    unit = 0
+    while abs(value) >= 1023.5 and unit + 1 < len(_UNITS):
+        value, unit = value / 1024, unit + 1
+    return f"{number(value)} {_UNITS[unit]}"
+
+
+def rate(bytes_a_second: float) -> str:
+    return f"{size(bytes_a_second)}/s"
+
+
+def percent(fraction: float) -> str:
+    return f"{number(fraction * 100)}%"
+
+
+def duration(value: timedelta) -> str:
+    """In its two largest units."""
+    return " ".join(write_duration(value).split()[:2])

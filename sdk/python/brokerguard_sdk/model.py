@@ -1,0 +1,153 @@
+"""What a policy and its host hand each other. Times are durations since 1970."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Literal, Self
+
+Labels = Mapping[str, str]
+Severity = Literal["info", "warning", "critical"]
+Level = Literal["debug", "info", "warn", "error"]
+ActionKind = Literal[
+    "throttle-producer",
+    "throttle-consumer",
+    "meter-clients",
+    "limit-remote-fetch",
+    "resize-pool",
+    "shed-leaders",
+    "run-hook",
+]
+
+
+class Unknown(BaseException):
+    """The rule could not see, so none of its findings resolves and none of its wishes ends.
+
+    It is no `Exception`, so that `except Exception` cannot turn blind into healthy.
+    """
+
+
+def includes(labels: Labels, part: Labels) -> bool:
+    return part.items() <= labels.items()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that holds now. Its rule and labels identify it, so put no number in a label."""
+
+    summary: str
+    labels: Labels = field(default_factory=dict)
+    advice: str = ""
+    cause: str | None = None
+    severity: Severity | None = None
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A goal. The host decides whether to act on it, and undoes the action once the wish ends."""
+
+    kind: ActionKind
+    target: Labels = field(default_factory=dict)
+    value: float | None = None
+    reason: str = ""
+    data: Labels = field(default_factory=dict)
+
+    @classmethod
+    def throttle_producer(cls, client: Labels, bytes_a_second: float) -> Self:
+        """`client` has a `client_id`, a `user` or both, as a row of kafka.client.byte_rate does."""
+        return cls("throttle-producer", _client(client), bytes_a_second)
+
+    @classmethod
+    def throttle_consumer(cls, client: Labels, bytes_a_second: float) -> Self:
+        return cls("throttle-consumer", _client(client), bytes_a_second)
+
+    @classmethod
+    def meter_clients(cls) -> Self:
+        return cls("meter-clients")
+
+    @classmethod
+    def limit_remote_fetch(cls, bytes_a_second: float) -> Self:
+        return cls("limit-remote-fetch", value=bytes_a_second)
+
+    @classmethod
+    def resize_pool(cls, pool: Literal["copier", "reader"], threads: int) -> Self:
+        return cls("resize-pool", {"pool": pool}, threads)
+
+    @classmethod
+    def shed_leaders(cls, count: int) -> Self:
+        return cls("shed-leaders", value=count)
+
+    @classmethod
+    def run_hook(cls, name: str, /, **data: str) -> Self:
+        return cls("run-hook", {"hook": name}, data=data)
+
+    def because(self, reason: str) -> Self:
+        return replace(self, reason=reason)
+
+
+def _client(labels: Labels) -> Labels:
+    return {key: labels[key] for key in ("client_id", "user") if key in labels}
+
+
+@dataclass(frozen=True)
+class Alert:
+    """A finding of an earlier round that is still pending or firing."""
+
+    labels: Labels
+    firing: bool
+    since: timedelta
+    severity: str
+    cause: str | None
+
+
+@dataclass(frozen=True)
+class Action:
+    """What has come of a wish: `proposed`, `refused`, `active` or `releasing`."""
+
+    kind: str
+    target: Labels
+    state: str
+    value: float | None
+
+
+@dataclass(frozen=True)
+class Node:
+    """What is known of the Kafka node. `release` is Apache Kafka's major and minor."""
+
+    id: int | None
+    cluster_id: str | None
+    version: str | None
+    release: tuple[int, ...] | None
+    broker: bool
+    controller: bool
+    kraft: bool
+    tiered: bool
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    window: timedelta
+    matching: Labels = field(default_factory=dict)
+    reduction: str = "latest"
+    sum_by: tuple[str, ...] | None = None
+    above: float | None = None
+    top: int | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """One series, or one sum. `span` is how much of the window its history covers."""
+
+    labels: Labels
+    value: float
+    span: timedelta
+    points: tuple[tuple[timedelta, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`absent` is certain; `unreadable` is not. If it is `partial`, other series may exist."""
+
+    presence: Literal["present", "absent", "unreadable"]
+    rows: list[Row] = field(default_factory=list)
+    partial: bool = False

@@ -1,0 +1,93 @@
+"""The fake host's series. Unlike the agent, it never thins their history."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from statistics import fmean, linear_regression
+
+from ..model import Answer, Labels, Question, Row, includes
+
+
+@dataclass
+class Series:
+    labels: Labels
+    value: float = 0
+    slope: float = 0
+    points: list[tuple[timedelta, float]] = field(default_factory=list)
+
+    def reduce(self, question: Question, now: timedelta) -> Row | None:
+        start = now - question.window
+        # The last point at or before the window's start leads it, so that a rate spans all of it.
+        points = [it for it in self.points if it[0] <= start][-1:]
+        points += [it for it in self.points if it[0] > start]
+        inside = [it for it in points if it[0] >= start]
+        (began, first), (_, last) = points[0], points[-1]
+        match question.reduction:
+            case "rate" | "trend" if len(points) < 2:
+                return None
+            case "increase":
+                value = last - first
+            case "rate":
+                value = (last - first) / (now - began).total_seconds()
+            case "trend":
+                times = [(at - began).total_seconds() for at, _ in points]
+                value = linear_regression(times, [each for _, each in points]).slope
+            case "min":
+                value = min(each for _, each in inside)
+            case "max":
+                value = max(each for _, each in inside)
+            case "mean":
+                value = fmean(each for _, each in inside)
+            case _:
+                value = last
+        shown = tuple(inside) if question.reduction == "points" else ()
+        return Row(self.labels, value, min(now - began, question.window), shown)
+
+
+@dataclass
+class Family:
+    """All series of one name."""
+
+    members: list[Series] = field(default_factory=list)
+    unreadable: bool = False
+    partial: bool = False
+
+    def series(self, labels: Labels) -> Series:
+        self.unreadable = False
+        if all(each.labels != labels for each in self.members):
+            self.members.append(Series(labels))
+        return next(each for each in self.members if each.labels == labels)
+
+    def remove(self, labels: Labels) -> None:
+        self.members = [each for each in self.members if not includes(each.labels, labels)]
+
+    def advance(self, now: timedelta, interval: timedelta) -> None:
+        for each in self.members:
+            each.value += each.slope * interval.total_seconds()
+            if not self.unreadable:
+                each.points.append((now, each.value))
+
+    def answer(self, question: Question, now: timedelta) -> Answer:
+        chosen = [each for each in self.members if includes(each.labels, question.matching)]
+        reduced = [None] if self.unreadable else [each.reduce(question, now) for each in chosen]
+        rows = [row for row in reduced if row]
+        partial = self.partial or len(rows) < len(reduced)
+        if not rows:
+            return Answer("unreadable" if partial else "absent", partial=partial)
+        if question.sum_by is not None:
+            rows = _sum_by(rows, question.sum_by)
+        if question.above is not None:
+            rows = [row for row in rows if row.value > question.above]
+        if question.top is not None:
+            rows = sorted(rows, key=lambda row: -row.value)[: question.top]
+        return Answer("present", rows, partial)
+
+
+def _sum_by(rows: list[Row], keys: tuple[str, ...]) -> list[Row]:
+    groups: dict[tuple[tuple[str, str], ...], list[Row]] = {}
+    for row in rows:
+        kept = tuple(sorted(pair for pair in row.labels.items() if pair[0] in keys))
+        groups.setdefault(kept, []).append(row)
+    return [
+        Row(dict(labels), sum(row.value for row in group), min(row.span for row in group))
+        for labels, group in sorted(groups.items())
+    ]

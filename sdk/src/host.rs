@@ -1,0 +1,25 @@
+use std::time::Duration;
+
+use crate::{Action, Alert, Answer, Finding, Labels, Level, Wish, query::Question};
+
+/// The agent as a policy sees it: the real one under WebAssembly, a fake one in native tests.
+pub(crate) trait Host {
+    fn now(&self) -> Duration;
+    fn interval(&self) -> Duration;
+    fn window(&self, rule: &str, labels: &Labels) -> Option<Duration>;
+    fn fact(&self, name: &str) -> Option<String>;
+    fn topic_setting(&self, topic: &str, key: &str) -> Option<String>;
+    fn topic_settings(&self, key: &str) -> Vec<(String, String)>;
+    fn state(&self) -> Vec<u8>;
+    fn answer(&self, question: &Question) -> Answer;
+    fn alerts(&self, rule: &str) -> Vec<Alert>;
+    fn actions(&self, rule: &str) -> Vec<Action>;
+
+    fn report(&self, rule: &str, finding: Finding);
+    fn wish(&self, rule: &str, wish: Wish);
+    fn undecided(&self, rule: &str, labels: &Labels, reason: &str);
+    fn withdraw(&self, rule: &str, labels: &Labels);
+    fn emit(&self, name: &str, labels: &Labels, value: f64);
+    fn keep_state(&self, state: &[u8]);
+    fn log(&self, level: Level, message: &str);
+}

@@ -1,0 +1,195 @@
+use std::time::Duration;
+
+use crate::{ActionKind, Judged, Policy, Round, Severity, minutes, seconds};
+
+/// What a policy declares. The host refuses a query, value or wish that is not declared here.
+///
+/// ```
+/// # use brokerguard_sdk::prelude::*;
+/// # #[derive(Default, serde::Serialize, serde::Deserialize)]
+/// # struct Lag;
+/// # impl Lag { fn growing(&self, _: &Round) -> Judged { Ok(()) } }
+/// impl Policy for Lag {
+///     fn describe(&self, policy: &mut Manifest<Self>) {
+///         policy.reads(["kafka.consumer_group.lag_sum"]);
+///         policy.emits("acme.lag.growing").labels(["topic"]).help("1 while lag grows");
+///         policy.may(ActionKind::RunHook);
+///         policy
+///             .rule("growing", Self::growing)
+///             .summary("A group falls further and further behind")
+///             .window(minutes(15))
+///             .for_application_team();
+///     }
+/// }
+/// # brokerguard_sdk::testing::Bench::new(Lag).step();
+/// ```
+pub struct Manifest<P> {
+    /// With how far back it is read; `None` is the longest window.
+    pub(crate) inputs: Vec<(String, Option<Duration>)>,
+    pub(crate) outputs: Vec<Output>,
+    pub(crate) actions: Vec<ActionKind>,
+    pub(crate) rules: Vec<(Rule, Judge<P>)>,
+}
+
+type Judge<P> = fn(&P, &Round) -> Judged;
+
+impl<P: Policy> Manifest<P> {
+    pub(crate) fn of(policy: &P) -> Self {
+        let mut manifest = Self { inputs: vec![], outputs: vec![], actions: vec![], rules: vec![] };
+        policy.describe(&mut manifest);
+        manifest
+    }
+
+    /// Series that are queried over a rule's window.
+    pub fn reads(&mut self, names: impl IntoIterator<Item = impl Into<String>>) {
+        self.inputs.extend(names.into_iter().map(|name| (name.into(), None)));
+    }
+
+    /// Series of which only the latest value is queried, so that the agent keeps no history.
+    pub fn reads_latest(&mut self, names: impl IntoIterator<Item = impl Into<String>>) {
+        self.reads_over(Duration::ZERO, names);
+    }
+
+    /// Series that are queried over a time of their own, with [`Query::over`](crate::Query::over).
+    pub fn reads_over(
+        &mut self,
+        history: Duration,
+        names: impl IntoIterator<Item = impl Into<String>>,
+    ) {
+        self.inputs.extend(names.into_iter().map(|name| (name.into(), Some(history))));
+    }
+
+    /// A series of the policy's own, for [`Round::emit`]. It is a gauge with no labels at first.
+    pub fn emits(&mut self, name: &str) -> &mut Output {
+        self.outputs.push_mut(Output { name: name.into(), kind: "gauge", ..Output::default() })
+    }
+
+    /// A kind of action that the policy may wish for.
+    pub fn may(&mut self, kind: ActionKind) {
+        self.actions.push(kind);
+    }
+
+    /// A rule, and the function that judges it each round, in the order declared. At first it is a
+    /// warning for the platform team, with a window of 5 minutes and a hold of 30 seconds.
+    pub fn rule(&mut self, name: &str, judge: fn(&P, &Round) -> Judged) -> &mut Rule {
+        let rule = Rule {
+            name: name.into(),
+            summary: String::new(),
+            severity: Severity::Warning,
+            window: minutes(5),
+            hold: seconds(30),
+            owner: "platform",
+            muting: "agent",
+            runbook: String::new(),
+        };
+        &mut self.rules.push_mut((rule, judge)).0
+    }
+}
+
+/// A rule's defaults, which the operator may tune.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
+pub struct Rule {
+    pub(crate) name: String,
+    pub(crate) summary: String,
+    pub(crate) severity: Severity,
+    pub(crate) window: Duration,
+    pub(crate) hold: Duration,
+    pub(crate) owner: &'static str,
+    pub(crate) muting: &'static str,
+    pub(crate) runbook: String,
+}
+
+impl Rule {
+    /// What it looks for, in one line.
+    pub fn summary(&mut self, summary: impl Into<String>) -> &mut Self {
+        self.summary = summary.into();
+        self
+    }
+
+    /// That of its findings, unless they have their own.
+    pub fn severity(&mut self, severity: Severity) -> &mut Self {
+        self.severity = severity;
+        self
+    }
+
+    /// The history that it is judged on.
+    pub fn window(&mut self, window: Duration) -> &mut Self {
+        self.window = window;
+        self
+    }
+
+    /// How long a finding must last before it fires, and be gone before it resolves.
+    pub fn hold(&mut self, hold: Duration) -> &mut Self {
+        self.hold = hold;
+        self
+    }
+
+    /// Its findings go to the team that owns their `topic` or `group`.
+    pub fn for_application_team(&mut self) -> &mut Self {
+        self.owner = "application";
+        self
+    }
+
+    /// Its findings say no more than that one broker is away: the one in their `broker` label, if
+    /// they have it. All agents' make one page, and that broker's maintenance mutes them all.
+    pub fn caused_by_absence(&mut self) -> &mut Self {
+        self.muting = "fleet";
+        self
+    }
+
+    /// Its findings are told even while their own broker is under maintenance.
+    pub fn never_muted(&mut self) -> &mut Self {
+        self.muting = "never";
+        self
+    }
+
+    /// Where to read what to do about its findings.
+    pub fn runbook(&mut self, link: impl Into<String>) -> &mut Self {
+        self.runbook = link.into();
+        self
+    }
+}
+
+/// A series that a policy emits. It is exported like the agent's own.
+#[derive(Clone, Debug, Default)]
+#[cfg_attr(not(target_arch = "wasm32"), allow(dead_code))]
+pub struct Output {
+    pub(crate) name: String,
+    pub(crate) kind: &'static str,
+    pub(crate) unit: String,
+    pub(crate) help: String,
+    pub(crate) labels: Vec<String>,
+}
+
+impl Output {
+    /// The keys of the labels that its values may carry.
+    pub fn labels<'k>(&mut self, keys: impl IntoIterator<Item = &'k str>) -> &mut Self {
+        self.labels.extend(keys.into_iter().map(String::from));
+        self
+    }
+
+    /// In UCUM, such as `By` or `s`.
+    pub fn unit(&mut self, unit: &str) -> &mut Self {
+        self.unit = unit.into();
+        self
+    }
+
+    /// What it means, in one line.
+    pub fn help(&mut self, help: &str) -> &mut Self {
+        self.help = help.into();
+        self
+    }
+
+    /// Its values may be added up across labels.
+    pub fn level(&mut self) -> &mut Self {
+        self.kind = "level";
+        self
+    }
+
+    /// It is a total, and each value emitted is what the round adds.
+    pub fn counter(&mut self) -> &mut Self {
+        self.kind = "counter";
+        self
+    }
+}

@@ -1,0 +1,113 @@
+//! Simulated series. Unlike the agent, the bench never thins their history.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use crate::{Answer, Labels, Point, Row, query::Question};
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Coverage {
+    #[default]
+    Complete,
+    Partial,
+    Unreadable,
+}
+
+/// All series of one name.
+#[derive(Default)]
+pub(super) struct Family {
+    pub coverage: Coverage,
+    pub all: BTreeMap<Labels, Series>,
+}
+
+#[derive(Default)]
+pub(super) struct Series {
+    pub value: f64,
+    pub slope: f64,
+    history: VecDeque<Point>,
+}
+
+impl Family {
+    pub(super) fn series(&mut self, labels: Labels) -> &mut Series {
+        if self.coverage == Coverage::Unreadable {
+            self.coverage = Coverage::Complete;
+        }
+        self.all.entry(labels).or_default()
+    }
+
+    pub(super) fn advance(&mut self, now: Duration, interval: Duration, retention: Duration) {
+        for series in self.all.values_mut() {
+            series.value += series.slope * interval.as_secs_f64();
+            if self.coverage != Coverage::Unreadable {
+                while series.history.get(1).is_some_and(|second| second.at + retention <= now) {
+                    series.history.pop_front();
+                }
+                series.history.push_back(Point { at: now, value: series.value });
+            }
+        }
+    }
+
+    pub(super) fn answer(&self, question: &Question, now: Duration) -> Answer {
+        if self.coverage == Coverage::Unreadable {
+            return Answer::Unreadable;
+        }
+        let selected = self.all.iter().filter(|(labels, _)| labels.includes(&question.matching));
+        let reduced: Vec<_> =
+            selected.map(|(labels, series)| series.row(labels, question, now)).collect();
+        let partial = self.coverage == Coverage::Partial || reduced.contains(&None);
+        let mut rows: Vec<Row> = reduced.into_iter().flatten().collect();
+        if rows.is_empty() {
+            return if partial { Answer::Unreadable } else { Answer::Absent };
+        }
+        if let Some(keys) = &question.sum_by {
+            let mut sums = BTreeMap::new();
+            for row in rows {
+                let labels = row.labels.only(keys.iter().map(String::as_str));
+                let empty = Row { labels: labels.clone(), span: row.span, ..Row::default() };
+                let sum = sums.entry(labels).or_insert(empty);
+                (sum.value, sum.span) = (sum.value + row.value, sum.span.min(row.span));
+            }
+            rows = sums.into_values().collect();
+        }
+        rows.retain(|row| question.above.is_none_or(|threshold| row.value > threshold));
+        if let Some(count) = question.top {
+            rows.sort_by(|a, b| b.value.total_cmp(&a.value));
+            rows.truncate(count as usize);
+        }
+        Answer::Values { rows, partial }
+    }
+}
+
+impl Series {
+    fn row(&self, labels: &Labels, question: &Question, now: Duration) -> Option<Row> {
+        let start = now.saturating_sub(question.window);
+        // A difference begins at the last point that is not inside, so as to span the window.
+        let lead = self.history.partition_point(|point| point.at <= start).saturating_sub(1);
+        let led: Vec<Point> = self.history.range(lead..).copied().collect();
+        let (first, last) = (*led.first()?, *led.last()?);
+        let inside = &led[usize::from(first.at < start)..];
+        let values = inside.iter().map(|point| point.value);
+        let value = match question.reduction {
+            "increase" => last.value - first.value,
+            "rate" => (last.value - first.value) / (last.at - first.at).as_secs_f64(),
+            "trend" => trend(&led),
+            "min" => values.reduce(f64::min)?,
+            "max" => values.reduce(f64::max)?,
+            "mean" => values.sum::<f64>() / inside.len() as f64,
+            _ => last.value,
+        };
+        let points = if question.reduction == "points" { inside.to_vec() } else { Vec::new() };
+        let span = question.window.min(now - first.at);
+        value.is_finite().then(|| Row { labels: labels.clone(), value, span, points })
+    }
+}
+
+fn trend(points: &[Point]) -> f64 {
+    let time = |point: &Point| (point.at - points[0].at).as_secs_f64();
+    let middle = points.iter().map(time).sum::<f64>() / points.len() as f64;
+    let rise = |point: &Point| (time(point) - middle) * (point.value - points[0].value);
+    let spread = |point: &Point| (time(point) - middle).powi(2);
+    points.iter().map(rise).sum::<f64>() / points.iter().map(spread).sum::<f64>()
+}

@@ -1,0 +1,176 @@
+use std::fmt::Display;
+
+use crate::Labels;
+
+/// What a policy may wish for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ActionKind {
+    /// See [`Wish::throttle_producer`].
+    ThrottleProducer,
+    /// See [`Wish::throttle_consumer`].
+    ThrottleConsumer,
+    /// See [`Wish::meter_clients`].
+    MeterClients,
+    /// See [`Wish::limit_remote_fetch`].
+    LimitRemoteFetch,
+    /// See [`Wish::resize_pool`].
+    ResizePool,
+    /// See [`Wish::shed_leaders`].
+    ShedLeaders,
+    /// See [`Wish::run_hook`].
+    RunHook,
+}
+
+impl ActionKind {
+    /// As the operator writes it in `allow`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ThrottleProducer => "throttle-producer",
+            Self::ThrottleConsumer => "throttle-consumer",
+            Self::MeterClients => "meter-clients",
+            Self::LimitRemoteFetch => "limit-remote-fetch",
+            Self::ResizePool => "resize-pool",
+            Self::ShedLeaders => "shed-leaders",
+            Self::RunHook => "run-hook",
+        }
+    }
+}
+
+/// A client, as Kafka's quotas know it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Client(Labels);
+
+impl Client {
+    /// By the id that it gives itself.
+    pub fn id(client_id: &str) -> Self {
+        Self([("client_id", client_id)].into())
+    }
+
+    /// By its principal.
+    pub fn user(user: &str) -> Self {
+        Self([("user", user)].into())
+    }
+
+    /// The one that a row of `kafka.client.byte_rate` is about.
+    pub fn of(labels: &Labels) -> Self {
+        Self(labels.only(["client_id", "user"]))
+    }
+}
+
+/// One of the broker's tiered-storage thread pools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pool {
+    /// Uploads segments.
+    Copier,
+    /// Serves reads from the remote store.
+    Reader,
+}
+
+/// A goal. The host decides whether to act on it, and undoes the action once the wish ends.
+///
+/// ```
+/// # use brokerguard_sdk::{Client, Size, Wish};
+/// let wish = Wish::throttle_producer(Client::id("loader"), Size::mib(5))
+///     .because("/data is full in 20m");
+/// assert_eq!(wish.target.get("client_id"), Some("loader"));
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[must_use = "pass it to Round::wish"]
+#[non_exhaustive]
+pub struct Wish {
+    /// The policy must have declared it with [`Manifest::may`](crate::Manifest::may).
+    pub kind: ActionKind,
+    /// What it would change.
+    pub target: Labels,
+    /// The value to reach, where the kind has one.
+    pub value: Option<f64>,
+    /// Why, for the operator.
+    pub reason: String,
+    /// What a hook gets on its standard input.
+    pub data: Labels,
+}
+
+impl Wish {
+    fn new(kind: ActionKind, target: impl Into<Labels>, value: Option<f64>) -> Self {
+        Self { kind, target: target.into(), value, reason: String::new(), data: Labels::NONE }
+    }
+
+    /// Holds a producer to this rate, on every broker of the cluster.
+    pub fn throttle_producer(client: Client, bytes_a_second: impl Into<f64>) -> Self {
+        Self::new(ActionKind::ThrottleProducer, client.0, Some(bytes_a_second.into()))
+    }
+
+    /// Holds a consumer to this rate, on every broker of the cluster.
+    pub fn throttle_consumer(client: Client, bytes_a_second: impl Into<f64>) -> Self {
+        Self::new(ActionKind::ThrottleConsumer, client.0, Some(bytes_a_second.into()))
+    }
+
+    /// Has the brokers meter their clients, so that `kafka.client.byte_rate` exists.
+    pub fn meter_clients() -> Self {
+        Self::new(ActionKind::MeterClients, [], None)
+    }
+
+    /// Holds this broker's reads from the remote store to this rate.
+    pub fn limit_remote_fetch(bytes_a_second: impl Into<f64>) -> Self {
+        Self::new(ActionKind::LimitRemoteFetch, [], Some(bytes_a_second.into()))
+    }
+
+    /// Gives one of this broker's pools this many threads.
+    pub fn resize_pool(pool: Pool, threads: u32) -> Self {
+        let pool = match pool {
+            Pool::Copier => "copier",
+            Pool::Reader => "reader",
+        };
+        Self::new(ActionKind::ResizePool, [("pool", pool)], Some(threads.into()))
+    }
+
+    /// Moves this many of this broker's busiest leaderships to other brokers.
+    pub fn shed_leaders(count: u32) -> Self {
+        Self::new(ActionKind::ShedLeaders, [], Some(count.into()))
+    }
+
+    /// Runs the command that the operator gave this name, and its undo once the wish ends.
+    pub fn run_hook(name: &str) -> Self {
+        Self::new(ActionKind::RunHook, [("hook", name)], None)
+    }
+
+    /// Sets the reason.
+    pub fn because(self, reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), ..self }
+    }
+
+    /// Adds to a hook's data.
+    pub fn data(self, key: &str, value: impl Display) -> Self {
+        Self { data: self.data.with(key, value), ..self }
+    }
+}
+
+/// What has come of a wish of an earlier round.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Action {
+    /// That of the wish.
+    pub kind: ActionKind,
+    /// That of the wish.
+    pub target: Labels,
+    /// Whether it is in force.
+    pub state: ActionState,
+    /// For an active one, the value in force, which may be short of the one wished for.
+    pub value: Option<f64>,
+}
+
+/// Where an [`Action`] stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ActionState {
+    /// It is shown to the operator, and nothing is done.
+    Proposed,
+    /// The host will not do it.
+    Refused,
+    /// It is in force.
+    Active,
+    /// It is being undone.
+    Releasing,
+}

@@ -1,0 +1,105 @@
+//! The policy author's loop. The two journeys follow `docs/write-a-policy.md` to the letter.
+
+mod commands;
+mod guide;
+mod recording;
+
+use std::{fs, process::Output, sync::LazyLock};
+
+use brokerguard_lab::*;
+use guide::Reader;
+use serde_json::{Value, json};
+
+/// The topic that the guide shows, which both journeys watch.
+static ORDERS: LazyLock<&Cluster> = LazyLock::new(|| {
+    let cluster = Cluster::shared(KAFKA_4_1);
+    cluster.driver().create_topic("orders");
+    cluster
+});
+
+fn json_of(output: &Output) -> Value {
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
+fn traffic(topic: &str) -> Background {
+    ORDERS.driver().start_producer(Producer::to(topic).rate(50).size(1_000))
+}
+
+#[test]
+fn a_rust_policy_goes_from_an_empty_folder_to_a_finding_on_a_real_broker() {
+    let agent = Agent::beside(ORDERS.node(1), "");
+    let mut reader = Reader::new(&agent);
+    // As in a team's own repository.
+    reader.write("Cargo.toml", "[workspace]\nmembers = []\n");
+    reader.follow(&["Start a project", "Test it in the real engine", "Change it"]);
+
+    let shown = json_of(&reader.run("brokerguard plugin inspect hot-topics.wasm --json"));
+    let digest = brokerguard::files::digest(&fs::read(reader.path("hot-topics.wasm")).unwrap());
+    assert_eq!(
+        [&shown["reads"], &shown["actions"], &shown["settings"], &shown["digest"]],
+        [
+            json!(["kafka.topic.io"]),
+            json!(["throttle-producer"]),
+            json!({"limit": "50MiB"}),
+            json!(digest)
+        ]
+        .each_ref()
+    );
+    let flood = fs::read_to_string(reader.path("scenarios/flood.toml")).unwrap();
+    reader.write("unlisted.toml", &flood.replace("batch-*", "other-*"));
+    let refused = reader.run("brokerguard plugin test hot-topics.wasm unlisted.toml --json");
+    let failures = json_of(&refused)["scenarios"][0]["failures"].to_string();
+    assert_eq!(refused.status.code(), Some(1));
+    assert!(failures.contains("blocked: no [[remedy.throttleable]] lists"), "{failures}");
+
+    let producer = traffic("orders");
+    reader.follow(&["Try it on real traffic", "Install it"]);
+    producer.stop();
+    recording::a_replay_finds_what_the_live_agent_found(&agent, &reader.path("hot-topics.wasm"));
+}
+
+/// Compiling Python is slow, so this one component also tries the rest of the SDK.
+#[test]
+fn a_python_policy_goes_from_an_empty_folder_to_a_finding_on_a_real_broker() {
+    let agent = Agent::beside(ORDERS.node(1), "");
+    let mut reader = Reader::new(&agent);
+    let steps = guide::steps("The same in Python");
+    let (start, rest) = steps.split_first().unwrap();
+    reader.take(start);
+    let source = fs::read_to_string(reader.path("policy.py")).unwrap();
+    // Where pip would put it.
+    let packages = ".venv/lib/python3.11/site-packages";
+    fs::create_dir_all(reader.path(packages)).unwrap();
+    reader.write(&format!("{packages}/installed.py"), "");
+    reader.write("survey.py", include_str!("authoring/survey.py"));
+    let mixed_in =
+        "import installed\nfrom survey import Survey\nclass Both(Survey, HotTopics): pass\n";
+    reader.write("policy.py", &(source + mixed_in));
+    reader.write("scenarios/survey.toml", include_str!("authoring/survey.toml"));
+    rest.iter().for_each(|step| reader.take(step));
+
+    for (settings, complaint) in [
+        ("limt = 1", "bad.toml:2: policy.hot-topics.settings.limt: unknown key \"limt\"; did you"),
+        ("limit = 0", "bad.toml:2: policy.hot-topics.settings.limit: must be above 0"),
+        ("survey = true, stumble = 'clock'", "it failed at 0s: OSError at survey.py:24: a policy"),
+        ("survey = true, stumble = 'csv'", "at survey.py:26: a policy has no files"),
+    ] {
+        let expect = "[[expect]]\nat = '1m'\nquiet = true";
+        reader.write(
+            "bad.toml",
+            &format!("[policy.hot-topics]\nsettings = {{ {settings} }}\n{expect}"),
+        );
+        let output = reader.run("brokerguard plugin test . bad.toml");
+        assert!(String::from_utf8_lossy(&output.stdout).contains(complaint), "{output:?}");
+    }
+
+    let _producer = traffic("orders");
+    reader.follow(&["Try it on real traffic", "Install it"]);
+}
+
+#[test]
+fn the_python_sdk_passes_its_own_tests() {
+    let mut python = std::process::Command::new("python3");
+    python.args(["-B", "-m", "unittest", "tests/test_sdk.py"]);
+    run(python.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../sdk/python")));
+}

@@ -1,0 +1,117 @@
+//! The author's commands, with no config, agent or broker.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    process::{Command, Output},
+};
+
+use brokerguard_lab::*;
+use serde_json::json;
+
+use super::json_of;
+
+const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/recording-1.rec");
+
+fn plugin(folder: &Scratch, arguments: &[&str]) -> Command {
+    let mut command = agent_command();
+    command.arg("plugin").args(arguments).current_dir(&**folder);
+    command.env("XDG_CACHE_HOME", folder.join(".cache"));
+    command
+}
+
+#[track_caller]
+fn assert_refused(command: &mut Command, reason: &str) {
+    let Output { status, stderr, .. } = command.output().unwrap();
+    let message = String::from_utf8(stderr).unwrap();
+    assert_eq!((status.code(), message.lines().count()), (Some(1), 1), "{message}");
+    assert!(message.contains(reason), "{message}");
+}
+
+#[test]
+fn new_refuses_a_bad_name_and_overwrites_nothing() {
+    let folder = Scratch::new("new");
+    for name in ["Hot", "hot_topics", "../hot", "9lives", "hot-", "", &"x".repeat(65)] {
+        assert_refused(&mut plugin(&folder, &["new", name]), "cannot name a policy");
+    }
+    for name in ["agent", "replica-health"] {
+        assert_refused(&mut plugin(&folder, &["new", name]), "is built in");
+    }
+    assert_eq!(fs::read_dir(&*folder).unwrap().count(), 0);
+
+    folder.write("mine/README.md", "mine");
+    assert_refused(&mut plugin(&folder, &["new", "mine"]), "./mine exists");
+    assert_eq!(fs::read_to_string(folder.join("mine/README.md")).unwrap(), "mine");
+}
+
+#[test]
+fn a_missing_tool_gets_the_command_that_installs_it() {
+    let folder = Scratch::new("tools");
+    run(&mut plugin(&folder, &["new", "in-rust"]));
+    run(&mut plugin(&folder, &["new", "in-python", "--lang", "python"]));
+    let refused = |project, reason| {
+        let mut build = plugin(&folder, &["build", project]);
+        build.env("PATH", folder.join("bin")).env_remove("BROKERGUARD_WASM_TOOLCHAIN");
+        assert_refused(&mut build, reason);
+    };
+    let install = |tool: &str, answer: &str| {
+        let path = folder.write(&format!("bin/{tool}"), format!("#!/bin/sh\necho {answer}\n"));
+        fs::set_permissions(path, fs::Permissions::from_mode(0o700)).unwrap();
+    };
+    let pip = "python3 -m venv .venv && .venv/bin/pip install componentize-py==0.25.1";
+    assert_refused(&mut plugin(&folder, &["build", "in-rust", "--out", "."]), "not a regular file");
+    refused(".", "has no Cargo.toml or pyproject.toml");
+    refused("in-rust", "https://rustup.rs");
+    refused("in-python", pip);
+
+    install("rustc", "/no/such/target");
+    install("componentize-py", "componentize-py 0.17.2");
+    refused("in-rust", "rustup target add wasm32-unknown-unknown");
+    refused("in-python", "has version 0.17.2");
+}
+
+#[test]
+fn a_built_in_policy_is_listed_inspected_tested_and_replayed_by_name() {
+    let folder = Scratch::new("built-in");
+    let json =
+        |arguments: &[&str]| json_of(&plugin(&folder, arguments).arg("--json").output().unwrap());
+    let (listed, shown) = (json(&["list"]), json(&["inspect", "replica-health"]));
+    let entry = listed.as_array().unwrap().iter().find(|each| each["name"] == "replica-health");
+    assert_eq!(entry.unwrap()["digest"], shown["digest"]);
+    assert_eq!(shown["rules"][0]["name"], "broker-down");
+    assert_refused(&mut plugin(&folder, &["inspect", "replica-helth"]), "\"replica-health\"?");
+    assert_refused(
+        &mut plugin(&folder, &["test", "replica-health"]),
+        "no .toml file in scenarios/",
+    );
+
+    let test = || plugin(&folder, &["test", "replica-health"]).output().unwrap();
+    folder.write("scenarios/a.toml", "[[expect]]\nuntil = '1m'\nquiet = true");
+    assert_eq!(test().status.code(), Some(0));
+    folder.write(
+        "scenarios/b.toml",
+        "[[expect]]\nat = '1m'\nfinding = 'broker-down'\ncause = \"\\u001b[2J\"",
+    );
+    assert_eq!(test().status.code(), Some(1));
+    assert!(String::from_utf8(test().stdout).unwrap().contains(r"[\u{1b}[2J]"));
+    folder.write("scenarios/c.toml", "");
+    assert_eq!(test().status.code(), Some(78));
+
+    let events = |arguments: &[&str]| {
+        let replay = json(&[&["replay", "replica-health", RECORDING], arguments].concat());
+        assert_eq!(
+            (&replay["missing"]["kafka.broker.up"], &replay["lost_rounds"]),
+            (&json!(12), &json!(1))
+        );
+        let events = replay["events"].as_array().unwrap().iter();
+        let findings = events.filter(|event| event["event"] == "finding");
+        findings
+            .map(|it| format!("{} {}", &it["at"].as_str().unwrap()[14..19], it["state"]))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(events(&[]), ["01:00 \"firing\"", "02:00 \"resolved\""]);
+    folder.write("tuning.toml", "[policy.replica-health]\nhold = '0s'");
+    assert_eq!(events(&["--config", "tuning.toml"]), ["00:30 \"firing\"", "01:30 \"resolved\""]);
+    let replay = ["replay", "replica-health", RECORDING, "--set", "churn_cycles=1"];
+    assert_refused(&mut plugin(&folder, &replay), "churn_cycles: must be 2 or more");
+}

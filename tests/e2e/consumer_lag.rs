@@ -1,0 +1,214 @@
+//! Consumer lag, as the agent collects it from real brokers.
+
+use std::{collections::BTreeMap, future::pending, thread, time::SystemTime};
+
+use brokerguard::{
+    collect::{Collector, catalog::Catalog},
+    config::{self, Config},
+    model::{ReadPlan, Snapshot},
+    series::{Coverage, Reading},
+};
+use brokerguard_lab::{
+    Cluster, Consumer, KAFKA_4_1, KAFKA_4_4, Node, Producer, Scratch, Topic, wait_for, wait_until,
+};
+
+use crate::kafka_access;
+
+const GROUPS_TOOL: &str = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand";
+
+struct Agent(Collector);
+
+impl Agent {
+    fn beside(node: &Node, groups: &str) -> Self {
+        Self::through(kafka_access::plaintext(node.address()), node, groups)
+    }
+
+    fn through(kafka: config::Kafka, node: &Node, groups: &str) -> Self {
+        let text = format!(
+            "{}\n[export]\npartitions = true\ngroups.include = ['{groups}']",
+            node.jmx.toml()
+        );
+        let folder = Scratch::new("lag");
+        let mut config = Config::load(&folder.write("brokerguard.toml", text)).unwrap();
+        config.kafka = Some(kafka);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let handle = runtime.handle().clone();
+        thread::spawn(move || runtime.block_on(pending::<()>()));
+        Self(Collector::new(&config, Catalog::built_in(), Default::default(), handle))
+    }
+
+    fn round(&mut self) -> Seen {
+        let Snapshot { mut readings, warnings, .. } =
+            self.0.collect(&ReadPlan::default(), SystemTime::now().into());
+        readings.retain(|reading| reading.metric.name.starts_with("kafka.consumer_group."));
+        Seen { readings, warnings }
+    }
+
+    fn until(&mut self, what: &str, wanted: impl Fn(&Seen) -> bool) -> Seen {
+        wait_until(what, || self.round(), wanted)
+    }
+}
+
+struct Seen {
+    readings: Vec<Reading>,
+    warnings: Vec<String>,
+}
+
+impl Seen {
+    fn reading(&self, name: &str) -> &Reading {
+        let name = format!("kafka.consumer_group.{name}");
+        self.readings.iter().find(|reading| *reading.metric.name == name).unwrap()
+    }
+
+    fn is_complete(&self, name: &str) -> bool {
+        self.reading(name).coverage == Coverage::Complete
+    }
+
+    /// By `group/topic/partition`, as far as the series has those.
+    fn all(&self, name: &str) -> BTreeMap<String, f64> {
+        let values = self.reading(name).values.iter().map(|(labels, value)| {
+            let parts = ["group", "topic", "partition"].into_iter().filter_map(|k| labels.get(k));
+            (Vec::from_iter(parts).join("/"), *value)
+        });
+        values.collect()
+    }
+
+    fn get(&self, name: &str, key: &str) -> Option<f64> {
+        self.all(name).get(key).copied()
+    }
+}
+
+impl std::fmt::Debug for Seen {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let names = ["members", "lag_sum", "lag.time", "stall.time", "retention.margin"];
+        let series = names.map(|name| (name, (self.reading(name).coverage, self.all(name))));
+        f.debug_map().entries(series).entry(&"warnings", &self.warnings).finish()
+    }
+}
+
+#[test]
+fn lag_equals_kafkas_own_tool_and_outlives_the_consumer_on_4_1() {
+    lag_equals_kafkas_own_tool_and_outlives_the_consumer(Cluster::shared(KAFKA_4_1));
+}
+
+#[test]
+fn lag_equals_kafkas_own_tool_and_outlives_the_consumer_on_4_4() {
+    lag_equals_kafkas_own_tool_and_outlives_the_consumer(Cluster::shared(KAFKA_4_4));
+}
+
+fn lag_equals_kafkas_own_tool_and_outlives_the_consumer(cluster: &Cluster) {
+    const GROUPS: [&str; 2] = ["lag-classic", "lag-kip848"];
+    let (driver, mut agent) = (cluster.driver(), Agent::beside(cluster.node(1), "lag-*"));
+    let of_both = |seen: &Seen, name, value| {
+        GROUPS.iter().all(|group| seen.get(name, &format!("{group}/lag.v1")) == Some(value))
+    };
+    let members =
+        |seen: &Seen, count| GROUPS.iter().all(|it| seen.get("members", it) == Some(count));
+    driver.create_topic(Topic::new("lag.v1").partitions(3));
+    driver.produce("lag.v1", 300);
+    driver.commit("filtered-out", "lag.v1", 0, 1);
+    let consumers =
+        [Consumer::new(GROUPS[0], "lag.v1"), Consumer::new(GROUPS[1], "lag.v1").kip_848()]
+            .map(|consumer| driver.start_consumer(consumer));
+    let seen = agent.until("both to catch up", |seen| {
+        of_both(seen, "offset_sum", 300.0) && of_both(seen, "lag_sum", 0.0)
+    });
+    assert!(of_both(&seen, "lag.time", 0.0), "{seen:?}");
+    assert_eq!(seen.all("lag_sum").len(), 2);
+
+    consumers.iter().for_each(|consumer| consumer.pause());
+    driver.produce("lag.v1", 100);
+    driver.produce(Producer::to("lag.v1").partition(2), 23);
+    let seen = agent.until("the lag", |seen| {
+        of_both(seen, "stall.lag", 123.0)
+            && of_both(seen, "retention.margin", 100.0)
+            && members(seen, 1.0)
+    });
+    let describe = ["--describe", "--group", GROUPS[0], "--group", GROUPS[1]];
+    let printed = groups_tool(cluster, &describe);
+    assert_eq!((seen.all("offset"), seen.all("lag")), (column(&printed, 3), column(&printed, 5)));
+    assert!(of_both(&seen, "lag_sum", 123.0));
+
+    let behind = |seen: &Seen| seen.get("lag.time", "lag-kip848/lag.v1").unwrap();
+    let paused = behind(&seen);
+    assert_eq!(consumers.map(|consumer| consumer.stop()), [300, 300]);
+    driver.produce("lag.v1", 77);
+    let seen =
+        agent.until("more lag", |seen| of_both(seen, "lag_sum", 200.0) && members(seen, 0.0));
+    assert!(behind(&seen) > paused && paused > 0.0, "{seen:?}");
+
+    driver.set_topic_config("lag.v1", "retention.ms", Some("1"));
+    agent.until("unread data to be deleted", |seen| of_both(seen, "retention.margin", -81.0));
+
+    driver.delete_topic("lag.v1");
+    agent.until("the series to end", |seen| {
+        seen.is_complete("lag_sum") && seen.all("lag_sum").is_empty()
+    });
+}
+
+fn groups_tool(cluster: &Cluster, args: &[&str]) -> String {
+    let bootstrap = cluster.bootstrap();
+    let common = ["--bootstrap-server", &bootstrap, "--timeout", "120000"];
+    cluster.tool(GROUPS_TOOL, &[&common, args].concat())
+}
+
+/// One column of the tool's table, whose first three are group, topic and partition.
+fn column(printed: &str, index: usize) -> BTreeMap<String, f64> {
+    let rows = printed.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    let rows = rows.filter(|row| row.first().is_some_and(|group| group.starts_with("lag-")));
+    let column =
+        BTreeMap::from_iter(rows.map(|row| (row[..3].join("/"), row[index].parse().unwrap())));
+    assert_eq!(column.len(), 6, "{printed}");
+    column
+}
+
+#[test]
+fn three_brokers_cover_each_group_once_even_as_one_freezes_and_leaves() {
+    // A frozen broker stays the leader for as long as its session lasts.
+    let builder = Cluster::builder(KAFKA_4_4).nodes(3).set("broker.session.timeout.ms", 600_000);
+    let cluster = builder.start();
+    let driver = cluster.driver();
+    let mut agents = Vec::from_iter(cluster.nodes().iter().map(|node| Agent::beside(node, "*")));
+    driver.create_topic(Topic::new("near").assignment(&[&[1, 2], &[2, 1]]));
+    driver.create_topic(Topic::new("far").assignment(&[&[1], &[3]]));
+    let mut expected = BTreeMap::new();
+    for topic in ["near", "far"] {
+        driver.produce(topic, 200);
+        for (group, commit) in (0..6).map(|n| (format!("group-{n}"), n * 10)) {
+            (0..2).for_each(|partition| driver.commit(&group, topic, partition, commit));
+            expected.insert(format!("{group}/{topic}"), (200 - 2 * commit) as f64);
+        }
+    }
+    let covered_once = |agents: &mut [Agent], expected: &BTreeMap<String, f64>| {
+        wait_for("each group to be covered once", || {
+            let shares = Vec::from_iter(agents.iter_mut().map(|it| it.round().all("lag_sum")));
+            let mut all = Vec::from_iter(shares.iter().flatten());
+            all.sort_by_key(|&(key, _)| key);
+            let once = all.into_iter().eq(expected) && shares.iter().all(|it| !it.is_empty());
+            if once { Ok(shares) } else { Err(shares) }
+        })
+    };
+    let mut share = covered_once(&mut agents, &expected).swap_remove(0);
+
+    cluster.node(3).freeze();
+    share.retain(|key, _| key.ends_with("/near"));
+    let seen = agents[0].until("the other topic's lag", |seen| seen.all("lag_sum") == share);
+    assert!(!seen.is_complete("lag_sum"));
+    assert!(seen.warnings.iter().any(|line| line.contains("consumer lag")), "{seen:?}");
+    cluster.node(3).thaw();
+    covered_once(&mut agents, &expected);
+
+    cluster.node(3).stop();
+    expected.retain(|key, _| key.ends_with("/near"));
+    covered_once(&mut agents[..2], &expected);
+    kafka_access::followers_moves_and_a_stopped_broker_are_seen(&cluster);
+}
+
+/// For a broker with groups, and a user with no ACLs.
+pub(crate) fn lag_without_acls_is_unreadable(node: &Node, kafka: config::Kafka) {
+    let named =
+        |line: &String| line.contains("consumer lag") && line.contains("Describe on Group *");
+    let seen = Agent::through(kafka, node, "*")
+        .until("the ACL to be named", |seen| seen.warnings.iter().any(named));
+    assert!(seen.reading("lag_sum").is_unreadable() && seen.reading("members").is_unreadable());
+}

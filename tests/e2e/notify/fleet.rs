@@ -1,0 +1,133 @@
+//! The shipped Alertmanager config, with hosts' reports in orders that brokers cannot be made to keep.
+
+use std::{thread, time::Duration};
+
+use brokerguard::{
+    alert::{Notifier, Receivers, Round},
+    config::Config,
+    model::{Alert, AlertState, Muting, Node, Severity, Transition},
+    series::{Labels, Timestamp},
+};
+use brokerguard_lab::{Alertmanager, JmxPort, JmxSetup, Scratch, Security, wait_until};
+use serde_json::{Value, json};
+use tokio::runtime::Builder;
+
+const PAGER: &str = "/platform-pager";
+
+struct Host {
+    node: Node,
+    notifier: Notifier,
+    firing: Vec<Alert>,
+    _folder: Scratch,
+}
+
+impl Host {
+    fn new(id: i32, manager: &Alertmanager) -> Self {
+        let (folder, jmx) = (Scratch::new("host"), JmxPort::new(JmxSetup::default()).toml());
+        let config = format!("{jmx}\n[[route]]\nalertmanager_urls = [{:?}]", manager.url());
+        let routes = Config::load(&folder.write("host.toml", config)).unwrap().routes;
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let handle = runtime.handle().clone();
+        thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
+        let node = Node { node_id: Some(id), cluster_id: Some("c".into()), ..Node::default() };
+        let receivers = Receivers::open(&routes).unwrap();
+        let notifier = Notifier::start(&folder, node.clone(), receivers, handle).unwrap();
+        Self { node, notifier, firing: Vec::new(), _folder: folder }
+    }
+
+    /// What it reported before is resolved.
+    fn report(&mut self, rule: Option<&str>, broker: Option<&str>) {
+        let alert = rule.map(|rule| Alert {
+            rule: rule.into(),
+            severity: Severity::Critical,
+            state: AlertState::Firing,
+            labels: Labels::new(broker.map(|id| ("broker", id))),
+            muting: Muting::Fleet,
+            ..Alert::default()
+        });
+        let (at, interval) = (Timestamp::default(), Duration::from_secs(1));
+        let before = std::mem::replace(&mut self.firing, Vec::from_iter(alert)).into_iter();
+        let resolve =
+            |alert| Transition { at, alert: Alert { state: AlertState::Resolved, ..alert } };
+        let transitions = &before.map(resolve).collect::<Vec<_>>();
+        self.notifier.tell(&Round {
+            at,
+            interval,
+            node: &self.node,
+            alerts: &self.firing,
+            transitions,
+        });
+    }
+}
+
+/// The status and the broker of each notification.
+fn pages(manager: &Alertmanager, count: usize) -> Value {
+    let all = manager.sink.wait_for(PAGER, count).into_iter();
+    all.map(|page| json!([page.body["status"], page.body["commonLabels"]["broker"]])).collect()
+}
+
+/// Each report comes, and then goes, only once Alertmanager has had time to notify of the last.
+fn one_page_for(reports: [(i32, &str, Option<&str>); 3]) {
+    let manager = Alertmanager::running(Security::Plain);
+    let mut hosts = reports.map(|(id, ..)| Host::new(id, &manager));
+    let mut witness = Host::new(9, &manager);
+    let mut expected = Vec::new();
+    let mut expect = |status: &str, broker: &str| {
+        expected.push(json!([status, broker]));
+        assert_eq!(pages(&manager, expected.len()), json!(expected));
+    };
+    let mut is_paged = false;
+    for (host, (id, rule, broker)) in hosts.iter_mut().zip(reports) {
+        host.report(Some(rule), broker);
+        manager.wait_for_alert(&[("node", &id.to_string())]);
+        if broker.is_some() && !std::mem::replace(&mut is_paged, true) {
+            expect("firing", "3");
+        }
+    }
+    let [first, second, last] = &mut hosts;
+    first.report(None, None);
+    second.report(None, None);
+    let reports =
+        || manager.alerts().iter().filter(|it| it["labels"]["absence"] == "report").count();
+    wait_until("one report to be left", reports, |&count| count == 1);
+
+    // A second broker is a second page, and shows that nothing else was on its way.
+    witness.report(Some("broker-down"), Some("9"));
+    expect("firing", "9");
+    last.report(None, None);
+    expect("resolved", "3");
+    witness.report(None, None);
+    expect("resolved", "9");
+    wait_until("no alert", || manager.alerts(), Vec::is_empty);
+}
+
+const DOWN: (i32, &str, Option<&str>) = (3, "broker-down", Some("3"));
+const NAMED: (i32, &str, Option<&str>) = (1, "under-replicated", Some("3"));
+const UNNAMED: (i32, &str, Option<&str>) = (2, "under-replicated", None);
+
+#[test]
+fn one_page_if_the_dead_brokers_agent_reports_first() {
+    one_page_for([DOWN, NAMED, UNNAMED]);
+}
+
+#[test]
+fn one_page_if_a_survivor_reports_first() {
+    one_page_for([NAMED, UNNAMED, DOWN]);
+}
+
+#[test]
+fn one_page_if_the_host_is_gone_and_a_survivor_with_jmx_alone_reports_first() {
+    one_page_for([UNNAMED, NAMED, (4, "under-replicated", Some("3"))]);
+}
+
+#[test]
+fn one_page_if_every_survivor_has_jmx_alone() {
+    let manager = Alertmanager::running(Security::Plain);
+    let mut hosts = [1, 2].map(|id| Host::new(id, &manager));
+    hosts[0].report(Some("under-replicated"), None);
+    pages(&manager, 1);
+    hosts[1].report(Some("under-replicated"), None);
+    manager.wait_for_alert(&[("node", "2")]);
+    hosts.iter_mut().for_each(|host| host.report(None, None));
+    assert_eq!(pages(&manager, 2), json!([["firing", null], ["resolved", null]]));
+}

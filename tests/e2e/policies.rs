@@ -1,0 +1,169 @@
+//! The compiled `capacity`, `consumer-lag` and `saturation` policies: on real brokers, and on the
+//! agent's own host, which thins history and meters fuel as the SDK's bench does not.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use brokerguard::{
+    collect::catalog::Catalog,
+    config::{Policies, Policy},
+    engine::{Engine, Outcome},
+    model::{AlertState, Mode, Node, PolicyState, Snapshot},
+    policy::built_in_names,
+    series::{Labels, Reading, Timestamp},
+};
+use brokerguard_lab::{KAFKA_4_1, KAFKA_4_4, Scratch, progress, warm_loader};
+
+use crate::tiered_storage::each_is_found_and_resolves;
+
+const GIB: f64 = 1_073_741_824.0;
+
+#[test]
+fn saturated_handlers_are_found_on_a_combined_node() {
+    each_is_found_and_resolves(KAFKA_4_1, &["handlers-saturated"]);
+}
+
+#[test]
+fn slow_stopped_and_overtaken_consumers_and_a_filling_disk_are_found() {
+    let names = ["consumer-slow", "consumer-stopped", "lag-past-retention", "local-segments-kept"];
+    each_is_found_and_resolves(KAFKA_4_4, &names);
+}
+
+/// One policy on simulated time. Whatever it reads and is not given is absent.
+struct Simulation {
+    engine: Engine,
+    catalog: Catalog,
+    interval: Duration,
+    at: Timestamp,
+}
+
+type Given = Vec<(&'static str, Vec<(Labels, f64)>)>;
+
+impl Simulation {
+    fn new(policy: &str, interval_seconds: u64) -> Self {
+        // Only fuel is the same on every machine.
+        let tuned = |name| Policy {
+            mode: Some(if name == policy { Mode::Observe } else { Mode::Off }),
+            max_time: Duration::from_secs(60),
+            ..Policy::default()
+        };
+        let named = built_in_names().map(|name| (name.to_owned(), tuned(name))).collect();
+        let (policies, catalog) = (Policies { named, ..Policies::default() }, Catalog::built_in());
+        let interval = Duration::from_secs(interval_seconds);
+        let mut engine = Engine::new(interval, &policies);
+        engine
+            .adopt(warm_loader(catalog.names()).scan(&Scratch::new("plugins"), &policies).unwrap());
+        Self { engine, catalog, interval, at: Timestamp::from_millis(1 << 40) }
+    }
+
+    fn round(&mut self, mut given: Given) -> Outcome {
+        self.at = self.at + self.interval;
+        let names: BTreeSet<_> =
+            self.engine.plan().0.into_iter().flat_map(|each| each.series).collect();
+        let readings = names.iter().map(|name| {
+            let values = given.iter_mut().find(|(own, _)| **own == **name);
+            Reading::complete(
+                self.catalog.metric(name),
+                values.map(|each| std::mem::take(&mut each.1)).unwrap_or_default(),
+            )
+        });
+        let node = Node { broker: true, ..Node::default() };
+        let snapshot =
+            Snapshot { at: self.at, node, readings: readings.collect(), ..Snapshot::default() };
+        let outcome = self.engine.round(&snapshot);
+        let sound = |state| matches!(state, PolicyState::Active | PolicyState::Off);
+        assert!(outcome.policies.iter().all(|each| sound(each.state)), "{:?}", outcome.policies);
+        outcome
+    }
+}
+
+fn fuel(outcome: &Outcome) -> u64 {
+    outcome.policies.iter().map(|each| each.fuel).max().unwrap()
+}
+
+#[test]
+fn a_thinned_sawtooth_is_quiet_and_growth_under_it_is_found() {
+    let mut simulation = Simulation::new("capacity", 10);
+    let (dir, mut random) = (Labels::new([("log_dir", "/data")]), fastrand::Rng::with_seed(1));
+    let (mut free, mut expired) = (900.0 * GIB, 0.0);
+    let mut filling_after = |rounds: std::ops::Range<u32>, growth: f64| {
+        rounds.into_iter().find(|round| {
+            free -= GIB * (0.5 + random.f64()) + growth * 10.0;
+            expired += GIB;
+            // Retention's passes drift against the rounds.
+            if round % 301 % 30 == 29 {
+                free += std::mem::take(&mut expired);
+            }
+            let space = [("kafka.log_dir.usable", free), ("kafka.log_dir.capacity", 3_000.0 * GIB)];
+            let outcome = simulation
+                .round(space.map(|(name, bytes)| (name, vec![(dir.clone(), bytes)])).into());
+            outcome
+                .alerts
+                .iter()
+                .any(|alert| alert.state == AlertState::Firing && &*alert.rule == "disk-filling")
+        })
+    };
+    assert_eq!(filling_after(0..3 * 360, 0.0), None);
+    assert!(filling_after(3 * 360..4 * 360, 900.0 * GIB / (10.0 * 3_600.0)).is_some());
+}
+
+#[test]
+fn capacity_keeps_within_its_fuel_when_every_disk_of_a_large_broker_fills() {
+    let mut simulation = Simulation::new("capacity", 300);
+    let dir = |n: u32| ("log_dir", format!("/data/{}", n % 24));
+    let dirs = Vec::from_iter((0..24).map(|n| Labels::new([dir(n)])));
+    let placed =
+        Vec::from_iter((0..10_000).map(|n| Labels::new([dir(n), ("topic", format!("topic-{n}"))])));
+    let outcomes = (0..14).map(|round| {
+        let (grown, all) = (f64::from(round) * GIB, |each: &[Labels], value| {
+            each.iter().map(|it| (it.clone(), value)).collect()
+        });
+        simulation.round(vec![
+            ("kafka.log_dir.usable", all(&dirs, 40.0 * GIB - grown)),
+            ("kafka.log_dir.capacity", all(&dirs, 1_000.0 * GIB)),
+            ("kafka.log_dir.topic.size", all(&placed, grown / 400.0)),
+        ])
+    });
+    let last = outcomes.reduce(|_, last| last).unwrap();
+    progress(format_args!("capacity took {} fuel", fuel(&last)));
+    assert_eq!(last.alerts.iter().filter(|alert| alert.summary.contains("topic-")).count(), 48);
+}
+
+#[test]
+fn consumer_lag_keeps_within_its_fuel_when_a_thousand_groups_fail_and_then_move() {
+    let mut simulation = Simulation::new("consumer-lag", 150);
+    let group = |n: u32| ("group", format!("com.example.payments.consumer-{}", n % 1_000));
+    let pair = |n: u32| Labels::new([group(n), ("topic", format!("payments.events.{}", n / 7))]);
+    let groups = Vec::from_iter((0..1_000).map(|n| (Labels::new([group(n)]), 3.0)));
+    // The policy sees pairs of group and topic, however many partitions each has.
+    let pairs = Vec::from_iter((0..3_000).map(pair));
+    let mut after = |seconds: f64| {
+        // Half are slow, and half have stopped.
+        let each =
+            |values: [f64; 2]| pairs.iter().cloned().zip(values.into_iter().cycle()).collect();
+        simulation.round(vec![
+            ("kafka.consumer_group.members", groups.clone()),
+            ("kafka.consumer_group.lag_sum", each([5e3 + seconds * 500.0, 5e3 + seconds * 1e3])),
+            ("kafka.consumer_group.lag.time", each([5.0 + seconds / 2.0, 5.0 + seconds])),
+            ("kafka.consumer_group.offset_sum", each([seconds * 500.0, 0.0])),
+            ("kafka.consumer_group.stall.lag", each([0.0, seconds * 1e3])),
+            ("kafka.consumer_group.stall.time", each([0.0, seconds])),
+            (
+                "kafka.consumer_group.retention.margin",
+                each([1e6 - seconds * 500.0, 1e6 - seconds * 1e3]),
+            ),
+        ])
+    };
+    let healthy = after(0.0);
+    let failing = Vec::from_iter((1..=21).map(|round| after(f64::from(round) * 150.0)));
+    let most = failing.iter().map(fuel).max().unwrap();
+    progress(format_args!(
+        "consumer-lag took {} fuel in health, and {most} at most",
+        fuel(&healthy)
+    ));
+    let firing = failing[20].alerts.iter().filter(|alert| alert.state == AlertState::Firing);
+    let rules: BTreeSet<_> = firing.map(|alert| &*alert.rule).collect();
+    assert_eq!(Vec::from_iter(rules), ["consumer-stalled", "lag-growing", "lag-past-retention"]);
+
+    let ends = Vec::from_iter((0..14).flat_map(|_| simulation.round(Vec::new()).transitions));
+    assert!(ends.len() >= 1_500 && ends.iter().all(|end| end.alert.state == AlertState::Withdrawn));
+}

@@ -1,0 +1,152 @@
+import java.time.Duration;
+import java.util.*;
+import java.util.concurrent.*;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.locks.*;
+import org.apache.kafka.clients.consumer.*;
+import org.apache.kafka.clients.producer.*;
+import org.apache.kafka.common.KafkaException;
+import org.apache.kafka.common.serialization.*;
+
+/** A producer or a consumer that can run in the background, at a number of records a second. */
+abstract class Client extends Thread {
+    /** Acknowledged, or consumed and committed. */
+    final AtomicLong records = new AtomicLong();
+    final AtomicLong errors = new AtomicLong();
+    /** Held for each step, so that a pause falls between two. */
+    private final Lock turn = new ReentrantLock(true);
+    private volatile int rate;
+    private volatile boolean paused, stopping, patient;
+
+    Client(Conversation.Fields fields) { rate = fields.number("rate"); }
+
+    /** Handles about that many records, or just stays alive if that is 0, and returns how many it handled. */
+    abstract int step(int allowed);
+
+    abstract void close(Duration patience);
+
+    void settle() {}
+
+    @Override public void run() {
+        double credit = 0;
+        for (long last = System.nanoTime(); !stopping; ) {
+            long now = System.nanoTime();
+            // At most a second's worth builds up, so that no burst follows a stall.
+            credit = Math.min(credit + rate * ((now - last) / 1e9), rate);
+            last = now;
+            int handled = 0;
+            turn.lock();
+            try {
+                handled = step(paused ? 0 : (int) Math.max(credit, 0));
+            } catch (KafkaException e) {
+                errors.incrementAndGet();
+                e.printStackTrace();
+            } finally {
+                turn.unlock();
+            }
+            credit -= handled;
+            if (handled == 0 || credit < 1) LockSupport.parkNanos(50_000_000);
+        }
+        close(Duration.ofSeconds(patient ? 120 : 0));
+    }
+
+    void setRate(int rate) { this.rate = rate; }
+
+    void setPaused(boolean paused) {
+        turn.lock();
+        this.paused = paused;
+        turn.unlock();
+        if (paused) settle();
+    }
+
+    void stop(boolean patient) throws InterruptedException {
+        this.patient = patient;
+        stopping = true;
+        if (getState() == State.NEW) start();
+        if (patient) join();
+    }
+
+    private static Map<String, Object> settings(String bootstrap, Conversation.Fields fields, Map<String, Object> defaults) {
+        Map<String, Object> settings = new HashMap<>(defaults);
+        settings.put("bootstrap.servers", bootstrap);
+        settings.putAll(fields.under("config."));
+        return settings;
+    }
+
+    static final class Producing extends Client {
+        private final KafkaProducer<byte[], byte[]> producer;
+        private final String topic, values;
+        private final int size;
+        private final int[] partitions;
+        private int turns;
+
+        Producing(String bootstrap, Conversation.Fields fields) {
+            super(fields);
+            topic = fields.text("topic");
+            values = fields.text("values");
+            size = fields.number("size");
+            var settings = settings(bootstrap, fields, Map.of("linger.ms", 5, "buffer.memory", 4 << 20));
+            producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
+            partitions = fields.has("partition") ? new int[] {fields.number("partition")}
+                : producer.partitionsFor(topic).stream().mapToInt(info -> info.partition()).sorted().toArray();
+            if (settings.containsKey("transactional.id")) {
+                producer.initTransactions();
+                producer.beginTransaction();
+            }
+        }
+
+        void send(int count) throws InterruptedException, ExecutionException {
+            List<Future<?>> acknowledgements = new ArrayList<>();
+            for (int i = 0; i < count; i++) acknowledgements.add(sendOne());
+            for (Future<?> each : acknowledgements) each.get();
+        }
+
+        void commit() { producer.commitTransaction(); }
+
+        @Override int step(int allowed) {
+            int count = Math.min(allowed, 100);
+            for (int i = 0; i < count; i++) sendOne();
+            return count;
+        }
+
+        @Override void settle() { producer.flush(); }
+
+        @Override void close(Duration patience) { producer.close(patience); }
+
+        private Future<?> sendOne() {
+            byte[] value = new byte[size];
+            if (!values.equals("Zeros")) ThreadLocalRandom.current().nextBytes(value);
+            if (values.equals("Letters")) for (int i = 0; i < size; i++) value[i] = (byte) ('a' + (value[i] & 3));
+            var record = new ProducerRecord<byte[], byte[]>(topic, partitions[turns++ % partitions.length], null, value);
+            return producer.send(record, (written, error) -> (error == null ? records : errors).incrementAndGet());
+        }
+    }
+
+    static final class Consuming extends Client {
+        private final KafkaConsumer<byte[], byte[]> consumer;
+
+        Consuming(String bootstrap, Conversation.Fields fields) {
+            super(fields);
+            var settings = settings(bootstrap, fields, Map.of("auto.offset.reset", "earliest", "enable.auto.commit", false,
+                "max.poll.records", Math.max(1, Math.min(fields.number("rate") / 10, 500))));
+            consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
+            consumer.subscribe(List.of(fields.text("topic")));
+        }
+
+        @Override int step(int allowed) {
+            if (allowed == 0) consumer.pause(consumer.assignment()); else consumer.resume(consumer.assignment());
+            var polled = consumer.poll(Duration.ofMillis(allowed == 0 ? 0 : 100));
+            if (polled.isEmpty()) return 0;
+            if (allowed == 0) {
+                // A partition that was assigned during the poll was not paused yet.
+                polled.partitions().forEach(partition -> consumer.seek(partition, polled.records(partition).get(0).offset()));
+                return 0;
+            }
+            consumer.commitSync();
+            records.addAndGet(polled.count());
+            return polled.count();
+        }
+
+        @Override void close(Duration patience) { consumer.close(); }
+    }
+}

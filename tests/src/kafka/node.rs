@@ -1,0 +1,149 @@
+//! One Kafka process, with the ports and folders that it keeps across restarts.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    process::Command,
+    sync::{Arc, Mutex},
+};
+
+use super::{ClusterBuilder, Release, Role, disk::SmallDisk, release::STARTED};
+use crate::{JmxPort, Process, Scratch, Signal, free_port, locked, run};
+
+pub(super) const PLAINTEXT: &str = "PLAINTEXT";
+pub(super) const CONTROLLER: &str = "CONTROLLER";
+
+pub struct Node {
+    pub id: u32,
+    pub role: Role,
+    pub jmx: JmxPort,
+    pub log_dirs: Vec<PathBuf>,
+    pub(super) listeners: Vec<(String, SocketAddr)>,
+    release: Release,
+    jvm_flags: Vec<String>,
+    ready_line: String,
+    process: Mutex<Option<Arc<Process>>>,
+    _small_disk: Option<SmallDisk>,
+    folder: Scratch,
+}
+
+impl Node {
+    pub(super) fn new(id: u32, role: Role, plan: &ClusterBuilder, release: &Release) -> Self {
+        let folder = Scratch::new(&format!("node{id}"));
+        let mut log_dirs: Vec<_> =
+            (1..=plan.log_dirs).map(|number| folder.join(format!("logs{number}"))).collect();
+        log_dirs.iter().for_each(|dir| fs::create_dir(dir).expect("a log dir"));
+        let small_disk =
+            plan.small_disks.iter().find(|&&(node, _)| node == id).map(|&(_, size)| {
+                let disk = SmallDisk::mount(&log_dirs[0], size);
+                log_dirs[0] = disk.path.clone();
+                disk
+            });
+        let mut listeners = Vec::new();
+        if role.is_broker() {
+            listeners.push(PLAINTEXT);
+            listeners.extend(plan.listeners.iter().map(|(name, _)| name.as_str()));
+        }
+        listeners.extend(role.is_controller().then_some(CONTROLLER));
+        let listen = |name: &str| (name.into(), (Ipv4Addr::LOCALHOST, free_port()).into());
+        Self {
+            id,
+            role,
+            jmx: JmxPort::new(plan.jmx.clone()),
+            log_dirs,
+            listeners: listeners.into_iter().map(listen).collect(),
+            release: release.clone(),
+            jvm_flags: plan.jvm_flags.clone(),
+            ready_line: match plan.zookeeper {
+                true => format!("[KafkaServer id={id}] started"),
+                false => STARTED.into(),
+            },
+            process: Mutex::default(),
+            _small_disk: small_disk,
+            folder,
+        }
+    }
+
+    pub(super) fn configure(&self, properties: &str) {
+        self.folder.write("server.properties", properties);
+    }
+
+    pub(super) fn format(&self, cluster_id: &str) {
+        let metadata = self.metadata_dir();
+        run(Command::new("cp").arg("-R").arg(self.release.formatted_metadata()).arg(&metadata));
+        let identity = format!("version=1\ncluster.id={cluster_id}\nnode.id={}\n", self.id);
+        for dir in self.log_dirs.iter().chain([&metadata]) {
+            fs::write(dir.join("meta.properties"), &identity).expect("meta.properties");
+        }
+    }
+
+    pub fn metadata_dir(&self) -> PathBuf {
+        self.folder.join("metadata")
+    }
+
+    /// Of the broker's plaintext listener.
+    #[track_caller]
+    pub fn address(&self) -> SocketAddr {
+        self.listener(PLAINTEXT)
+    }
+
+    #[track_caller]
+    pub fn listener(&self, name: &str) -> SocketAddr {
+        let found = self.listeners.iter().find(|(own, _)| own == name);
+        found.unwrap_or_else(|| panic!("node {} has no listener {name}", self.id)).1
+    }
+
+    /// Returns once the node serves. After a kill, that takes until its old session expires.
+    pub fn start(&self) {
+        self.launch();
+        self.wait_until_ready();
+    }
+
+    /// Starts the node without waiting for it.
+    pub fn launch(&self) {
+        assert!(!self.is_running(), "node {} is already running", self.id);
+        let mut command = self.release.server_jvm();
+        command.args(self.jmx.jvm_flags()).args(&self.jvm_flags);
+        command.arg("kafka.Kafka").arg(self.folder.join("server.properties"));
+        let process = Process::spawn(command, &self.folder.join("server.log"));
+        *locked(&self.process) = Some(Arc::new(process));
+    }
+
+    pub fn wait_until_ready(&self) {
+        self.process().wait_for_log(&self.ready_line);
+    }
+
+    /// A crash.
+    pub fn kill(&self) {
+        self.process().signal(Signal::KILL);
+        self.process().wait();
+    }
+
+    /// A controlled shutdown.
+    pub fn stop(&self) {
+        self.process().stop();
+    }
+
+    pub fn restart(&self) {
+        self.stop();
+        self.start();
+    }
+
+    pub fn freeze(&self) {
+        self.process().freeze();
+    }
+
+    pub fn thaw(&self) {
+        self.process().thaw();
+    }
+
+    pub fn is_running(&self) -> bool {
+        locked(&self.process).as_ref().is_some_and(|process| process.exit_status().is_none())
+    }
+
+    /// The latest run, for its pid and its log.
+    pub fn process(&self) -> Arc<Process> {
+        locked(&self.process).clone().expect("a node that was started")
+    }
+}

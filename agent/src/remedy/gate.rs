@@ -5,10 +5,6 @@ use crate::{
     model::{Mode, Verdict, Wish},
 };
 
-/// The broker's own clients. Slowing them stalls tiering or replication.
-const PROTECTED: [&str; 4] =
-    ["__remote_log_metadata_client_", "broker-", "ReplicaFetcherThread-", "brokerguard"];
-
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Ruling {
     /// The wished-for value, brought within the operator's bounds.
@@ -32,14 +28,9 @@ fn bounded(wish: &Wish, remedy: &Remedy) -> Result<Option<f64>, String> {
     };
     match &*wish.kind {
         "throttle-producer" | "throttle-consumer" => {
-            let client = wish.target.get("client_id").unwrap_or_default();
-            if PROTECTED.iter().any(|prefix| client.starts_with(prefix)) {
-                return Err("the broker's own clients and the agent are never throttled".into());
-            }
-            let listed = remedy.throttleable.iter().find(|each| each.covers(&wish.target));
-            let listed = listed.ok_or("no [[remedy.throttleable]] lists this client")?;
+            let floor = remedy.floor(&wish.target)?;
             let rate = wish.value.ok_or_else(|| format!("{} needs a rate", wish.kind))?;
-            Ok(Some(rate.floor().max(listed.floor as f64)))
+            Ok(Some(rate.floor().max(floor as f64)))
         }
         "limit-remote-fetch" | "resize-pool" | "shed-leaders" => amount().map(Some),
         _ => Ok(None),

@@ -147,6 +147,10 @@ impl Host for Agent {
         alerts.collect()
     }
 
+    fn throttle_floor(&self, client: &Labels) -> Option<f64> {
+        evidence::throttle_floor(&client.0)
+    }
+
     fn actions(&self, rule: &str) -> Vec<Action> {
         use ActionKind::*;
         let kinds = [

@@ -13,6 +13,7 @@ pub(crate) trait Host {
     fn state(&self) -> Vec<u8>;
     fn answer(&self, question: &Question) -> Answer;
     fn alerts(&self, rule: &str) -> Vec<Alert>;
+    fn throttle_floor(&self, client: &Labels) -> Option<f64>;
     fn actions(&self, rule: &str) -> Vec<Action>;
 
     fn report(&self, rule: &str, finding: Finding);

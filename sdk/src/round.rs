@@ -2,7 +2,7 @@ use std::{cell::RefCell, collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Action, Alert, Finding, Labels, Manifest, Policy, Query, Wish, host::Host};
+use crate::{Action, Alert, Client, Finding, Labels, Manifest, Policy, Query, Wish, host::Host};
 
 /// How a rule ends. What it reported before an [`Unknown`] still stands.
 pub type Judged = Result<(), Unknown>;
@@ -157,6 +157,11 @@ impl Round<'_> {
     pub fn is_firing(&self, labels: impl Into<Labels>) -> bool {
         let labels = labels.into();
         self.alerts().iter().any(|alert| alert.firing && alert.labels.includes(&labels))
+    }
+
+    /// The least rate to which the operator lets this client be throttled. `None` if it may not be.
+    pub fn throttle_floor(&self, client: &Client) -> Option<f64> {
+        self.host.throttle_floor(&client.0)
     }
 
     /// What has come of this rule's wishes.

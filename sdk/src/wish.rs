@@ -39,7 +39,7 @@ impl ActionKind {
 
 /// A client, as Kafka's quotas know it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Client(Labels);
+pub struct Client(pub(crate) Labels);
 
 impl Client {
     /// By the id that it gives itself.

@@ -17,7 +17,7 @@ use std::{
 };
 
 use brokerguard::{
-    config::Policies,
+    config::{Policies, Remedy},
     files,
     model::{ActionState, Alert, Node, PolicyStatus, TopicSettings, Verdict},
     policy::{Evidence, LoadError, Loader, Plugin, Roster},
@@ -106,6 +106,7 @@ struct World {
     topics: TopicSettings,
     alerts: Vec<Alert>,
     actions: Vec<ActionState>,
+    remedy: Remedy,
 }
 
 impl World {
@@ -124,7 +125,7 @@ impl World {
     }
 
     fn round(&mut self) -> Vec<Verdict> {
-        let Self { roster, at, store, node, topics, alerts, actions } = self;
+        let Self { roster, at, store, node, topics, alerts, actions, remedy } = self;
         roster.evaluate(&Evidence {
             at: *at,
             interval: INTERVAL,
@@ -133,6 +134,7 @@ impl World {
             topics,
             alerts,
             actions,
+            remedy,
         })
     }
 

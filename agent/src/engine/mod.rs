@@ -111,6 +111,7 @@ impl Engine {
             topics: &snapshot.topics,
             alerts: &self.alerts.iter().cloned().collect::<Vec<_>>(),
             actions: &self.actions,
+            remedy: &self.policies.remedy,
         });
         let policies = self.roster.statuses();
         verdicts.extend(self.self_check.judge(snapshot, &policies, &verdicts));

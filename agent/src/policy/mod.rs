@@ -29,6 +29,7 @@ pub use plugin::{LoadError, Plugin, Source};
 pub use roster::{Roster, metrics};
 
 use crate::{
+    config::Remedy,
     model::{ActionState, Alert, Node, TopicSettings},
     series::{Store, Timestamp},
 };
@@ -44,6 +45,7 @@ pub struct Evidence<'a> {
     /// Pending and firing, as the last round left them.
     pub alerts: &'a [Alert],
     pub actions: &'a [ActionState],
+    pub remedy: &'a Remedy,
 }
 
 #[cfg(test)]

@@ -36,6 +36,7 @@ fn the_built_in_policies_load_and_judge_on_the_real_host() {
         topics: &TopicSettings::new(),
         alerts: &[],
         actions: &[],
+        remedy: &Remedy::default(),
     });
 
     assert_eq!(verdicts.len(), built_in_names().count());

@@ -176,6 +176,9 @@ class _Agent:
             for it in evidence.alerts(rule)
         ]
 
+    def throttle_floor(self, client: Labels) -> float | None:
+        return evidence.throttle_floor(_pairs(client))
+
     def actions(self, rule: str) -> list[Action]:
         actions = evidence.actions(rule)
         return [Action(it.kind(), dict(it.target()), it.state(), it.value()) for it in actions]

@@ -62,6 +62,10 @@ class Round:
         """For a threshold that is lower on the way down."""
         return any(alert.firing and includes(alert.labels, labels) for alert in self.alerts())
 
+    def throttle_floor(self, client: Labels) -> float | None:
+        """The least rate that the operator lets a client be throttled to, or None for never."""
+        return self._host.throttle_floor(client)
+
     def actions(self) -> list[Action]:
         """What has come of this rule's wishes."""
         return self._host.actions(self._rule)

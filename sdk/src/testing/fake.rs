@@ -17,6 +17,7 @@ pub(super) struct Fake {
     /// By topic and key.
     pub topics: BTreeMap<(String, String), String>,
     pub actions: Vec<(String, Action)>,
+    pub floors: Vec<(Labels, f64)>,
     pub fired: Vec<String>,
     inputs: Vec<(String, Option<Duration>)>,
     outputs: Vec<Output>,
@@ -49,6 +50,7 @@ impl Fake {
             facts: facts.map(|(name, value)| (name, value.to_owned())).into(),
             topics: BTreeMap::new(),
             actions: Vec::new(),
+            floors: Vec::new(),
             fired: Vec::new(),
             families: names.map(|name| (name, Family::default())).collect(),
             inputs: manifest.inputs,
@@ -157,6 +159,10 @@ impl Host for Fake {
     fn alerts(&self, rule: &str) -> Vec<Alert> {
         let own = self.alerts.iter().filter(|((own, _), _)| own == rule);
         own.map(|(_, (alert, _))| alert.clone()).collect()
+    }
+
+    fn throttle_floor(&self, client: &Labels) -> Option<f64> {
+        self.floors.iter().find(|(listed, _)| client.includes(listed)).map(|&(_, floor)| floor)
     }
 
     fn actions(&self, rule: &str) -> Vec<Action> {

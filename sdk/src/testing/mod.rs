@@ -13,7 +13,9 @@ use fake::Fake;
 pub use outcome::Outcome;
 use series::Coverage;
 
-use crate::{Action, ActionState, Invalid, Labels, Manifest, Policy, Rule, Wish, round, settings};
+use crate::{
+    Action, ActionState, Client, Invalid, Labels, Manifest, Policy, Rule, Wish, round, settings,
+};
 
 /// A policy beside a simulated Kafka 4.1 broker with id 1, judged every 10 seconds.
 ///
@@ -163,6 +165,12 @@ impl<P: Policy> Bench<P> {
     /// Ends [`Self::unreadable`] and [`Self::partial`].
     pub fn readable(&mut self, name: &str) -> &mut Self {
         self.fake.family(name).coverage = Coverage::Complete;
+        self
+    }
+
+    /// Lists a client as throttleable, as the operator would. There are no globs here.
+    pub fn throttleable(&mut self, client: Client, floor: impl Into<f64>) -> &mut Self {
+        self.fake.floors.push((client.0, floor.into()));
         self
     }
 

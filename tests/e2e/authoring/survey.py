@@ -36,6 +36,7 @@ class Survey(Policy):
                 list(now.topic_settings("retention.ms")),
                 now.is_firing(row.labels),
                 [action.value for action in now.actions()],
+                [now.throttle_floor({"user": user}) for user in ("etl", "shop")],
             ]
             now.report(Finding(str(facts), row.labels, cause="largest", severity="critical"))
             now.wish(Wish.resize_pool("copier", 4).because("a large log"))

@@ -92,6 +92,7 @@ fn the_kept_plugin_sees_its_own_evidence_and_is_heard_in_full() {
         ..ActionState::default()
     };
     world.actions = vec![action("another"), action("probe")];
+    world.remedy = toml::from_str("throttleable = [{ client_id = 'b*', floor = '1KiB' }]").unwrap();
 
     let verdict = world.outcome().unwrap();
     let [finding] = &verdict.findings[..] else { panic!("the second rule is off: {verdict:?}") };
@@ -112,6 +113,7 @@ fn the_kept_plugin_sees_its_own_evidence_and_is_heard_in_full() {
         "points": [[1_020_000, 5.0], [1_030_000, 10.0]],
         "alerts": [[[["topic", "orders.eu.v1"]], true, 1_030_000, "info", "curiosity"]],
         "actions": [["run-hook", [["hook", "probe"]], "active", 1.5]],
+        "floors": [1024.0, null, null],
     });
     assert_eq!(seen, expected);
 
@@ -130,6 +132,19 @@ fn the_kept_plugin_sees_its_own_evidence_and_is_heard_in_full() {
     assert_eq!(
         (emitted.coverage, &emitted.values[..]),
         (Coverage::Partial, &[(topic("orders"), 7.0)][..])
+    );
+}
+
+#[test]
+fn the_kept_plugin_wishes_for_whatever_its_settings_list() {
+    let settings = "settings.do = 'wish'\nsettings.wishes = [{ kind = 'meter-clients' }, \
+        { kind = 'run-hook', target.hook = 'page', value = 2, data.disk = '/data', rule = 'second' }]";
+    let verdict = evaluate(settings).unwrap();
+    let [meter, hook] = &verdict.wishes[..] else { panic!("{verdict:?}") };
+    assert_eq!((&*meter.rule, &*meter.kind, meter.value), ("first", "meter-clients", None));
+    assert_eq!(
+        (&*hook.rule, hook.target.get("hook"), hook.value, hook.data.get("disk")),
+        ("second", Some("page"), Some(2.0), Some("/data"))
     );
 }
 

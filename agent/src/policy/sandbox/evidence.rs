@@ -12,17 +12,19 @@ use super::{
     text::{self, Pairs},
 };
 use crate::{
+    config::Remedy,
     model::{ActionState, Alert, AlertState, Node, Rule, TopicSettings, text::suggestion},
     policy::{Evidence, Manifest, Plugin, limits},
     series::{Answer, Point, Query, Row, Store, Timestamp},
 };
 
-// A wasmtime store cannot borrow, and these two are far too large to copy each round.
+// A wasmtime store cannot borrow, and these are too large to copy each round.
 scoped_thread_local!(static STORE: Store);
 scoped_thread_local!(static TOPICS: TopicSettings);
+scoped_thread_local!(static REMEDY: Remedy);
 
 pub(super) fn lending<T>(evidence: &Evidence, work: impl FnOnce() -> T) -> T {
-    STORE.set(evidence.store, || TOPICS.set(evidence.topics, work))
+    STORE.set(evidence.store, || TOPICS.set(evidence.topics, || REMEDY.set(evidence.remedy, work)))
 }
 
 /// One policy's share of the [`Evidence`].
@@ -190,6 +192,15 @@ impl wit::Host for Session {
         let rule = view.declared_rule(&rule)?;
         let chosen = view.alerts.iter().map(|alert| alert.rule == rule).collect();
         self.handles(chosen)
+    }
+
+    fn throttle_floor(&mut self, client: Pairs) -> Result<Option<f64>> {
+        let client = text::labels(self.sent(client)?)?;
+        self.view()?;
+        REMEDY.with(|remedy| {
+            self.meter.charge(VISIT * remedy.throttleable.len() as u64)?;
+            Ok(remedy.floor(&client).ok().map(|floor| floor as f64))
+        })
     }
 
     fn actions(&mut self, rule: String) -> Result<Vec<Resource<wit::Action>>> {

@@ -36,6 +36,11 @@ class Bench:
         self._fake.topics.setdefault(key, {})[topic] = str(value)
         return self
 
+    def throttleable(self, floor: float, /, **client: str) -> Self:
+        """Lists a `client_id` or a `user` as the operator would. There are no globs here."""
+        self._fake.floors.append((client, floor))
+        return self
+
     def set(self, name: str, value: float, /, **labels: str) -> Self:
         """Holds a series at a value from the next round on. For a counter, that is its total."""
         series = self._fake.family(name).series(labels)

@@ -54,6 +54,7 @@ class Fake:
         self._tracked: dict[_Key, _Tracked] = {}
         self._wishes: list[tuple[str, Wish]] = []
         self.topics: dict[str, dict[str, str]] = {}
+        self.floors: list[tuple[Labels, float]] = []
         self.facts = {
             "node.id": "1",
             "cluster.id": "bench",
@@ -126,6 +127,9 @@ class Fake:
 
     def alerts(self, rule: str) -> list[Alert]:
         return [each.alert for each in self._tracked.values() if each.rule.name == rule]
+
+    def throttle_floor(self, client: Labels) -> float | None:
+        return next((floor for listed, floor in self.floors if includes(client, listed)), None)
 
     def actions(self, rule: str) -> list[Action]:
         wishes = [wish for own, wish in self._wishes if own == rule]

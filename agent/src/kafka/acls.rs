@@ -19,6 +19,12 @@ pub enum Acl {
     DescribeTopic(Arc<str>),
     DescribeTopicConfigs(Arc<str>),
     DescribeGroup(Arc<str>),
+    AlterCluster,
+    AlterClusterConfigs,
+    CreateTopic(Arc<str>),
+    ReadTopic(Arc<str>),
+    WriteTopic(Arc<str>),
+    DeleteTopic(Arc<str>),
 }
 
 impl fmt::Display for Acl {
@@ -31,6 +37,12 @@ impl fmt::Display for Acl {
                 write!(f, "DescribeConfigs on Topic {}", quote(name))
             }
             Self::DescribeGroup(name) => write!(f, "Describe on Group {}", quote(name)),
+            Self::AlterCluster => f.write_str("Alter on Cluster"),
+            Self::AlterClusterConfigs => f.write_str("AlterConfigs on Cluster"),
+            Self::CreateTopic(name) => write!(f, "Create on Topic {}", quote(name)),
+            Self::ReadTopic(name) => write!(f, "Read on Topic {}", quote(name)),
+            Self::WriteTopic(name) => write!(f, "Write on Topic {}", quote(name)),
+            Self::DeleteTopic(name) => write!(f, "Delete on Topic {}", quote(name)),
         }
     }
 }

@@ -9,10 +9,12 @@ use kafka_protocol::ResponseError;
 use rustls::pki_types::ServerName;
 
 use super::{
-    Address, Error, Result,
+    Address, Error, PartitionId, Result,
     connection::Connection,
-    pool::{Pool, lock},
+    pool::{Attempt, Pool, lock},
+    records::Leader,
     requests::{Request, Since},
+    roaming::Detour,
     sasl::Tokens,
     settings::Security,
 };
@@ -36,6 +38,11 @@ struct Shared {
     loading: Arc<tokio::sync::Mutex<()>>,
     tokens: Tokens,
     certificates: Mutex<Certificates>,
+    /// What the settings said when they were last read, if they have been.
+    principal: Mutex<Option<Option<String>>>,
+    leaders: Mutex<BTreeMap<PartitionId, Leader>>,
+    /// Only a roaming client has one.
+    detour: Option<Mutex<Detour>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +62,15 @@ pub struct Certificates {
 impl Client {
     /// Touches no file and no socket. Files are read at each connect, so rotated ones apply.
     pub fn new(config: &config::Kafka) -> Self {
+        Self::with(config, None)
+    }
+
+    /// A client that asks other brokers about the cluster while the local one does not answer.
+    pub fn roaming(config: &config::Kafka) -> Self {
+        Self::with(config, Some(Mutex::default()))
+    }
+
+    fn with(config: &config::Kafka, detour: Option<Mutex<Detour>>) -> Self {
         let (host, port) = config.bootstrap.clone();
         Self(Arc::new(Shared {
             config: config.clone(),
@@ -64,6 +80,9 @@ impl Client {
             loading: Arc::default(),
             tokens: Tokens::default(),
             certificates: Mutex::default(),
+            principal: Mutex::default(),
+            leaders: Mutex::default(),
+            detour,
         }))
     }
 
@@ -74,6 +93,25 @@ impl Client {
 
     pub fn certificates(&self) -> Certificates {
         *lock(&self.0.certificates)
+    }
+
+    /// The agent's own user as quotas name it, where the settings tell: the SASL user name or the
+    /// certificate's subject. A broker's mapping rules may make another name of it.
+    pub fn principal(&self) -> Option<String> {
+        let known = lock(&self.0.principal).clone();
+        known.unwrap_or_else(|| self.security().ok()?.principal)
+    }
+
+    /// The brokers of the latest metadata.
+    pub fn peers(&self) -> BTreeMap<i32, Address> {
+        lock(&self.0.peers).iter().map(|(&id, pool)| (id, pool.address.clone())).collect()
+    }
+
+    /// Addresses from an earlier run, which serve until there is metadata.
+    pub fn remember_peers(&self, peers: &BTreeMap<i32, Address>) {
+        if lock(&self.0.peers).is_empty() {
+            self.set_peers(peers);
+        }
     }
 
     /// Kafka has no request for a broker's own id. Whoever knows it spares the client the search.
@@ -87,6 +125,14 @@ impl Client {
 
     pub(super) fn bootstrap(&self) -> &Address {
         &self.0.local.address
+    }
+
+    pub(super) fn leaders(&self) -> &Mutex<BTreeMap<PartitionId, Leader>> {
+        &self.0.leaders
+    }
+
+    pub(super) fn detour(&self) -> Option<&Mutex<Detour>> {
+        self.0.detour.as_ref()
     }
 
     /// Sends any request, in the newest version that the broker knows.
@@ -105,10 +151,19 @@ impl Client {
         request: &R,
         since: Since,
     ) -> Result<R::Response> {
+        self.attempt(broker, request, since).await?
+    }
+
+    pub(super) async fn attempt<R: Request>(
+        &self,
+        broker: Broker,
+        request: &R,
+        since: Since,
+    ) -> Attempt<R::Response> {
         match broker {
             Broker::Id(id) if Some(id) != self.known_local_id() => {
                 let pool = lock(&self.0.peers).get(&id).cloned();
-                let pool = pool.ok_or(Error::Failed(ResponseError::BrokerNotAvailable.code()))?;
+                let pool = pool.ok_or(Error::failed(ResponseError::BrokerNotAvailable))?;
                 pool.call(request, since, self.open(&pool.address, None)).await
             }
             _ => self.0.local.call(request, since, self.open_local()).await,
@@ -161,6 +216,7 @@ impl Client {
         let path = self.0.config.properties_file.as_deref();
         let security = path.map(Security::load).transpose()?.unwrap_or_default();
         lock(&self.0.certificates).agent = security.certificate_expires;
+        *lock(&self.0.principal) = Some(security.principal.clone());
         Ok(security)
     }
 }

@@ -1,20 +1,24 @@
 //! Brokers, topics, moves in flight and the metadata quorum.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr, sync::Arc};
-
-use kafka_protocol::{
-    ResponseError,
-    messages::{
-        BrokerId, DescribeQuorumRequest, ListPartitionReassignmentsRequest, MetadataRequest,
-        MetadataResponse, describe_quorum_request, describe_quorum_response::ReplicaState,
-        metadata_request::MetadataRequestTopic, metadata_response::MetadataResponseTopic,
-    },
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+    sync::Arc,
 };
+
+use kafka_protocol::messages::{
+    BrokerId, DescribeQuorumRequest, ListPartitionReassignmentsRequest, MetadataRequest,
+    MetadataResponse, describe_quorum_request, describe_quorum_response::ReplicaState,
+    metadata_request::MetadataRequestTopic, metadata_response::MetadataResponseTopic,
+};
+use serde::{Deserialize, Serialize};
 
 use super::{
     Acl, Broker, Client, Each, Error, PartitionId, Result,
     error::{is_unknown_topic, quote},
     pool::DEADLINE,
+    requests::Request,
     wire::text,
 };
 use crate::series::Timestamp;
@@ -28,7 +32,7 @@ pub struct Cluster {
     pub local: Option<i32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub host: String,
     pub port: u16,
@@ -80,7 +84,7 @@ impl Client {
     /// Whether the local broker serves a request. [`Error::Unreachable`] means that nothing
     /// answers, [`Error::Config`] that it was not asked, and any other error that it is alive.
     pub async fn ping(&self) -> Result<()> {
-        self.metadata(Some(&[])).await.map(drop)
+        self.note_peers(self.call(Broker::Local, &metadata_request(Some(&[]))).await?).map(drop)
     }
 
     pub async fn cluster(&self) -> Result<Cluster> {
@@ -102,16 +106,26 @@ impl Client {
         Ok(existing.filter_map(topic).collect())
     }
 
+    pub async fn live_brokers(&self) -> Result<BTreeSet<i32>> {
+        Ok(brokers(&self.metadata(Some(&[])).await?).into_keys().collect())
+    }
+
+    /// A topic that does not exist is left out, and one that cannot be described is an error.
+    pub async fn partitions(&self, topics: &[&str]) -> Result<BTreeMap<PartitionId, Partition>> {
+        let mut found = BTreeMap::new();
+        for (name, topic) in self.topics(Some(topics)).await? {
+            let partitions = topic?.partitions.into_iter();
+            found.extend(partitions.map(|(at, each)| (PartitionId::new(name.clone(), at), each)));
+        }
+        Ok(found)
+    }
+
     pub async fn reassignments(&self) -> Result<BTreeMap<PartitionId, Reassignment>> {
         let request = ListPartitionReassignmentsRequest::default()
             .with_timeout_ms(DEADLINE.as_millis() as i32)
             .with_topics(None);
-        let mut reply = self.call(Broker::Local, &request).await?;
-        // Under ZooKeeper, only the broker that is the controller answers.
-        if reply.error_code == ResponseError::NotController.code() {
-            let controller = self.metadata(Some(&[])).await?.controller_id;
-            reply = self.call(Broker::Id(controller.0), &request).await?;
-        }
+        let since = ListPartitionReassignmentsRequest::SINCE;
+        let reply = self.call_controller(&request, since, |reply| reply.error_code).await?;
         Error::check(reply.error_code, || Acl::DescribeCluster)?;
         let moves = reply.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|each| {
@@ -145,8 +159,11 @@ impl Client {
         })
     }
 
-    async fn metadata(&self, topics: Option<&[&str]>) -> Result<MetadataResponse> {
-        let reply = self.call(Broker::Local, &metadata_request(topics)).await?;
+    pub(super) async fn metadata(&self, topics: Option<&[&str]>) -> Result<MetadataResponse> {
+        self.note_peers(self.call_any(&metadata_request(topics)).await?)
+    }
+
+    fn note_peers(&self, reply: MetadataResponse) -> Result<MetadataResponse> {
         Error::check(reply.error_code, || Acl::DescribeCluster)?;
         self.set_peers(&brokers(&reply));
         Ok(reply)

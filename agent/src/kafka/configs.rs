@@ -1,16 +1,24 @@
-//! The settings of topics and of the local broker.
+//! The settings of topics and of brokers.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kafka_protocol::messages::{
-    DescribeConfigsRequest, describe_configs_request::DescribeConfigsResource,
-    describe_configs_response::DescribeConfigsResult,
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        DescribeConfigsRequest, IncrementalAlterConfigsRequest,
+        describe_configs_request::DescribeConfigsResource,
+        describe_configs_response::DescribeConfigsResult,
+        incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig},
+    },
 };
 
 use super::{Acl, Broker, Client, Each, Error, Result, error::is_unknown_topic, wire::text};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
 
 /// Keeps a reply under a megabyte.
 const TOPICS_AT_ONCE: usize = 500;
@@ -44,7 +52,7 @@ impl Client {
     ) -> Result<Each<Arc<str>, Settings>> {
         let mut found = Each::new();
         for names in names.chunks(TOPICS_AT_ONCE) {
-            let results = self.describe_configs(TOPIC, names, keys).await?;
+            let results = self.call_any(&describe(TOPIC, names, keys)).await?.results;
             for result in results.iter().filter(|result| !is_unknown_topic(result.error_code)) {
                 let name: Arc<str> = result.resource_name.as_str().into();
                 found.insert(name.clone(), settings(result, Acl::DescribeTopicConfigs(name)));
@@ -59,6 +67,50 @@ impl Client {
             None => self.ask_local_id().await?,
         };
         settings(&self.describe_broker(id).await?, Acl::DescribeClusterConfigs)
+    }
+
+    /// Every level at which `key` is set on that broker, the strongest first, ending with the
+    /// built-in default. Empty if the broker's version has no such key.
+    pub async fn broker_setting(&self, broker: i32, key: &str) -> Result<Vec<Setting>> {
+        let request = describe(BROKER, &[&broker.to_string()], &[key]).with_include_synonyms(true);
+        let reply = self.call(self.alive(broker).await?, &request).await?;
+        let result = reply.results.first().ok_or(Error::OMITTED)?;
+        Error::check(result.error_code, || Acl::DescribeClusterConfigs)?;
+        let Some(config) = result.configs.iter().find(|config| config.name.as_str() == key) else {
+            return Ok(Vec::new());
+        };
+        // A synonym under another name may be in another unit.
+        let synonyms = config.synonyms.iter().filter(|synonym| synonym.name.as_str() == key);
+        let mut levels = Vec::from_iter(synonyms.map(|at| setting(at.value.as_deref(), at.source)));
+        if levels.last().is_none_or(|last| last.source != Source::BuiltIn) {
+            levels.push(Setting { value: None, source: Source::BuiltIn });
+        }
+        Ok(levels)
+    }
+
+    /// Sets that broker's own override, or with `None` deletes it.
+    pub async fn set_broker_setting(
+        &self,
+        broker: i32,
+        key: &str,
+        value: Option<&str>,
+        validate_only: bool,
+    ) -> Result<()> {
+        let change = AlterableConfig::default()
+            .with_name(text(key))
+            .with_config_operation(if value.is_some() { SET } else { DELETE })
+            .with_value(value.map(text));
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(BROKER)
+            .with_resource_name(text(&broker.to_string()))
+            .with_configs(vec![change]);
+        let request = IncrementalAlterConfigsRequest::default()
+            .with_resources(vec![resource])
+            .with_validate_only(validate_only);
+        let reply = self.call(self.alive(broker).await?, &request).await?;
+        let result = reply.responses.first().ok_or(Error::OMITTED)?;
+        let words = result.error_message.as_deref();
+        Error::check_write(result.error_code, words, Acl::AlterClusterConfigs)
     }
 
     /// A broker that is asked for another's settings says which id it has.
@@ -76,45 +128,51 @@ impl Client {
 
     /// Asks for next to nothing, to learn whether the agent may ask.
     pub(super) async fn try_broker_settings(&self) -> Result<()> {
-        let defaults = self.describe_configs(BROKER, &[""], &["node.id"]).await?;
+        let defaults =
+            self.call(Broker::Local, &describe(BROKER, &[""], &["node.id"])).await?.results;
         settings(defaults.first().ok_or(Error::OMITTED)?, Acl::DescribeClusterConfigs).map(drop)
     }
 
     async fn describe_broker(&self, id: i32) -> Result<DescribeConfigsResult> {
-        self.describe_configs(BROKER, &[&id.to_string()], &[]).await?.pop().ok_or(Error::OMITTED)
+        let request = describe(BROKER, &[&id.to_string()], &[]);
+        self.call(Broker::Local, &request).await?.results.pop().ok_or(Error::OMITTED)
     }
 
-    async fn describe_configs(
-        &self,
-        kind: i8,
-        names: &[&str],
-        keys: &[&str],
-    ) -> Result<Vec<DescribeConfigsResult>> {
-        let keys = (!keys.is_empty()).then(|| keys.iter().map(|key| text(key)).collect());
-        let resources = names.iter().map(|name| {
-            DescribeConfigsResource::default()
-                .with_resource_type(kind)
-                .with_resource_name(text(name))
-                .with_configuration_keys(keys.clone())
-        });
-        let request = DescribeConfigsRequest::default().with_resources(resources.collect());
-        Ok(self.call(Broker::Local, &request).await?.results)
+    async fn alive(&self, id: i32) -> Result<Broker> {
+        match self.cluster().await?.brokers.contains_key(&id) {
+            true => Ok(Broker::Id(id)),
+            false => Err(Error::failed(ResponseError::BrokerNotAvailable)),
+        }
     }
+}
+
+fn describe(kind: i8, names: &[&str], keys: &[&str]) -> DescribeConfigsRequest {
+    let keys = (!keys.is_empty()).then(|| keys.iter().map(|key| text(key)).collect());
+    let resources = names.iter().map(|name| {
+        DescribeConfigsResource::default()
+            .with_resource_type(kind)
+            .with_resource_name(text(name))
+            .with_configuration_keys(keys.clone())
+    });
+    DescribeConfigsRequest::default().with_resources(resources.collect())
 }
 
 fn settings(result: &DescribeConfigsResult, acl: Acl) -> Result<Settings> {
     Error::check(result.error_code, || acl)?;
     let settings = result.configs.iter().map(|config| {
-        let source = match config.config_source {
-            1 => Source::Topic,
-            2 => Source::Broker,
-            3 => Source::Cluster,
-            4 => Source::File,
-            5 => Source::BuiltIn,
-            _ => Source::Unknown,
-        };
-        let value = config.value.as_deref().map(str::to_owned);
-        (config.name.to_string(), Setting { value, source })
+        (config.name.to_string(), setting(config.value.as_deref(), config.config_source))
     });
     Ok(settings.collect())
+}
+
+fn setting(value: Option<&str>, source: i8) -> Setting {
+    let source = match source {
+        1 => Source::Topic,
+        2 => Source::Broker,
+        3 => Source::Cluster,
+        4 => Source::File,
+        5 => Source::BuiltIn,
+        _ => Source::Unknown,
+    };
+    Setting { value: value.map(str::to_owned), source }
 }

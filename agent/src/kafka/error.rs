@@ -18,6 +18,9 @@ pub enum Error {
     Unsupported { request: String, needs: &'static str },
     #[error("the agent's Kafka user lacks an ACL; allow it {0}")]
     Denied(Acl),
+    /// A write that changed nothing and would fail again, with Kafka's own words.
+    #[error("the broker refuses: {0}")]
+    Refused(String),
     /// Kafka's own error code.
     #[error("the broker answers {}; if that lasts, see the broker's log", name(*.0))]
     Failed(i16),
@@ -38,11 +41,29 @@ impl Error {
         }
     }
 
+    /// As [`Self::check`], but keeps the words of a refusal.
+    pub(super) fn check_write(code: i16, words: Option<&str>, acl: Acl) -> Result<()> {
+        let is_final = ResponseError::try_from_code(code).is_some_and(|error| {
+            use ResponseError::*;
+            !error.is_retriable() && !matches!(error, UnknownServerError | Unknown(_))
+        });
+        match (Self::check(code, || acl), words) {
+            (Err(Self::Failed(_)), Some(words)) if is_final && !words.is_empty() => {
+                Err(Self::Refused(excerpt(words, 500)))
+            }
+            (checked, _) => checked,
+        }
+    }
+
     /// What a broker answers for a partition that it follows, has lost, or no longer has.
     pub fn is_not_led_here(&self) -> bool {
         use ResponseError::*;
         let codes = [NotLeaderOrFollower, UnknownTopicOrPartition, KafkaStorageError];
         codes.iter().any(|code| *self == Self::Failed(code.code()))
+    }
+
+    pub(super) fn failed(error: ResponseError) -> Self {
+        Self::Failed(error.code())
     }
 
     pub(super) const OMITTED: Self = Self::Malformed("leaves out what was asked for");
@@ -60,7 +81,11 @@ pub(super) fn is_unknown_topic(code: i16) -> bool {
 
 /// A peer's words, made fit for one line.
 pub(super) fn quote(text: &str) -> String {
-    printable(&text.chars().take(200).collect::<String>()).into()
+    excerpt(text, 200)
+}
+
+fn excerpt(text: &str, length: usize) -> String {
+    printable(&text.chars().take(length).collect::<String>()).into()
 }
 
 fn name(code: i16) -> String {

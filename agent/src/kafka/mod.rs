@@ -2,20 +2,25 @@
 //!
 //! - A call owns its connection until the reply is read, so dropping its future is safe and a slow
 //!   broker delays only the calls to that broker.
-//! - A request is sent at most once.
+//! - A request is sent at most once to a broker, and a write that may have landed goes to no other.
 //! - Every call has a deadline, and replies and connections have bounds.
 //! - The protocol crate's types stay inside this module.
 
 mod acls;
+mod batch;
 mod client;
 mod cluster;
 mod configs;
 mod connection;
 mod error;
 mod groups;
+mod leaders;
 mod logs;
 mod pool;
+mod quotas;
+mod records;
 mod requests;
+mod roaming;
 mod sasl;
 mod settings;
 mod wire;
@@ -23,12 +28,15 @@ mod wire;
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use acls::Acl;
+pub use batch::Record;
 pub use client::{Broker, Certificates, Client};
 pub use cluster::{Address, Cluster, Partition, Quorum, QuorumMember, Reassignment, Topic};
 pub use configs::{Setting, Settings, Source};
 pub use error::Error;
 pub use groups::{Commits, Group, Protocol};
 pub use logs::{LogDir, Offset, Offsets, Replica};
+pub use quotas::{Entity, Name, Quotas};
+pub use records::Fetched;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

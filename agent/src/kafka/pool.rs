@@ -19,6 +19,9 @@ use super::{
 /// For each of: waiting for a free connection, opening one, and the reply.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 
+/// How long a broker may work on a write, so that its answer comes before the deadline.
+pub(super) const WRITE_TIMEOUT_MS: i32 = DEADLINE.as_millis() as i32 * 4 / 5;
+
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct Pool {
@@ -35,6 +38,9 @@ struct Failure {
     pause: Duration,
 }
 
+/// The outer error means that the request was certainly not sent.
+pub(super) type Attempt<T> = Result<Result<T>>;
+
 impl Pool {
     pub(super) fn new(address: Address, size: usize) -> Self {
         let slots = Semaphore::new(size);
@@ -47,7 +53,7 @@ impl Pool {
         request: &R,
         since: Since,
         open: impl Future<Output = Result<Connection>>,
-    ) -> Result<R::Response> {
+    ) -> Attempt<R::Response> {
         let silent = |_| self.address.unreachable("timed out");
         let _slot = timeout(DEADLINE, self.slots.acquire()).await.map_err(silent)?;
         // Lets the runtime notice the connections that the broker has closed.
@@ -63,12 +69,12 @@ impl Pool {
                 opened?
             }
         };
-        let reply =
-            timeout(DEADLINE, connection.call_since(request, since)).await.map_err(silent)?;
+        let reply = timeout(DEADLINE, connection.call_since(request, since)).await;
+        let reply = reply.map_err(silent).flatten();
         if matches!(reply, Ok(_) | Err(Error::Unsupported { .. })) {
             lock(&self.idle).push(connection);
         }
-        reply
+        Ok(reply)
     }
 
     pub(super) fn close_stale(&self) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut, TryGetError};
 use kafka_protocol::{
-    messages::{RequestHeader, ResponseHeader},
+    messages::{ApiKey, RequestHeader, ResponseHeader},
     protocol::{Decodable, Encodable, HeaderVersion, StrBytes, buf::ByteBuf},
 };
 
@@ -17,6 +17,9 @@ pub(super) const MAX_REPLY: usize = 32 << 20;
 
 /// The most items of one list, or bytes of one field.
 const MAX_LENGTH: usize = 1 << 20;
+
+/// The same for a fetch, which brings a whole batch however little it asks for.
+const MAX_FETCHED: usize = 4 << 20;
 
 pub(super) fn text<T: From<StrBytes>>(text: &str) -> T {
     StrBytes::from_string(text.to_owned()).into()
@@ -46,7 +49,8 @@ pub(super) fn decode<R: Request>(mut frame: Bytes, version: i16, id: i32) -> Res
         return Err(Error::Malformed("belongs to another request"));
     }
     let compact = R::header_version(version) >= 2;
-    let mut body = Guarded { bytes: frame, compact, varint: 0, shift: 0 };
+    let longest = if R::KEY == ApiKey::Fetch { MAX_FETCHED } else { MAX_LENGTH };
+    let mut body = Guarded { bytes: frame, compact, longest, varint: 0, shift: 0 };
     R::Response::decode(&mut body, version).map_err(|_| UNREADABLE)
 }
 
@@ -58,6 +62,7 @@ pub(super) fn decode<R: Request>(mut frame: Bytes, version: i16, id: i32) -> Res
 struct Guarded {
     bytes: Bytes,
     compact: bool,
+    longest: usize,
     varint: u64,
     shift: u32,
 }
@@ -65,7 +70,7 @@ struct Guarded {
 impl Guarded {
     fn admit(&self, length: u64) -> Result<(), TryGetError> {
         // The slack is for a tag near the end, which is no length.
-        let available = (self.remaining() + 127).min(MAX_LENGTH);
+        let available = (self.remaining() + 127).min(self.longest);
         match usize::try_from(length).unwrap_or(usize::MAX) {
             requested if requested > available => Err(TryGetError { requested, available }),
             _ => Ok(()),
@@ -89,7 +94,7 @@ impl Buf for Guarded {
     fn try_get_u8(&mut self) -> Result<u8, TryGetError> {
         let byte = self.bytes.try_get_u8()?;
         self.varint |= u64::from(byte & 0x7f) << self.shift;
-        self.admit(if self.shift > 14 { u64::MAX } else { self.varint })?;
+        self.admit(if self.shift > 21 { u64::MAX } else { self.varint })?;
         (self.varint, self.shift) =
             if byte < 0x80 { (0, 0) } else { (self.varint, self.shift + 7) };
         Ok(byte)

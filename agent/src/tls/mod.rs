@@ -19,7 +19,11 @@ use rustls::{
 };
 pub use stores::Store;
 pub use verify::NameCheck;
-use x509_parser::certificate::X509Certificate;
+use x509_parser::{
+    certificate::X509Certificate,
+    objects::{oid_registry, oid2abbrev},
+    x509::AttributeTypeAndValue,
+};
 
 use crate::{files, series::Timestamp};
 
@@ -108,6 +112,26 @@ impl Identity {
     pub fn expires(&self) -> Option<Timestamp> {
         expiry(self.0.cert.first()?)
     }
+
+    /// As Java spells it (RFC 2253): the last part first, with no spaces between parts.
+    pub fn subject(&self) -> Option<String> {
+        let certificate = parse(self.0.cert.first()?)?;
+        let parts = certificate.subject().iter().map(|part| {
+            Some(part.iter().map(name_attribute).collect::<Option<Vec<_>>>()?.join("+"))
+        });
+        let mut parts: Vec<String> = parts.collect::<Option<_>>()?;
+        parts.reverse();
+        Some(parts.join(","))
+    }
+}
+
+fn name_attribute(attribute: &AttributeTypeAndValue) -> Option<String> {
+    let mut text = format!("{}=", oid2abbrev(attribute.attr_type(), oid_registry()).ok()?);
+    for letter in attribute.as_str().ok()?.chars() {
+        text.extend(r#",=+<>#;"\"#.contains(letter).then_some('\\'));
+        text.push(letter);
+    }
+    Some(text)
 }
 
 /// A client that trusts exactly `trusted`: each as an authority, and each as itself.

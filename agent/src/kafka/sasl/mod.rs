@@ -33,6 +33,18 @@ pub(super) enum Login {
     },
 }
 
+impl Login {
+    /// A token does not say, in a way that the agent can rely on, whose it is.
+    pub(super) fn user(&self) -> Option<String> {
+        match self {
+            Self::Plain { user, .. } | Self::Scram { user, delegated: false, .. } => {
+                Some(user.clone())
+            }
+            Self::Scram { .. } | Self::Bearer { .. } => None,
+        }
+    }
+}
+
 /// Returns how long the session lasts, if the broker limits it.
 pub(super) async fn log_in(
     connection: &mut Connection,

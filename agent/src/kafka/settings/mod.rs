@@ -20,6 +20,7 @@ pub(super) struct Security {
     pub(super) tls: Option<Arc<ClientConfig>>,
     pub(super) certificate_expires: Option<Timestamp>,
     pub(super) login: Option<Login>,
+    pub(super) principal: Option<String>,
 }
 
 impl Security {
@@ -38,13 +39,15 @@ impl Security {
             }
         };
         let login = sasl.then(|| login::read(&properties)).transpose()?;
+        let user = login.as_ref().and_then(Login::user);
         if !tls {
-            return Ok(Self { login, ..Self::default() });
+            return Ok(Self { login, principal: user, ..Self::default() });
         }
         let identity = identity(&properties)?;
         let certificate_expires = identity.as_ref().and_then(Identity::expires);
+        let principal = if sasl { user } else { identity.as_ref().and_then(Identity::subject) };
         let tls = Some(tls_client(&properties, identity)?.into());
-        Ok(Self { tls, certificate_expires, login })
+        Ok(Self { tls, certificate_expires, login, principal })
     }
 }
 

@@ -1,0 +1,188 @@
+//! A partition used as a small shared log: create, append, read and trim.
+
+use std::{slice, time::SystemTime};
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        CreateTopicsRequest, CreateTopicsResponse, DeleteRecordsRequest, FetchRequest,
+        ProduceRequest,
+        create_topics_request::{CreatableTopic, CreatableTopicConfig},
+        delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
+        fetch_request::{FetchPartition, FetchTopic},
+        produce_request::{PartitionProduceData, TopicProduceData},
+    },
+};
+use uuid::Uuid;
+
+use super::{
+    Acl, Broker, Client, Error, Offset, PartitionId, Record, Result, batch,
+    pool::{WRITE_TIMEOUT_MS, lock},
+    requests::Request,
+    wire::text,
+};
+
+const ALL_IN_SYNC: i16 = -1;
+const FETCH_BYTES: i32 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fetched {
+    /// Changes when the topic is deleted and made again.
+    pub topic_id: u128,
+    pub start: i64,
+    /// The high watermark.
+    pub end: i64,
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Leader {
+    broker: Broker,
+    topic_id: Uuid,
+}
+
+impl Client {
+    /// With one partition. Succeeds also if the topic exists, whatever its settings.
+    pub async fn create_topic(
+        &self,
+        name: &str,
+        replicas: i16,
+        settings: &[(&str, &str)],
+    ) -> Result<()> {
+        let settings = settings.iter().map(|(key, value)| {
+            CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value)))
+        });
+        let topic = CreatableTopic::default()
+            .with_name(text(name))
+            .with_num_partitions(1)
+            .with_replication_factor(replicas)
+            .with_configs(settings.collect());
+        let request = CreateTopicsRequest::default()
+            .with_timeout_ms(WRITE_TIMEOUT_MS)
+            .with_topics(vec![topic]);
+        let code = |reply: &CreateTopicsResponse| reply.topics.first().map_or(0, |t| t.error_code);
+        let reply = self.call_controller(&request, CreateTopicsRequest::SINCE, code).await?;
+        let result = reply.topics.first().ok_or(Error::OMITTED)?;
+        if result.error_code == ResponseError::TopicAlreadyExists.code() {
+            return Ok(());
+        }
+        let words = result.error_message.as_deref();
+        Error::check_write(result.error_code, words, Acl::CreateTopic(name.into()))
+    }
+
+    /// Returns the record's offset once every in-sync replica has it. After an error, the record
+    /// may be in the log all the same.
+    pub async fn append(&self, partition: &PartitionId, value: &[u8]) -> Result<i64> {
+        let leader = self.leader(partition).await?;
+        let data = PartitionProduceData::default()
+            .with_index(partition.index)
+            .with_records(Some(batch::encode(value, SystemTime::now().into())?));
+        let topic = TopicProduceData::default()
+            .with_name(text(&partition.topic))
+            .with_topic_id(leader.topic_id)
+            .with_partition_data(vec![data]);
+        let request = ProduceRequest::default()
+            .with_acks(ALL_IN_SYNC)
+            .with_timeout_ms(WRITE_TIMEOUT_MS)
+            .with_topic_data(vec![topic]);
+        let offset = self.call(leader.broker, &request).await.and_then(|reply| {
+            let result = reply.responses.first().and_then(|t| t.partition_responses.first());
+            let result = result.ok_or(Error::OMITTED)?;
+            let acl = Acl::WriteTopic(partition.topic.clone());
+            Error::check_write(result.error_code, result.error_message.as_deref(), acl)?;
+            Ok(result.base_offset)
+        });
+        offset.inspect_err(|_| self.forget_leader(partition))
+    }
+
+    /// About 1 MiB of what is there now, from the log's start unless `from` is given. An offset
+    /// outside the log gives no records.
+    pub async fn read(&self, partition: &PartitionId, from: Option<i64>) -> Result<Fetched> {
+        let known = lock(self.leaders()).get(partition).copied();
+        if let Some(leader) = known {
+            match self.fetch(leader, partition, from).await {
+                Ok(fetched) => return Ok(fetched),
+                Err(_) => self.forget_leader(partition),
+            }
+        }
+        let fetched = self.fetch(self.leader(partition).await?, partition, from).await;
+        fetched.inspect_err(|_| self.forget_leader(partition))
+    }
+
+    /// Deletes the records below `before`.
+    pub async fn trim(&self, partition: &PartitionId, before: i64) -> Result<()> {
+        // To Kafka, -1 means all of them.
+        let cut = DeleteRecordsPartition::default()
+            .with_partition_index(partition.index)
+            .with_offset(before.max(0));
+        let topic = DeleteRecordsTopic::default()
+            .with_name(text(&partition.topic))
+            .with_partitions(vec![cut]);
+        let request = DeleteRecordsRequest::default()
+            .with_timeout_ms(WRITE_TIMEOUT_MS)
+            .with_topics(vec![topic]);
+        let leader = self.leader(partition).await?;
+        let trimmed = self.call(leader.broker, &request).await.and_then(|reply| {
+            let result = reply.topics.first().and_then(|topic| topic.partitions.first());
+            let code = result.ok_or(Error::OMITTED)?.error_code;
+            Error::check(code, || Acl::DeleteTopic(partition.topic.clone()))
+        });
+        trimmed.inspect_err(|_| self.forget_leader(partition))
+    }
+
+    async fn fetch(&self, leader: Leader, id: &PartitionId, from: Option<i64>) -> Result<Fetched> {
+        let from = match from {
+            Some(from) => from,
+            None => self.bound(leader, id, Offset::Earliest).await?,
+        };
+        let wanted = FetchPartition::default()
+            .with_partition(id.index)
+            .with_fetch_offset(from)
+            .with_partition_max_bytes(FETCH_BYTES);
+        let topic =
+            FetchTopic::default().with_topic_id(leader.topic_id).with_partitions(vec![wanted]);
+        let request = FetchRequest::default().with_max_bytes(FETCH_BYTES).with_topics(vec![topic]);
+        let reply = self.call(leader.broker, &request).await?;
+        let acl = || Acl::ReadTopic(id.topic.clone());
+        Error::check(reply.error_code, acl)?;
+        let result = reply.responses.first().and_then(|topic| topic.partitions.first());
+        let result = result.ok_or(Error::OMITTED)?;
+        let topic_id = leader.topic_id.as_u128();
+        if result.error_code != ResponseError::OffsetOutOfRange.code() {
+            Error::check(result.error_code, acl)?;
+            let (start, end) = (result.log_start_offset, result.high_watermark);
+            if from <= end {
+                let records = batch::decode(result.records.as_deref().unwrap_or_default(), from);
+                return Ok(Fetched { topic_id, start, end, records });
+            }
+        }
+        // A new leader's watermark may lag. A fetch shows it so, whereas ListOffsets refuses.
+        let start = self.bound(leader, id, Offset::Earliest).await?;
+        let end = self.bound(leader, id, Offset::Latest).await?;
+        Ok(Fetched { topic_id, start, end, records: Vec::new() })
+    }
+
+    async fn bound(&self, leader: Leader, id: &PartitionId, which: Offset) -> Result<i64> {
+        let mut offsets = self.offsets(leader.broker, which, slice::from_ref(id)).await?;
+        offsets.remove(id).ok_or(Error::OMITTED)??.ok_or(Error::OMITTED)
+    }
+
+    async fn leader(&self, id: &PartitionId) -> Result<Leader> {
+        if let Some(&known) = lock(self.leaders()).get(id) {
+            return Ok(known);
+        }
+        let unknown = || Error::failed(ResponseError::UnknownTopicOrPartition);
+        let mut topics = self.topics(Some(&[&id.topic])).await?;
+        let topic = topics.remove(&id.topic).ok_or_else(unknown)??;
+        let broker = topic.partitions.get(&id.index).ok_or_else(unknown)?.leader;
+        let broker = Broker::Id(broker.ok_or(Error::failed(ResponseError::LeaderNotAvailable))?);
+        self.locate(broker).await?;
+        let leader = Leader { broker, topic_id: Uuid::from_u128(topic.id) };
+        lock(self.leaders()).insert(id.clone(), leader);
+        Ok(leader)
+    }
+
+    fn forget_leader(&self, id: &PartitionId) {
+        lock(self.leaders()).remove(id);
+    }
+}

@@ -15,6 +15,7 @@ mod jmx_source;
 mod kafka_access;
 mod lab;
 mod main_job;
+mod manual;
 mod notify;
 mod otlp;
 mod policies;

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod maintenance;
+mod manual;
 mod metrics;
 mod plugin;
 mod record;
@@ -14,7 +15,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, FromArgMatches, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::{
@@ -61,6 +62,10 @@ enum Command {
     Plugin(plugin::Command),
     /// Write what the running agent sees to a file, for `plugin replay`
     Record(record::Options),
+    /// Print the completion script for a shell
+    Completions { shell: manual::Shell },
+    /// Print the man page
+    Man,
 }
 
 #[derive(Args)]
@@ -82,7 +87,7 @@ struct Ask {
 
 pub fn main() -> ExitCode {
     policy::compile_child_main();
-    let cli = match Cli::try_parse() {
+    let cli = match manual::command().try_get_matches().and_then(|it| Cli::from_arg_matches(&it)) {
         Ok(cli) => cli,
         Err(message) => {
             let _ = message.print();
@@ -114,6 +119,8 @@ impl Cli {
             }
             Command::Status(ask) => status::run(&self.socket(ask)?, &ask.output)?,
             Command::Metrics(options) => metrics::run(&self.socket(&options.ask)?, options)?,
+            Command::Completions { shell } => manual::completions(*shell)?,
+            Command::Man => manual::man()?,
             Command::Plugin(command) => return command.run(&self.config),
             Command::Record(options) => record::run(&self.socket(&options.ask)?, options)?,
             Command::Validate(output) => return validate::run(&self.config, output),

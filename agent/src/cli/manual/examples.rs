@@ -1,0 +1,67 @@
+//! The examples that end each command's `--help`, and its part of the man page.
+
+use clap::Command;
+
+/// What it does, and the arguments. Each belongs to the command that its first words name.
+const EXAMPLES: &[(&str, &str)] = &[
+    ("Run in the foreground, on a config of your own", "run --config ./brokerguard.toml"),
+    ("What is wrong with this broker?", "status"),
+    ("The same, for a script", "status --json"),
+    ("The series of each topic", "metrics 'kafka.topic.*'"),
+    ("Every series, for a script", "metrics --json"),
+    ("Check a new config before it is put in place", "validate --config /tmp/brokerguard.toml"),
+    ("Send a drill along every route. It pages", "alerts test"),
+    ("Who is told when this group lags?", "alerts test --group billing --severity warning"),
+    ("Before a restart of the broker", "maintenance start --for 30m"),
+    ("Once the broker is back in sync", "maintenance end"),
+    ("Start a policy in Rust", "plugin new hot-topics"),
+    ("Start one in Python", "plugin new hot-topics --lang python"),
+    ("Build the policy in this folder", "plugin build --out hot-topics.wasm"),
+    ("Run the scenarios of the policy in this folder", "plugin test"),
+    ("Run a built-in policy through one of yours", "plugin test capacity full-disk.toml --verbose"),
+    ("Would a lower limit have fired?", "plugin replay hot-topics.wasm peak.rec --set limit=10MiB"),
+    ("Before you install a team's policy", "plugin inspect hot-topics.wasm"),
+    ("The rules and settings of a built-in one", "plugin inspect tiered-storage"),
+    ("Which policies would this config load?", "plugin list"),
+    ("Record half an hour", "record --out peak.rec --for 30m"),
+    ("For bash", "completions bash > ~/.local/share/bash-completion/completions/brokerguard"),
+    ("For fish", "completions fish > ~/.config/fish/completions/brokerguard.fish"),
+    ("Read it without installing it", "man | man -l -"),
+];
+
+/// A command with commands of its own gets the first example of each.
+pub(super) fn add_to(root: Command) -> Command {
+    root.mut_subcommands(|command| add_below(command, ""))
+}
+
+fn add_below(command: Command, parents: &str) -> Command {
+    let path = format!("{parents}{} ", command.get_name());
+    let mut own: Vec<_> =
+        EXAMPLES.iter().filter(|(_, line)| format!("{line} ").starts_with(&path)).collect();
+    if command.has_subcommands() {
+        own.dedup_by_key(|(_, line)| line[path.len()..].split(' ').next());
+    }
+    let command = command.mut_subcommands(|inner| add_below(inner, &path));
+    if own.is_empty() {
+        return command;
+    }
+    let shown = own.iter().map(|(what, line)| format!("  # {what}\n  brokerguard {line}"));
+    command.after_help(format!("Examples:\n{}", shown.collect::<Vec<_>>().join("\n")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::manual::command;
+
+    #[test]
+    fn every_example_parses_and_is_in_the_help_of_its_command() {
+        for (_, line) in EXAMPLES {
+            let words = shlex::split(line.split(['>', '|']).next().unwrap()).unwrap();
+            let words = [vec!["brokerguard".into()], words].concat();
+            command().try_get_matches_from(&words).unwrap_or_else(|error| panic!("{error}"));
+            let help = command().try_get_matches_from([words, vec!["--help".into()]].concat());
+            assert!(help.unwrap_err().to_string().contains(line), "{line}");
+        }
+    }
+}

@@ -22,4 +22,5 @@ mod policies;
 mod reference;
 mod replica_health;
 mod sandbox;
+mod service;
 mod tiered_storage;

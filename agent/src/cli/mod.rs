@@ -6,6 +6,8 @@ mod manual;
 mod metrics;
 mod plugin;
 mod record;
+mod reload;
+mod run;
 mod status;
 mod validate;
 
@@ -44,7 +46,13 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the agent until SIGTERM; SIGHUP reloads its config
-    Run,
+    Run {
+        /// The form of the log; by default `journal` under systemd, else `text`
+        #[arg(long, value_name = "FORM")]
+        log_format: Option<daemon::log::Format>,
+    },
+    /// Have the running agent read its config and plugins again, and say what it made of them
+    Reload(reload::Options),
     /// Show what the running agent sees
     Status(Ask),
     /// Show the running agent's current series
@@ -113,10 +121,8 @@ pub fn main() -> ExitCode {
 impl Cli {
     fn run(&self) -> anyhow::Result<ExitCode> {
         match &self.command {
-            Command::Run => {
-                daemon::log::start();
-                daemon::run(&self.config)?;
-            }
+            Command::Run { log_format } => return Ok(run::run(&self.config, *log_format)),
+            Command::Reload(options) => return reload::run(&self.socket(&options.ask)?, options),
             Command::Status(ask) => status::run(&self.socket(ask)?, &ask.output)?,
             Command::Metrics(options) => metrics::run(&self.socket(&options.ask)?, options)?,
             Command::Completions { shell } => manual::completions(*shell)?,

@@ -1,6 +1,7 @@
 //! The configuration file, parsed once into checked types.
 
 mod export;
+mod paths;
 mod policy;
 mod remedy;
 mod route;

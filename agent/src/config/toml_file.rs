@@ -197,21 +197,14 @@ impl File<'_> {
                 DeValue::Array(merged)
             }
             DeValue::String(path) if names_a_path(key) => {
-                let joined = self.path.parent().unwrap_or(Path::new("")).join(&*path);
-                DeValue::String(
-                    std::path::absolute(&joined)
-                        .unwrap_or(joined)
-                        .to_string_lossy()
-                        .into_owned()
-                        .into(),
-                )
+                let path = super::paths::resolve(&path, &self.path);
+                DeValue::String(path.to_string_lossy().into_owned().into())
             }
             other => other,
         }
     }
 }
 
-/// A relative path starts at the folder of the file that holds it.
 fn names_a_path(key: &str) -> bool {
     let theirs = key.contains("settings.") || key.contains("labels.");
     !theirs && (key == "socket" || key.ends_with("_file") || key.ends_with("_dir"))

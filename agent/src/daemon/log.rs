@@ -1,9 +1,14 @@
 //! The log, on standard error. It tells of changes, so a fault that lasts is one line.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+mod line;
+mod repeats;
+mod writer;
 
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use line::Format;
+use writer::CHANGE;
+pub use writer::{start, start_unabridged};
 
 use crate::{
     engine::Outcome,
@@ -14,13 +19,6 @@ use crate::{
 
 /// A warning that comes and goes is not repeated until it has stayed away this long.
 const QUIET: Duration = Duration::from_secs(10 * 60);
-
-/// Only the agent's own events are shown: those of its libraries can hold headers.
-pub fn start() {
-    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
-    let own = Targets::new().with_target("brokerguard", Level::INFO);
-    tracing_subscriber::registry().with(lines).with(own).init();
-}
 
 #[derive(Default)]
 pub(super) struct Changes {
@@ -80,7 +78,7 @@ fn tell_transition(Transition { alert, .. }: &Transition) {
     let what = format!("{}{shadow}{muted}", alert.identity());
     match alert.state {
         AlertState::Firing => {
-            tracing::warn!("firing {} {what}: {}", alert.severity, printable(&alert.summary));
+            tracing::warn!(target: CHANGE, "firing {} {what}: {}", alert.severity, alert.summary);
         }
         ended => tracing::info!("{ended} {what}"),
     }

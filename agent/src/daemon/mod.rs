@@ -12,6 +12,7 @@ mod reload;
 mod rounds;
 mod setup;
 mod status;
+mod systemd;
 mod taps;
 mod vitals;
 
@@ -49,9 +50,11 @@ struct Shared {
     /// Apart from the engine, so that `status` answers while a plugin is slow.
     status: Mutex<Arc<Status>>,
     taps: taps::Taps,
+    reloads: control::Reloads,
+    nudges: reload::Nudges,
 }
 
-/// Runs until SIGTERM or SIGINT.
+/// Runs until SIGTERM or SIGINT, or until SIGUSR2, which says that it will be started again.
 pub fn run(config_path: &Path) -> anyhow::Result<()> {
     // Whatever the agent creates is private until it says otherwise.
     rustix::process::umask(0o077.into());
@@ -64,6 +67,7 @@ pub fn run(config_path: &Path) -> anyhow::Result<()> {
 
 async fn serve(config_path: &Path) -> anyhow::Result<()> {
     let mut hang_up = signal(SignalKind::hangup())?;
+    let mut restart = signal(SignalKind::user_defined2())?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
@@ -86,29 +90,34 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
         notifier: Mutex::new(notifier),
         status: Mutex::default(),
         taps: taps::Taps::default(),
+        reloads: control::Reloads::default(),
+        nudges: reloader.nudges(),
     });
     locked(&shared.engine).adopt(reloader.first_lineup()?);
     let rounds = Rounds::new(setup, known_node, shared.clone(), runtime)?;
     tracing::info!("brokerguard {} is running", env!("CARGO_PKG_VERSION"));
 
     let (orders, inbox) = mpsc::channel();
-    let nudges = reloader.nudges();
     let mut rounds_ended = spawn("rounds", move || rounds.run(&inbox))?;
-    let to_rounds = orders.clone();
-    let mut reloader_ended = spawn("reload", move || reloader.run(&to_rounds))?;
-    let mut serving = std::pin::pin!(socket.serve(shared));
-    loop {
+    let (to_rounds, asked) = (orders.clone(), shared.clone());
+    let mut reloader_ended = spawn("reload", move || reloader.run(&to_rounds, &asked.reloads))?;
+    let mut serving = std::pin::pin!(socket.serve(shared.clone()));
+    let mut telling = std::pin::pin!(systemd::keep_told(&shared));
+    let (last_order, farewell) = loop {
         tokio::select! {
-            _ = hang_up.recv() => nudges.send(Nudge::Reload),
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            _ = hang_up.recv() => shared.nudges.send(Nudge::Reload),
+            _ = terminate.recv() => break (Order::Stop, "stopping"),
+            _ = interrupt.recv() => break (Order::Stop, "stopping"),
+            _ = restart.recv() => break (Order::Restart, "stopping for a restart"),
             never = &mut serving => match never {},
+            never = &mut telling => match never {},
             _ = &mut rounds_ended => bail!("the thread that runs the rounds has died"),
             _ = &mut reloader_ended => bail!("the thread that reloads plugins has died"),
         }
-    }
-    tracing::info!("stopping");
-    let _ = orders.send(Order::Stop);
+    };
+    tracing::info!("{farewell}");
+    systemd::tell_stopping();
+    let _ = orders.send(last_order);
     if tokio::time::timeout(STOP_WITHIN, rounds_ended).await.is_err() {
         tracing::warn!("stopping without waiting for the round under way");
     }

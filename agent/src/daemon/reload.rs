@@ -4,6 +4,7 @@
 //! folder that is created later, a swapped link or a lost event needs no care of its own.
 
 use std::{
+    mem,
     path::{Path, PathBuf},
     sync::mpsc::{self, Receiver, Sender, SyncSender},
     thread,
@@ -13,7 +14,9 @@ use std::{
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::{
-    Setup, log,
+    Setup,
+    control::{Receipt, Reloaded, Reloads},
+    log,
     rounds::{Change, Order},
 };
 use crate::{
@@ -54,8 +57,11 @@ pub(super) struct Reloader {
     setup: Setup,
     loader: Loader,
     nudges: (Nudges, Receiver<Nudge>),
+    /// The config is to be read even if its files are as they were.
+    forced: bool,
+    config_error: Option<String>,
     config_warnings: Vec<String>,
-    plugin_warnings: Vec<String>,
+    lineup: Lineup,
     loaded: log::Loaded,
 }
 
@@ -71,8 +77,10 @@ impl Reloader {
             setup,
             loader,
             nudges: (Nudges(sender), receiver),
+            forced: false,
+            config_error: None,
             config_warnings: Vec::new(),
-            plugin_warnings: Vec::new(),
+            lineup: Lineup::default(),
             loaded: log::Loaded::default(),
         })
     }
@@ -96,17 +104,24 @@ impl Reloader {
         }
     }
 
-    pub(super) fn run(mut self, orders: &Sender<Order>) {
+    pub(super) fn run(mut self, orders: &Sender<Order>, reloads: &Reloads) {
         let mut watcher = self.watcher();
         let mut told = Vec::new();
-        let mut forced = false;
+        let (mut ticket, mut answered) = (0, 0);
         loop {
-            let setup = self.reload_config(forced);
+            let earlier = mem::replace(&mut ticket, reloads.last_ticket());
+            self.forced |= ticket > earlier;
+            let setup = self.reload_config();
             let lineup = self.scan();
-            let warnings = [&self.config_warnings[..], &self.plugin_warnings].concat();
-            if setup.is_some() || lineup.is_some() || warnings != told {
+            let reloaded = self.report();
+            let warnings = [&reloaded.errors[..], &reloaded.warnings].concat();
+            let has_ended = ticket > answered && !self.forced && !self.lineup.is_provisional();
+            let receipt = has_ended.then_some(Receipt { ticket, reloaded });
+            answered = if has_ended { ticket } else { answered };
+            if setup.is_some() || lineup.is_some() || has_ended || warnings != told {
                 told.clone_from(&warnings);
-                if orders.send(Order::Change(Change { setup, lineup, warnings }.into())).is_err() {
+                let change = Change { setup, lineup, warnings, receipt };
+                if orders.send(Order::Change(change.into())).is_err() {
                     return;
                 }
             }
@@ -114,14 +129,14 @@ impl Reloader {
                 self.watch_folders(watcher);
             }
             let first = self.nudges.1.recv_timeout(LOOK_EVERY).inspect(|_| thread::sleep(GATHER));
-            let reloads = first.into_iter().chain(self.nudges.1.try_iter());
-            forced = reloads.filter(|&nudge| nudge == Nudge::Reload).count() > 0;
+            let nudges = first.into_iter().chain(self.nudges.1.try_iter());
+            self.forced |= nudges.filter(|&nudge| nudge == Nudge::Reload).count() > 0;
         }
     }
 
-    fn reload_config(&mut self, forced: bool) -> Option<Setup> {
+    fn reload_config(&mut self) -> Option<Setup> {
         let seen = texts(&self.path);
-        if seen == self.texts && !forced {
+        if seen == self.texts && !self.forced {
             return None;
         }
         thread::sleep(SETTLE);
@@ -129,12 +144,13 @@ impl Reloader {
         if texts(&self.path) != seen {
             return None;
         }
-        self.texts = seen;
+        (self.texts, self.forced, self.config_error) = (seen, false, None);
         let mut setup = match loaded {
             Ok(setup) => setup,
             Err(error) => {
-                self.config_warnings =
-                    vec![format!("the config in force is the earlier one: {error}")];
+                self.config_error =
+                    Some(format!("the config in force is the earlier one: {error}"));
+                self.config_warnings.clear();
                 return None;
             }
         };
@@ -148,11 +164,21 @@ impl Reloader {
     fn scan(&mut self) -> Option<Lineup> {
         let config = &self.setup.config;
         let lineup = self.loader.scan(&config.plugin_dir, &config.policies())?;
-        let unclaimed = lineup.unclaimed().iter().filter(|_| !lineup.is_provisional());
-        let located = unclaimed.map(|invalid| config.origin.error(invalid.clone()).to_string());
-        self.plugin_warnings = located.chain(lineup.errors().map(String::from)).collect();
         self.loaded.tell(&lineup);
+        self.lineup = lineup.clone();
         Some(lineup)
+    }
+
+    fn report(&self) -> Reloaded {
+        let (lineup, origin) = (&self.lineup, &self.setup.config.origin);
+        let unclaimed = lineup.unclaimed().iter().filter(|_| !lineup.is_provisional());
+        let unclaimed = unclaimed.map(|invalid| origin.error(invalid.clone()).to_string());
+        let errors = self.config_error.as_deref().into_iter().chain(lineup.errors());
+        Reloaded {
+            errors: errors.map(String::from).collect(),
+            warnings: self.config_warnings.iter().cloned().chain(unclaimed).collect(),
+            policies: lineup.plugins().map(|plugin| plugin.manifest().name.clone()).collect(),
+        }
     }
 
     /// Without one, a change is seen at the next look.

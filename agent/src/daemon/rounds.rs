@@ -10,7 +10,9 @@ use std::{
 
 use tokio::runtime::Handle;
 
-use super::{Setup, Shared, Status, known_node::KnownNode, locked, log, vitals::Vitals};
+use super::{
+    Setup, Shared, Status, control::Receipt, known_node::KnownNode, locked, log, vitals::Vitals,
+};
 use crate::{
     alert::Round,
     collect::Collector,
@@ -29,6 +31,8 @@ const LAST_EXPORT: Duration = Duration::from_secs(3);
 pub(super) enum Order {
     Change(Box<Change>),
     Stop,
+    /// A stop that must leave the actions in force, for the next run to adopt. Upgrades rely on it.
+    Restart,
 }
 
 /// Applied as one, between two rounds.
@@ -37,6 +41,8 @@ pub(super) struct Change {
     pub lineup: Option<Lineup>,
     /// All that the reloader has to say, in place of what it said before.
     pub warnings: Vec<String>,
+    /// For `reload`, which waits until a round has run on the change.
+    pub receipt: Option<Receipt>,
 }
 
 pub(super) struct Rounds {
@@ -49,6 +55,7 @@ pub(super) struct Rounds {
     vitals: Vitals,
     log: log::Changes,
     reload_warnings: Vec<String>,
+    receipt: Option<Receipt>,
     count: u64,
 }
 
@@ -66,6 +73,7 @@ impl Rounds {
             vitals: Vitals::default(),
             log: log::Changes::default(),
             reload_warnings: Vec::new(),
+            receipt: None,
             count: 0,
             shared,
             runtime,
@@ -87,11 +95,14 @@ impl Rounds {
                     // Whatever else came during the last round applies before the next, too.
                     continue;
                 }
-                Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => break,
+                Ok(Order::Stop | Order::Restart) | Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) => {}
             }
             let started = Instant::now();
             self.round();
+            if let Some(receipt) = self.receipt.take() {
+                self.shared.reloads.settle(receipt);
+            }
             self.vitals.last_round = Some(started.elapsed());
             earliest = Instant::now() + LEAST_GAP;
             due += self.config.interval;
@@ -156,15 +167,18 @@ impl Rounds {
         }
     }
 
-    fn apply(&mut self, Change { setup, lineup, warnings }: Change) {
+    fn apply(&mut self, Change { setup, lineup, warnings, receipt }: Change) {
         self.reload_warnings = warnings;
+        self.receipt = receipt.or(self.receipt.take());
         if let Some(Setup { config, catalog, destination, receivers }) = setup {
             locked(&self.shared.notifier).reconfigure(receivers);
             self.collector.reconfigure(&config, catalog);
             locked(&self.shared.engine).reconfigure(config.interval, &config.policies());
             self.config = config;
             if let Err(error) = self.export_to(destination) {
-                self.reload_warnings.push(format!("export goes on as it was: {error}"));
+                let error = format!("export goes on as it was: {error}");
+                self.receipt.iter_mut().for_each(|it| it.reloaded.errors.push(error.clone()));
+                self.reload_warnings.push(error);
             }
         }
         if let Some(lineup) = lineup {

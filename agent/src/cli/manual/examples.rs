@@ -5,6 +5,8 @@ use clap::Command;
 /// What it does, and the arguments. Each belongs to the command that its first words name.
 const EXAMPLES: &[(&str, &str)] = &[
     ("Run in the foreground, on a config of your own", "run --config ./brokerguard.toml"),
+    ("With a log for a shipper", "run --log-format json"),
+    ("Did the agent take my change?", "reload"),
     ("What is wrong with this broker?", "status"),
     ("The same, for a script", "status --json"),
     ("The series of each topic", "metrics 'kafka.topic.*'"),

@@ -52,7 +52,7 @@ pub(super) fn run(options: &Options, mut config: Config) -> anyhow::Result<ExitC
     config.policy.entry(name.to_string()).or_default().settings.extend(options.set.clone());
     let plugin = load_anywhere(&candidate, &config).map_err(|error| explain(error, &config))?;
     if options.verbose {
-        daemon::log::start();
+        daemon::log::start_unabridged();
     }
     let replay = replay::run(plugin, config, recording).with_context(file)?;
     anyhow::ensure!(replay.timeline.rounds > 0, "{}: it holds no whole round", file());

@@ -52,7 +52,7 @@ pub(super) fn run(options: &Options) -> anyhow::Result<ExitCode> {
     );
     let candidate = subject::open_or_build(&options.plugin)?;
     if options.verbose {
-        daemon::log::start();
+        daemon::log::start_unabridged();
     }
     let play = |path: &PathBuf| {
         let (report, error) = match scenario::run(&candidate, path) {

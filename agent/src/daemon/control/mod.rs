@@ -1,6 +1,7 @@
 //! The control socket. A client writes one request as a line of JSON, and reads JSON to the end.
 
 mod record;
+mod reload;
 mod server;
 
 use std::{
@@ -12,6 +13,8 @@ use std::{
 };
 
 pub use record::Feed;
+pub(super) use reload::{Receipt, Reloads};
+pub use reload::{Reloaded, reload};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub(super) use server::Socket;
 
@@ -31,6 +34,8 @@ enum Request {
     Metrics { glob: String },
     Maintenance { order: Order },
     Record { series: Vec<Arc<str>> },
+    Reload,
+    Reloaded { ticket: u64 },
 }
 
 /// An entry of `metrics --json`.
@@ -77,7 +82,7 @@ fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, Unans
 fn explain(cause: &io::Error) -> String {
     match cause.kind() {
         ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-            "it is not running; start it with `brokerguard run`, or name its config with --config"
+            "it is not running; start the service or `brokerguard run`, or name its config with --config"
                 .into()
         }
         ErrorKind::PermissionDenied => {

@@ -23,7 +23,7 @@ use tokio::{
 use super::{Current, Request, TIMEOUT};
 use crate::{
     config::units::Glob,
-    daemon::{Shared, Status, locked},
+    daemon::{Shared, Status, locked, reload::Nudge},
 };
 
 const MAX_CLIENTS: usize = 8;
@@ -116,6 +116,12 @@ async fn attend(mut stream: UnixStream, shared: Arc<Shared>) -> io::Result<()> {
             tokio::spawn(super::record::serve(stream, shared, series));
             return Ok(());
         }
+        Ok(Request::Reload) => {
+            let ticket = shared.reloads.take_ticket();
+            shared.nudges.send(Nudge::Look);
+            encode(ticket)
+        }
+        Ok(Request::Reloaded { ticket }) => serde_json::to_vec(&shared.reloads.result(ticket)),
         Err(_) => serde_json::to_vec(&Err::<(), _>(format!(
             "it does not know this request, or the request is over {MAX_REQUEST} bytes; after an upgrade, restart it"
         ))),

@@ -1,0 +1,15 @@
+use std::{path::Path, process::ExitCode};
+
+use super::EX_CONFIG;
+use crate::{
+    config,
+    daemon::{self, log},
+};
+
+/// What ends the agent goes to its log, so that it has that log's form and priority.
+pub(super) fn run(config: &Path, log_format: Option<log::Format>) -> ExitCode {
+    log::start(log_format);
+    let Err(error) = daemon::run(config) else { return ExitCode::SUCCESS };
+    tracing::error!("{error:#}");
+    if error.is::<config::Error>() { EX_CONFIG.into() } else { ExitCode::FAILURE }
+}

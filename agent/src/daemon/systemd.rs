@@ -1,0 +1,97 @@
+//! What the agent tells systemd: that it is ready, what it sees, and that its rounds go on.
+//! Without `NOTIFY_SOCKET` it tells nothing.
+
+use std::{
+    convert::Infallible,
+    env, future,
+    time::{Duration, Instant},
+};
+
+use sd_notify::NotifyState;
+
+use super::{Shared, Status, locked};
+use crate::model::AlertState;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// Says that the agent is ready, whether or not the broker answers, and then keeps systemd told.
+///
+/// This runs on the main thread and follows the rounds' thread, so the watchdog starves if either hangs.
+pub(super) async fn keep_told(shared: &Shared) -> Infallible {
+    if env::var_os("NOTIFY_SOCKET").is_none() {
+        return future::pending().await;
+    }
+    tell(NotifyState::Ready);
+    let watchdog = sd_notify::watchdog_enabled();
+    let pause = watchdog.map_or(LOOK_EVERY, |period| LOOK_EVERY.min(period / 4));
+    let mut progress = Progress { rounds: 0, since: Instant::now() };
+    let mut told = String::new();
+    loop {
+        let status = locked(&shared.status).clone();
+        if progress.is_on_time(&status, Instant::now()) && watchdog.is_some() {
+            tell(NotifyState::Watchdog);
+        }
+        let line = outline(&Status::clone(&status).seen_at(shared.clock.now()));
+        if line != told {
+            tell(NotifyState::Status(&line));
+            told = line;
+        }
+        tokio::time::sleep(pause).await;
+    }
+}
+
+pub(super) fn tell_stopping() {
+    tell(NotifyState::Stopping);
+}
+
+fn tell(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot reach systemd at NOTIFY_SOCKET: {error}");
+    }
+}
+
+struct Progress {
+    rounds: u64,
+    /// When that count was first seen.
+    since: Instant,
+}
+
+impl Progress {
+    /// The wait between two rounds is no delay. So whatever the interval, `WatchdogSec` is how
+    /// long a round may be overdue.
+    fn is_on_time(&mut self, status: &Status, now: Instant) -> bool {
+        if status.rounds != self.rounds {
+            *self = Self { rounds: status.rounds, since: now };
+        }
+        (now - self.since).as_secs_f64() < status.interval_seconds
+    }
+}
+
+/// For `systemctl status`, which any user may run, so it names no topic.
+fn outline(status: &Status) -> String {
+    let firing = status.findings.iter().filter(|it| it.state == AlertState::Firing && !it.shadow);
+    let jmx = if status.broker.up { "answers" } else { "does not answer" };
+    match status.rounds {
+        0 => "waiting for the first round".into(),
+        _ => format!("health {}; JMX {jmx}; findings firing: {}", status.health, firing.count()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_watchdog_is_fed_only_until_the_next_round_is_due() {
+        let start = Instant::now();
+        let mut progress = Progress { rounds: 0, since: start };
+        let mut is_fed = |rounds, interval_seconds, at| {
+            let status = Status { rounds, interval_seconds, ..Status::default() };
+            progress.is_on_time(&status, start + Duration::from_secs(at))
+        };
+        assert!(!is_fed(0, 0.0, 1), "before the first round has ended");
+        assert!(is_fed(1, 3600.0, 2) && is_fed(1, 3600.0, 3601));
+        assert!(!is_fed(1, 3600.0, 3602) && !is_fed(1, 3600.0, 9000));
+        assert!(is_fed(2, 10.0, 9001) && !is_fed(2, 10.0, 9011));
+    }
+}

@@ -12,7 +12,7 @@ use brokerguard_lab::*;
 use crate::sandbox::probe;
 
 /// What the probe reads, from a bean that every JVM has.
-const INPUT: &str = "[[bean]]\nname = 'test.input'\npattern = 'java.lang:type=Threading'\nattribute = 'ThreadCount'";
+pub(crate) const INPUT: &str = "[[bean]]\nname = 'test.input'\npattern = 'java.lang:type=Threading'\nattribute = 'ThreadCount'";
 const OBSERVED: &str = "[policy.probe]\nmode = 'observe'";
 
 fn wait_for_verdict(agent: &Agent, version: &str) {

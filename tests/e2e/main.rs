@@ -24,3 +24,4 @@ mod replica_health;
 mod sandbox;
 mod service;
 mod tiered_storage;
+mod view;

@@ -20,6 +20,7 @@ mod process;
 mod scratch;
 mod sink;
 mod stand_in;
+mod terminal;
 mod wait;
 
 pub use agent::{AGENT_NAME, Agent, agent_command, warm_loader};
@@ -37,6 +38,7 @@ pub use process::{Process, Signal, run};
 pub use scratch::Scratch;
 pub use sink::{Answer, Received, Sink};
 pub use stand_in::{Attribute, StandIn};
+pub use terminal::Terminal;
 pub use wait::{PATIENCE, Probe, wait_for, wait_until, wait_within};
 
 /// Says what is taking time. Unlike `eprintln!`, the test harness does not hold it back.

@@ -9,7 +9,9 @@ mod record;
 mod reload;
 mod run;
 mod status;
+mod top;
 mod validate;
+mod view;
 
 use std::{
     io::{self, Write},
@@ -54,7 +56,9 @@ enum Command {
     /// Have the running agent read its config and plugins again, and say what it made of them
     Reload(reload::Options),
     /// Show what the running agent sees
-    Status(Ask),
+    Status(status::Options),
+    /// Show the same as a live screen
+    Top(status::Options),
     /// Show the running agent's current series
     Metrics(metrics::Options),
     /// Check the config, the files that it names and the plugins, without connecting to anything
@@ -123,7 +127,8 @@ impl Cli {
         match &self.command {
             Command::Run { log_format } => return Ok(run::run(&self.config, *log_format)),
             Command::Reload(options) => return reload::run(&self.socket(&options.ask)?, options),
-            Command::Status(ask) => status::run(&self.socket(ask)?, &ask.output)?,
+            Command::Status(options) => status::run(&self.socket(&options.ask)?, options)?,
+            Command::Top(options) => top::run(&self.socket(&options.ask)?, options)?,
             Command::Metrics(options) => metrics::run(&self.socket(&options.ask)?, options)?,
             Command::Completions { shell } => manual::completions(*shell)?,
             Command::Man => manual::man()?,

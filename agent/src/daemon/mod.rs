@@ -8,6 +8,7 @@ mod clock;
 pub mod control;
 mod known_node;
 pub mod log;
+pub mod overview;
 mod reload;
 mod rounds;
 mod setup;

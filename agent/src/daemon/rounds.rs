@@ -151,7 +151,9 @@ impl Rounds {
         // The exporter logs its own troubles.
         snapshot.warnings.extend(self.export.as_ref().and_then(|(_, exporter)| exporter.problem()));
         let status = Status::new(self.count, self.config.interval, snapshot, outcome);
-        *locked(&self.shared.status) = Arc::new(status);
+        let last = locked(&self.shared.status).clone();
+        let overview = last.overview.next(engine.store());
+        *locked(&self.shared.status) = Arc::new(Status { overview, ..status });
         // Only now, so that whoever has seen this round's series also sees its status.
         drop(engine);
     }

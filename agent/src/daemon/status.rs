@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::overview::Overview;
 use crate::{
     engine::{Health, Outcome},
     model::{ActionState, Alert, Maintenance, Node, PolicyStatus, Sight, Snapshot, Undecided},
@@ -33,6 +34,7 @@ pub struct Status {
     pub undecided: Vec<Unjudged>,
     pub actions: Vec<ActionState>,
     pub warnings: Vec<String>,
+    pub overview: Overview,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,6 +68,7 @@ impl Default for Status {
             undecided: Vec::new(),
             actions: Vec::new(),
             warnings: Vec::new(),
+            overview: Overview::default(),
         }
     }
 }
@@ -101,6 +104,7 @@ impl Status {
             undecided: undecided.collect(),
             actions: outcome.actions,
             warnings: listener.into_iter().chain(snapshot.warnings).collect(),
+            overview: Overview::default(),
         }
     }
 
@@ -108,7 +112,7 @@ impl Status {
     pub(super) fn seen_at(mut self, now: Timestamp) -> Self {
         let limit = Duration::from_secs_f64(3.0 * self.interval_seconds) + LATE;
         if let Some(at) = self.at.filter(|&at| now.since(at) > limit) {
-            self.health = Health::Unknown;
+            (self.health, self.overview) = (Health::Unknown, Overview::default());
             self.warnings
                 .insert(0, format!("no round has begun and ended since {at}; restart the agent"));
         }

@@ -1,0 +1,180 @@
+//! The view of `status`, kept live.
+
+mod news;
+mod screen;
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use brokerguard_sdk::human;
+use news::{ASK_EVERY, News, Sources};
+use ratatui::{
+    Frame,
+    crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers},
+    layout::{Constraint, Layout},
+    style::Stylize,
+    text::Text,
+};
+use screen::Screen;
+
+use super::{
+    status::{self, Options},
+    view::{Extent, Look, View},
+};
+use crate::daemon::{Broker, Status, control};
+
+/// An answer older than this is no longer shown as the present.
+const TRUSTED_FOR: Duration = Duration::from_secs(5);
+
+pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<()> {
+    if options.ask.output.json || !status::has_screen() {
+        return status::run(socket, options);
+    }
+    let mut top = Top::new(control::status(socket)?, options.all, Instant::now());
+    let sources = Sources::catch_signals()?;
+    let mut screen =
+        Screen::take().context("cannot use this terminal; try `brokerguard status`")?;
+    let news = sources.listen(socket.into())?;
+    loop {
+        screen.draw(|frame| top.draw(frame, status::has_colour(), Instant::now()))?;
+        match news.recv_timeout(ASK_EVERY) {
+            Ok(News::Stop) => return Ok(()),
+            Ok(News::Answer(answer)) => top.hear(answer.map(|status| *status), Instant::now()),
+            Ok(News::Terminal(Event::Key(KeyEvent { code, modifiers, .. }))) => {
+                match (code, modifiers.contains(KeyModifiers::CONTROL)) {
+                    (KeyCode::Char('q') | KeyCode::Esc, false) => return Ok(()),
+                    (KeyCode::Char('c' | 'd'), true) => return Ok(()),
+                    (KeyCode::Char('z'), true) => screen.suspend()?,
+                    (KeyCode::Char('l'), true) => screen.wipe()?,
+                    _ => top.press(code),
+                }
+            }
+            Ok(News::Terminal(_)) | Err(_) => {}
+        }
+    }
+}
+
+struct Top {
+    last: Status,
+    heard: Instant,
+    /// Why the latest question got no answer.
+    failure: Option<String>,
+    all: bool,
+    /// Lines scrolled past, and those that one screen holds.
+    scroll: usize,
+    page: usize,
+}
+
+impl Top {
+    fn new(last: Status, all: bool, heard: Instant) -> Self {
+        Self { last, heard, failure: None, all, scroll: 0, page: 1 }
+    }
+
+    fn hear(&mut self, answer: Result<Status, String>, now: Instant) {
+        match answer {
+            Ok(status) => (self.last, self.heard, self.failure) = (status, now, None),
+            Err(failure) => self.failure = Some(failure),
+        }
+    }
+
+    fn press(&mut self, key: KeyCode) {
+        self.all ^= key == KeyCode::Char('a');
+        self.scroll = match key {
+            KeyCode::Down | KeyCode::Char('j') => self.scroll.saturating_add(1),
+            KeyCode::Up | KeyCode::Char('k') => self.scroll.saturating_sub(1),
+            KeyCode::PageDown | KeyCode::Char(' ') => self.scroll.saturating_add(self.page),
+            KeyCode::PageUp | KeyCode::Char('b') => self.scroll.saturating_sub(self.page),
+            KeyCode::Home | KeyCode::Char('g') => 0,
+            KeyCode::End | KeyCode::Char('G') => usize::MAX,
+            _ => self.scroll,
+        };
+    }
+
+    /// What to show in place of the last answer, once that says nothing of the present.
+    fn out_of_touch(&self, now: Instant) -> Option<Status> {
+        let age = now.duration_since(self.heard);
+        let silence = (age > TRUSTED_FOR).then_some("the agent does not answer");
+        let why = self.failure.as_deref().or(silence)?;
+        let (verdict, age) =
+            (self.last.health, human::duration(Duration::from_secs(age.as_secs())));
+        let error = Some(format!("The last verdict was {verdict}, {age} ago. Still trying: {why}"));
+        let broker = Broker { up: false, error, ..self.last.broker.clone() };
+        Some(Status { broker, ..Status::default() })
+    }
+
+    fn draw(&mut self, frame: &mut Frame, colour: bool, now: Instant) {
+        let [body, footer] =
+            Layout::vertical([Constraint::Min(1), Constraint::Length(1)]).areas(frame.area());
+        self.page = body.height.into();
+        let extent = if self.all { Extent::All } else { Extent::Screen(self.page) };
+        let look = Look { width: body.width.into(), extent, colour, sparklines: true };
+        let view = View::new(self.out_of_touch(now).as_ref().unwrap_or(&self.last), look);
+
+        let rows = view.lines.len();
+        self.scroll = self.scroll.min(rows.saturating_sub(self.page));
+        let (first, last) = (self.scroll + 1, rows.min(self.scroll + self.page));
+        let keys = match view.omission() {
+            _ if self.all => {
+                format!("q quit   a fit   ↑↓ PgUp PgDn   rows {first}-{last} of {rows}")
+            }
+            Some(omission) => format!("q quit   a all   {omission}"),
+            None => "q quit   a all".into(),
+        };
+        let shown = view.lines.into_iter().skip(self.scroll).take(self.page);
+        frame.render_widget(Text::from_iter(shown), body);
+        frame.render_widget(look.finish(keys.dim().into()), footer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ratatui::{Terminal, backend::TestBackend};
+
+    use super::*;
+    use crate::engine::Health;
+
+    fn drawn(top: &mut Top, (width, height): (u16, u16), now: Instant) -> Terminal<TestBackend> {
+        let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+        terminal.draw(|frame| top.draw(frame, true, now)).unwrap();
+        terminal
+    }
+
+    fn shown(top: &mut Top, now: Instant) -> String {
+        drawn(top, (80, 24), now).backend().to_string()
+    }
+
+    #[test]
+    fn an_agent_that_hangs_is_not_shown_as_healthy() {
+        let (healthy, start) = (Status { health: Health::Ok, ..Status::default() }, Instant::now());
+        let (mut top, late) = (Top::new(healthy.clone(), false, start), start + 2 * TRUSTED_FOR);
+        assert!(shown(&mut top, start + TRUSTED_FOR).starts_with("\"OK"));
+        let text = shown(&mut top, late);
+        assert!(text.starts_with("\"UNKNOWN") && text.contains("was ok, 10s ago"), "{text}");
+        top.hear(Ok(healthy), late);
+        assert!(shown(&mut top, late).starts_with("\"OK"));
+    }
+
+    #[test]
+    fn scrolling_reaches_every_row_and_no_further() {
+        let warnings = (0..100).map(|n| format!("warning {n}.")).collect();
+        let now = Instant::now();
+        let mut top = Top::new(Status { warnings, ..Status::default() }, false, now);
+        assert!(shown(&mut top, now).contains("rows left out"));
+        for key in [KeyCode::Char('a'), KeyCode::End, KeyCode::Down] {
+            top.press(key);
+        }
+        let end = shown(&mut top, now);
+        assert!(end.contains("warning 99."), "{end}");
+        top.press(KeyCode::Up);
+        assert_ne!(shown(&mut top, now), end);
+        for size in [(0, 0), (1, 1), (80, 1), (3, 200)] {
+            top.press(KeyCode::PageDown);
+            drawn(&mut top, size, now);
+        }
+        top.press(KeyCode::Home);
+        assert!(shown(&mut top, now).contains("rows 1-23 of"));
+    }
+}

@@ -1,0 +1,62 @@
+//! What `top` waits for. Each source has a thread, so an agent that hangs holds up no key.
+
+use std::{
+    io,
+    path::PathBuf,
+    sync::mpsc::{self, Receiver, SyncSender},
+    thread,
+    time::Duration,
+};
+
+use ratatui::crossterm::event::{self, Event};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::daemon::{Status, control};
+
+/// An answer is the last round's, so asking costs the broker nothing.
+pub(super) const ASK_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) enum News {
+    Answer(Result<Box<Status>, String>),
+    Terminal(Event),
+    Stop,
+}
+
+pub(super) struct Sources {
+    sender: SyncSender<News>,
+    receiver: Receiver<News>,
+}
+
+impl Sources {
+    /// From now on, a signal that would end the process is news.
+    pub(super) fn catch_signals() -> io::Result<Self> {
+        let (sender, receiver) = mpsc::sync_channel(16);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let kinds =
+            [SignalKind::terminate, SignalKind::interrupt, SignalKind::hangup, SignalKind::quit];
+        for kind in kinds {
+            let (mut caught, sender) =
+                (runtime.block_on(async { signal(kind()) })?, sender.clone());
+            runtime.spawn(async move {
+                caught.recv().await;
+                sender.send(News::Stop).ok()
+            });
+        }
+        thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        Ok(Self { sender, receiver })
+    }
+
+    pub(super) fn listen(self, socket: PathBuf) -> io::Result<Receiver<News>> {
+        self.repeat(|| event::read().map_or(News::Stop, News::Terminal))?;
+        self.repeat(move || {
+            thread::sleep(ASK_EVERY);
+            News::Answer(control::status(&socket).map(Box::new).map_err(|it| it.to_string()))
+        })?;
+        Ok(self.receiver)
+    }
+
+    fn repeat(&self, next: impl Fn() -> News + Send + 'static) -> io::Result<()> {
+        let sender = self.sender.clone();
+        thread::Builder::new().spawn(move || while sender.send(next()).is_ok() {}).map(drop)
+    }
+}

@@ -7,6 +7,7 @@ mod commands;
 mod consumer_lag;
 mod copy_lag;
 mod drill;
+mod fleet;
 mod hot_reload;
 mod install;
 mod jmx_access;

@@ -1,16 +1,10 @@
 //! A real Alertmanager on the shipped config, whose receivers are paths of a [`Sink`].
 
-use std::{
-    env,
-    io::{Read, Write},
-    net::TcpStream,
-    process::Command,
-    sync::Mutex,
-};
+use std::{env, process::Command, sync::Mutex};
 
 use serde_json::{Value, json};
 
-use crate::{Pki, Process, Scratch, Security, Sink, cache, free_port, locked, wait_for};
+use crate::{Pki, Process, Scratch, Security, Sink, cache, free_port, http, locked, wait_for};
 
 const SHIPPED: &str = include_str!("../../packaging/alertmanager.yml");
 /// Nothing else of the shipped config is changed, but for the receivers' address.
@@ -91,13 +85,8 @@ impl Alertmanager {
     }
 
     fn list(&self, what: &str) -> Vec<Value> {
-        let mut stream = TcpStream::connect(("127.0.0.1", self.port)).expect("an Alertmanager");
-        let mut answer = String::new();
-        write!(stream, "GET /api/v2/{what} HTTP/1.0\r\n\r\n")
-            .and_then(|()| stream.read_to_string(&mut answer))
-            .expect("an answer from Alertmanager");
-        let body = answer.split_once("\r\n\r\n").unwrap_or_default().1;
-        serde_json::from_str(body).unwrap_or_else(|_| panic!("{answer}"))
+        let answer = http::get_json(self.port, &format!("/api/v2/{what}"));
+        answer.as_array().unwrap_or_else(|| panic!("{answer}")).clone()
     }
 
     /// JSON is YAML too.

@@ -10,6 +10,8 @@ mod collector;
 mod conversation;
 mod driver;
 pub mod faults;
+mod fleet;
+mod http;
 pub mod java;
 mod jmx_setup;
 mod kafka;
@@ -27,6 +29,7 @@ pub use agent::{AGENT_NAME, Agent, agent_command, warm_loader};
 pub use alertmanager::Alertmanager;
 pub use collector::{Collector, Event, Point, PointKind, Security, Temporality};
 pub use driver::{Background, Consumer, Driver, Producer, Topic, Transaction, Values};
+pub use fleet::Fleet;
 pub use jmx_setup::{JMX_PASSWORD, JMX_USER, JmxPort, JmxSetup};
 pub use kafka::{
     Cluster, ClusterBuilder, Effect, KAFKA_3_6, KAFKA_3_9, KAFKA_4_1, KAFKA_4_4, Node, Operation,

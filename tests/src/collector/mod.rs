@@ -133,7 +133,7 @@ impl Collector {
     }
 }
 
-fn binary() -> PathBuf {
+pub(crate) fn binary() -> PathBuf {
     let folder = cache::entry("collector", &SOURCES.map(|(_, text)| text), |folder| {
         for (name, text) in SOURCES {
             fs::write(folder.join(name), text).expect("a Go source in the cache");

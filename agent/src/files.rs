@@ -1,6 +1,7 @@
 //! Reading the files that people hand the agent, and writing its own.
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::{self, Read, Write},
     os::unix::fs::OpenOptionsExt,
@@ -44,6 +45,24 @@ pub fn decode_text(bytes: &[u8]) -> io::Result<String> {
         [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     }
     .ok_or_else(|| io::Error::other("not UTF-8 text; save it again as UTF-8"))
+}
+
+/// A Java properties file, with the values that Java would find in it.
+pub fn read_properties(path: &Path) -> io::Result<HashMap<String, String>> {
+    let bytes = read(path, SMALL)?;
+    let bytes = decode_text(&bytes).map_or(bytes, String::into_bytes);
+    // Java takes each byte as Latin-1, and a password must come out as it does there.
+    let mut escaped = Vec::new();
+    for byte in bytes {
+        match byte.is_ascii() {
+            true => escaped.push(byte),
+            false => escaped.extend(format!("\\u{byte:04x}").bytes()),
+        }
+    }
+    java_properties::read(&escaped[..]).map_err(|error| {
+        let line = error.line_number().unwrap_or(0);
+        io::Error::other(format!("line {line} has a broken \\u escape; write a backslash as \\\\"))
+    })
 }
 
 /// The files of `folder` that end in `.extension`, by name. A folder that is not there has none.

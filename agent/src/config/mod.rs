@@ -74,7 +74,14 @@ impl Default for Config {
 impl Config {
     /// Reads `path`, then the `.toml` files of the `conf.d` beside it, in the order of their names.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let (config, origin) = toml_file::load::<Self>(&Self::files(path)?)?;
+        Self::load_copy(path, path)
+    }
+
+    /// Reads `copy` as if it stood at `path`.
+    pub fn load_copy(copy: &Path, path: &Path) -> Result<Self, Error> {
+        let paths = Self::files(path)?;
+        let sources = [&[copy.to_owned()], &paths[1..]].concat();
+        let (config, origin) = toml_file::load_from::<Self>(&sources, &paths)?;
         config.check(&origin).map_err(|invalid| origin.error(invalid))?;
         Ok(Self { origin, ..config })
     }

@@ -92,6 +92,20 @@ fn each_fault_names_its_key() {
 }
 
 #[test]
+fn what_pasting_leaves_in_a_file_is_named_with_its_line() {
+    for (line, cause) in [
+        ("interval\u{a0}= '5s'", "no-break"),
+        ("interval = “5s”", "curly quotes"),
+        ("```toml", "Markdown fence"),
+        ("interval = '5s'\rsocket = 'a'", "bare CR"),
+        ("interval = 5s # “soon”", "must be quoted"),
+    ] {
+        let error = error(&format!("# é\r\n{line}\r\n{JMX}"));
+        assert!(error.starts_with("main.toml:2: ") && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn drop_ins_merge_and_their_paths_start_beside_them() {
     let bean = "[[bean]]\nname = \"a\"\npattern = \"d:*\"\nattribute = \"V\"\n";
     let (loaded, folder) = load(&[

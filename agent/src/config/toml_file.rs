@@ -101,19 +101,33 @@ impl Origin {
 
 /// Tables merge, lists of tables append, and for anything else the later file wins.
 pub fn load<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<(T, Origin), Error> {
-    let texts = paths
+    load_from(paths, paths)
+}
+
+/// Reads each of `sources` as if it stood at the same place of `paths`.
+pub fn load_from<T: DeserializeOwned>(
+    sources: &[PathBuf],
+    paths: &[PathBuf],
+) -> Result<(T, Origin), Error> {
+    let texts = sources
         .iter()
         .map(|path| files::read_text(path).map_err(|error| Error::unreadable(path, &error)));
     let texts = texts.collect::<Result<Vec<_>, _>>()?;
     let mut origin =
-        Origin { main: paths.first().cloned().unwrap_or_default(), places: BTreeMap::new() };
+        Origin { main: sources.first().cloned().unwrap_or_default(), places: BTreeMap::new() };
     let mut merged = DeTable::new();
-    for (path, text) in paths.iter().zip(&texts) {
+    for ((path, home), text) in sources.iter().zip(paths).zip(&texts) {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        let mut file = File { path: path.as_path().into(), line_ends, origin: &mut origin };
+        let mut file = File { path: path.as_path().into(), home, line_ends, origin: &mut origin };
         let table = DeTable::parse(text).map_err(|error| Error {
             place: file.place(error.span()),
-            message: format!("not valid TOML: {}", error.message()),
+            message: format!(
+                "not valid TOML: {}",
+                error
+                    .span()
+                    .and_then(|span| unseen_cause(text, span.start))
+                    .unwrap_or(error.message())
+            ),
         })?;
         file.merge(&mut merged, table.into_inner(), "");
     }
@@ -125,6 +139,24 @@ pub fn load<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<(T, Origin), Error
                 .error(Invalid::new(error.path().to_string(), reword(error.inner().message()))))
         }
     }
+}
+
+/// What pasting from a page or a chat leaves in the line at `offset`, and an editor hardly shows.
+fn unseen_cause(text: &str, offset: usize) -> Option<&'static str> {
+    let start = text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1);
+    let line = text[start..].lines().next()?;
+    let code = line.split('#').next()?;
+    Some(match () {
+        () if line.contains('\r') => "its lines end in a bare CR; save it with LF or CRLF",
+        () if code.starts_with("```") => "this is a Markdown fence; delete the line",
+        () if code.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{feff}']) => {
+            "the line has a no-break or invisible space; type it again"
+        }
+        () if code.contains(['“', '”', '‘', '’']) => {
+            "the line has curly quotes; use straight ones"
+        }
+        () => return None,
+    })
 }
 
 /// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
@@ -145,6 +177,8 @@ pub fn reword(message: &str) -> String {
 
 struct File<'a> {
     path: Arc<Path>,
+    /// Where it is meant to stand, which is where its relative paths start.
+    home: &'a Path,
     line_ends: Vec<usize>,
     origin: &'a mut Origin,
 }
@@ -197,7 +231,7 @@ impl File<'_> {
                 DeValue::Array(merged)
             }
             DeValue::String(path) if names_a_path(key) => {
-                let path = super::paths::resolve(&path, &self.path);
+                let path = super::paths::resolve(&path, self.home);
                 DeValue::String(path.to_string_lossy().into_owned().into())
             }
             other => other,

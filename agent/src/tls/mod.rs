@@ -36,10 +36,10 @@ impl Secret {
         Self(text.into())
     }
 
-    /// The file's text without its line ending.
+    /// The file's text without the blanks and line ends after it, which Kafka drops from a password too.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = files::read_text(path).map_err(|error| Error::new(path, error))?;
-        Ok(Self::new(text.trim_end_matches(['\r', '\n'])))
+        Ok(Self::new(text.trim_ascii_end()))
     }
 
     pub fn reveal(&self) -> &str {

@@ -22,7 +22,9 @@ pub(super) fn parse(text: &str) -> Result<Jaas, &'static str> {
     }
     match rest.trim() {
         ";" => Ok(Jaas { module, options }),
-        "" => Err("it must end with a semicolon"),
+        "" => {
+            Err(r"it must end with a semicolon; to go on in the next line, put nothing after the \")
+        }
         _ => Err(FORM),
     }
 }

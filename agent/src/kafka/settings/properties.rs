@@ -58,26 +58,15 @@ impl Properties {
     }
 
     pub(super) fn error(&self, key: &str, problem: impl Display) -> Error {
-        Error::Config(format!("{}: {problem}", self.origin(key)))
+        let is_quoted = self.get(key).is_some_and(|value| value.starts_with(['"', '\'']));
+        let hint =
+            if is_quoted { " (in a properties file, put no quotes around a value)" } else { "" };
+        Error::Config(format!("{}: {problem}{hint}", self.origin(key)))
     }
 
     fn read(path: &Path) -> Result<Self> {
-        let fail = |problem: &dyn Display| {
-            Error::Config(format!("{}: {problem}", printable(&path.to_string_lossy())))
-        };
-        let bytes = files::read(path, files::SMALL).map_err(|error| fail(&error))?;
-        let bytes = files::decode_text(&bytes).map_or(bytes, String::into_bytes);
-        // Java takes each byte as Latin-1, and a password must come out as it does there.
-        let mut escaped = Vec::new();
-        for byte in bytes {
-            match byte.is_ascii() {
-                true => escaped.push(byte),
-                false => escaped.extend(format!("\\u{byte:04x}").bytes()),
-            }
-        }
-        let values = java_properties::read(&escaped[..]).map_err(|error| {
-            let line = error.line_number().unwrap_or(0);
-            fail(&format!("line {line} has a broken \\u escape; write a backslash as \\\\"))
+        let values = files::read_properties(path).map_err(|error| {
+            Error::Config(format!("{}: {error}", printable(&path.to_string_lossy())))
         })?;
         Ok(Self { path: path.to_owned(), values })
     }

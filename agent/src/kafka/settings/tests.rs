@@ -31,6 +31,16 @@ fn a_file_from_windows_with_continuation_lines_and_foreign_keys_is_read() {
 }
 
 #[test]
+fn quotes_around_a_value_or_a_blank_after_a_continuation_mark_are_named_as_the_cause() {
+    let error = load("security.protocol=\"SSL\"").err().unwrap().to_string();
+    assert!(error.contains("no quotes around a value"), "{error}");
+
+    let text = format!("{PLAIN}sasl.jaas.config=M required \\ \n  username=a password=b;");
+    let error = load(text).err().unwrap().to_string();
+    assert!(error.ends_with(r"put nothing after the \"), "{error}");
+}
+
+#[test]
 fn bytes_past_ascii_mean_what_they_mean_to_java() {
     let line = b"sasl.jaas.config=M required username='\xe9' password='\xe2\x82\xac';";
     assert_eq!(account([PLAIN.as_bytes(), line].concat()), ("é".into(), "â\u{82}¬".into()));

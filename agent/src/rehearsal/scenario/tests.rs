@@ -47,6 +47,15 @@ fn the_example_in_the_manual_passes() {
 }
 
 #[test]
+fn a_scenario_from_windows_plays_the_same() {
+    let clean = format!("{LOST}\n[[expect]]\nat = '2m'\nfinding = 'under-replicated'");
+    let [clean, saved] = [clean.clone(), format!("\u{feff}{clean}\n \n").replace('\n', " \r\n")]
+        .map(|text| serde_json::to_value(play(&text).unwrap()).unwrap());
+    assert_eq!((&saved["failures"], &saved["expectations"]), (&serde_json::json!([]), &1.into()));
+    assert_eq!(saved["rounds"], clean["rounds"]);
+}
+
+#[test]
 fn a_gauge_ramps_slopes_hides_and_then_stays() {
     let steps = "steps = [{ for = '20s', value = 0, to = 10 }, { for = '20s', rate = -0.1 },
         { for = '10s', unreadable = true }, { for = '10s', absent = true }, { for = '10s', to = 2 }]";

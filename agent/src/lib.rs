@@ -13,6 +13,7 @@ pub mod policy;
 pub mod recording;
 pub mod rehearsal;
 pub mod remedy;
+pub mod restart;
 pub mod series;
 pub mod tls;
 

@@ -24,5 +24,6 @@ mod reference;
 mod replica_health;
 mod sandbox;
 mod service;
+mod setup;
 mod tiered_storage;
 mod view;

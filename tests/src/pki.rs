@@ -3,6 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::{LazyLock, OnceLock},
+    time::{Duration, SystemTime},
 };
 
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKey, PrivateKeyChain};
@@ -75,6 +76,12 @@ impl Pki {
 
     pub fn issue_for(&self, name: &str, hosts: &[&str]) -> Identity {
         self.sign(name, &params(name, hosts))
+    }
+
+    pub fn issue_for_days(&self, name: &str, days: u64) -> Identity {
+        let mut params = params(name, LOOPBACK);
+        params.not_after = (SystemTime::now() + Duration::from_secs(days * 86_400)).into();
+        self.sign(name, &params)
     }
 
     pub fn issue_expired(&self, name: &str) -> Identity {

@@ -48,6 +48,11 @@ impl Session {
         self.authentication
     }
 
+    /// The port that the registry named.
+    pub fn connector_port(&self) -> u16 {
+        self.connector.address.port()
+    }
+
     /// The connector's certificate, in DER.
     pub fn server_certificate(&self) -> Option<&[u8]> {
         self.server_certificate.as_deref()

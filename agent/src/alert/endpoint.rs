@@ -201,6 +201,14 @@ impl Endpoint {
         }
     }
 
+    /// Whether the server answers at all. The URL's path is left out, since a request to that
+    /// may set something off.
+    pub(super) async fn knock(&self) -> Result<(), Failure> {
+        let link = locked(&self.address).link.clone();
+        let request = link.client.head(link.url.origin().ascii_serialization()).timeout(TIMEOUT);
+        request.send().await.map(drop).map_err(Failure::unanswered)
+    }
+
     /// `locate` turns the configured URL into that of the request.
     pub(super) async fn request(
         &self,

@@ -11,6 +11,7 @@ mod file;
 pub mod maintenance;
 mod notifier;
 mod outlet;
+pub mod probe;
 mod receivers;
 mod reporter;
 mod state;

@@ -1,6 +1,10 @@
 //! The command line: a module for each command.
 
 mod alerts;
+mod check;
+mod doctor;
+mod host;
+mod init;
 mod maintenance;
 mod manual;
 mod metrics;
@@ -47,6 +51,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Find the broker on this host, and write a config and what secures its JMX
+    Init(Box<init::Options>),
+    /// Try every link of the set-up, and audit the broker's JMX
+    Doctor(doctor::Options),
     /// Run the agent until SIGTERM; SIGHUP reloads its config
     Run {
         /// The form of the log; by default `journal` under systemd, else `text`
@@ -59,10 +67,12 @@ enum Command {
     Status(status::Options),
     /// Show the same as a live screen
     Top(status::Options),
+    /// Give a verdict as the exit code: of health, or for a rolling restart
+    Check(check::Options),
     /// Show the running agent's current series
     Metrics(metrics::Options),
     /// Check the config, the files that it names and the plugins, without connecting to anything
-    Validate(Output),
+    Validate(validate::Options),
     /// Try the alert routes
     #[command(subcommand)]
     Alerts(alerts::Command),
@@ -80,7 +90,7 @@ enum Command {
     Man,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 struct Output {
     /// Print JSON
     #[arg(long)]
@@ -134,7 +144,10 @@ impl Cli {
             Command::Man => manual::man()?,
             Command::Plugin(command) => return command.run(&self.config),
             Command::Record(options) => record::run(&self.socket(&options.ask)?, options)?,
-            Command::Validate(output) => return validate::run(&self.config, output),
+            Command::Validate(options) => return validate::run(&self.config, options),
+            Command::Init(options) => init::run(&self.config, options)?,
+            Command::Doctor(options) => return doctor::run(&self.config, options),
+            Command::Check(options) => return check::run(&self.config, options),
             Command::Alerts(command) => return alerts::run(&self.config, command),
             Command::Maintenance(command) => {
                 return maintenance::run(&self.socket(command.ask())?, command);

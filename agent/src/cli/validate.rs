@@ -1,5 +1,11 @@
-use std::{path::Path, process::ExitCode};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
+use clap::Args;
 use serde::Serialize;
 
 use super::{EX_CONFIG, Output, complain};
@@ -12,6 +18,14 @@ use crate::{
     policy::{Lineup, Loader},
 };
 
+#[derive(Args)]
+pub(super) struct Options {
+    /// Check this file as if it stood in the config's place, before it is put there
+    copy: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
 #[derive(Default, Serialize)]
 struct Report {
     valid: bool,
@@ -20,8 +34,9 @@ struct Report {
     policies: Vec<String>,
 }
 
-pub(super) fn run(path: &Path, output: &Output) -> anyhow::Result<ExitCode> {
-    let report = match Setup::load(path) {
+pub(super) fn run(path: &Path, Options { copy, output }: &Options) -> anyhow::Result<ExitCode> {
+    let source = copy.as_deref().unwrap_or(path);
+    let report = match Config::load_copy(source, path).and_then(Setup::new) {
         Ok(setup) => examine(&setup),
         Err(error) => Report { errors: vec![error.to_string()], ..Report::default() },
     };
@@ -29,7 +44,8 @@ pub(super) fn run(path: &Path, output: &Output) -> anyhow::Result<ExitCode> {
         report.errors.iter().for_each(|error| complain(error));
         report.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
     }
-    let verdict = format!("{} is valid. Policies: {}", path.display(), report.policies.join(", "));
+    let verdict =
+        format!("{} is valid. Policies: {}", source.display(), report.policies.join(", "));
     output.print(&report, |report| report.valid.then_some(verdict).into_iter().collect())?;
     Ok(if report.valid { ExitCode::SUCCESS } else { EX_CONFIG.into() })
 }
@@ -43,13 +59,10 @@ fn examine(setup: &Setup) -> Report {
         Loader::new(None, setup.series_names()).scan_to_end(&config.plugin_dir, &config.policies());
 
     let invalid = (JmxAccess::load(&config.jmx).err().into_iter())
-        .chain(kafka.map(|error| Invalid::new("kafka.properties_file", error)))
-        .chain(lineup.invalid().iter().chain(lineup.unclaimed()).cloned());
+        .chain(kafka.map(|error| Invalid::new("kafka.properties_file", error)));
     let mut errors: Vec<_> =
         invalid.map(|invalid| config.origin.error(invalid).to_string()).collect();
-    let is_told =
-        |error: &str| lineup.invalid().iter().any(|invalid| error.contains(&invalid.message));
-    errors.extend(lineup.errors().filter(|error| !is_told(error)).map(String::from));
+    errors.extend(plugin_errors(config, &lineup));
 
     let unexported =
         setup.destination.is_none().then_some("nothing is exported; set otlp.endpoint");
@@ -62,7 +75,23 @@ fn examine(setup: &Setup) -> Report {
     }
 }
 
-fn route_warnings(config: &Config, lineup: &Lineup) -> Vec<String> {
+/// For a command that may leave compiled plugins in the agent's cache, if that is its user's own.
+pub(super) fn lineup(setup: &Setup) -> Lineup {
+    let (config, user) = (&setup.config, rustix::process::geteuid().as_raw());
+    let cache = Some(config.state_dir.join("compiled"))
+        .filter(|cache| fs::metadata(cache).is_ok_and(|cache| cache.uid() == user));
+    Loader::new(cache, setup.series_names()).scan_to_end(&config.plugin_dir, &config.policies())
+}
+
+pub(super) fn plugin_errors(config: &Config, lineup: &Lineup) -> Vec<String> {
+    let invalid = lineup.invalid().iter().chain(lineup.unclaimed());
+    let located = invalid.map(|invalid| config.origin.error(invalid.clone()).to_string());
+    let is_told =
+        |error: &str| lineup.invalid().iter().any(|invalid| error.contains(&invalid.message));
+    located.chain(lineup.errors().filter(|error| !is_told(error)).map(String::from)).collect()
+}
+
+pub(super) fn route_warnings(config: &Config, lineup: &Lineup) -> Vec<String> {
     if config.routes.all().is_empty() {
         return vec!["nobody is told of findings; add a [[route]]".into()];
     }

@@ -26,7 +26,8 @@ use capacity::Capacity;
 use catalog::{Catalog, Entry, Source};
 use effort::Effort;
 use host::Host;
-pub use jmx::Access as JmxAccess;
+pub(crate) use jmx::RUNNING;
+pub use jmx::{Access as JmxAccess, Glance};
 use jmx::{Harvest, Jmx};
 use listener::Listener;
 use round::{Found, Readings, Round};
@@ -101,7 +102,7 @@ impl Collector {
             let round = Round { at, catalog, wanted, node, readings: &readings };
             let (found, seen) = self.runtime.block_on(listener.read(round, allowance));
             effort.note("kafka", started, seen == Sight::Clear && found.warnings.is_empty());
-            let running = readings.value("kafka.broker.state") == Some(jmx::RUNNING);
+            let running = readings.value("kafka.broker.state") == Some(RUNNING);
             (sight, listener_sight) = sight::together(sight, seen, running);
             readings.extend(found.readings);
             warnings.extend(found.warnings);

@@ -36,7 +36,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use crate::{alert::Notifier, engine::Engine, locked};
+use crate::{alert::Notifier, config::Config, engine::Engine, locked};
 
 /// For the round under way to end, and the last points to leave.
 const STOP_WITHIN: Duration = Duration::from_secs(15);
@@ -46,6 +46,8 @@ const STACK: usize = 4 << 20;
 /// What the threads share. Only the rounds' thread writes to the engine and the status.
 struct Shared {
     clock: Clock,
+    /// The one in force.
+    config: Mutex<Config>,
     engine: Mutex<Engine>,
     notifier: Mutex<Notifier>,
     /// Apart from the engine, so that `status` answers while a plugin is slow.
@@ -87,6 +89,7 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     engine.resume(notifier.alerts());
     let shared = Arc::new(Shared {
         clock: Clock::start(),
+        config: Mutex::new(setup.config.clone()),
         engine: Mutex::new(engine),
         notifier: Mutex::new(notifier),
         status: Mutex::default(),

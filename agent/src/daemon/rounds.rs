@@ -176,6 +176,7 @@ impl Rounds {
             locked(&self.shared.notifier).reconfigure(receivers);
             self.collector.reconfigure(&config, catalog);
             locked(&self.shared.engine).reconfigure(config.interval, &config.policies());
+            locked(&self.shared.config).clone_from(&config);
             self.config = config;
             if let Err(error) = self.export_to(destination) {
                 let error = format!("export goes on as it was: {error}");

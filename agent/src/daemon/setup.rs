@@ -27,7 +27,10 @@ pub fn own_metrics() -> Vec<Arc<Metric>> {
 
 impl Setup {
     pub fn load(path: &Path) -> Result<Self, config::Error> {
-        let config = Config::load(path)?;
+        Self::new(Config::load(path)?)
+    }
+
+    pub fn new(config: Config) -> Result<Self, config::Error> {
         let locate = |invalid| config.origin.error(invalid);
         config.policies().tune(AGENT_POLICY, &agent_rules()).map_err(locate)?;
         let catalog = Catalog::with_beans(&config.beans).map_err(locate)?;

@@ -74,7 +74,7 @@ impl Default for Status {
 }
 
 impl Status {
-    pub(super) fn new(
+    pub(crate) fn new(
         rounds: u64,
         interval: Duration,
         snapshot: Snapshot,

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 
 pub use health::Health;
 use self_check::SelfCheck;
-pub use self_check::{NAME as AGENT_POLICY, rules as agent_rules};
+pub use self_check::{EXPIRY_NOTICE, NAME as AGENT_POLICY, rules as agent_rules};
 
 use crate::{
     alert::Alerts,

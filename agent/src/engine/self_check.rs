@@ -24,7 +24,7 @@ const POLICY_FAILED: &str = "policy-failed";
 const SOURCES: [&str; 2] = ["jmx", "kafka"];
 const LONG_BLIND: Duration = Duration::from_secs(15 * 60);
 const DAY: u64 = 86_400;
-const EXPIRY_NOTICE: Duration = Duration::from_secs(30 * DAY);
+pub const EXPIRY_NOTICE: Duration = Duration::from_secs(30 * DAY);
 
 pub fn rules() -> Vec<Rule> {
     let rules = [

@@ -11,6 +11,7 @@ mod encode;
 mod event;
 mod ledger;
 mod outbox;
+mod probe;
 mod queue;
 mod request;
 mod resource;
@@ -24,6 +25,7 @@ use std::{
 
 pub use destination::Destination;
 pub use ledger::metrics;
+pub use probe::probe;
 use tokio::runtime::Handle;
 
 use self::{

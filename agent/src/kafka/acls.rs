@@ -3,7 +3,9 @@
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use super::{Client, Each, Error, Result, error::quote};
+use kafka_protocol::messages::DescribeClusterRequest;
+
+use super::{Broker, Client, Each, Error, Result, cluster::metadata_request, error::quote};
 
 /// A name that only a wildcard ACL covers.
 const PROBE: &str = "_any_name_";
@@ -79,6 +81,40 @@ impl Client {
             missing.insert(Acl::DescribeGroup("*".into()));
         }
         Ok(missing.into_iter().collect())
+    }
+
+    /// What the agent lacks to change the cluster and to keep a log in `topic`, which need not
+    /// exist. The broker lists what its caller may do, so no write is tried.
+    pub async fn missing_write_acls(&self, topic: &str) -> Result<Vec<Acl>> {
+        // Kafka's codes for operations, which are also their bits in such a list.
+        const READ: u8 = 3;
+        const WRITE: u8 = 4;
+        const CREATE: u8 = 5;
+        const DELETE: u8 = 6;
+        const ALTER: u8 = 7;
+        const ALTER_CONFIGS: u8 = 11;
+
+        let request =
+            DescribeClusterRequest::default().with_include_cluster_authorized_operations(true);
+        let cluster = self.call(Broker::Local, &request).await?;
+        Error::check(cluster.error_code, || Acl::DescribeCluster)?;
+        let request =
+            metadata_request(Some(&[topic])).with_include_topic_authorized_operations(true);
+        let topics = self.call(Broker::Local, &request).await?.topics;
+        let log = topics.first().ok_or(Error::OMITTED)?;
+
+        let on_cluster = |code: u8| cluster.cluster_authorized_operations & (1 << code) != 0;
+        let on_log = |code: u8| log.topic_authorized_operations & (1 << code) != 0;
+        let exists = log.error_code == 0;
+        let held = [
+            (Acl::AlterCluster, on_cluster(ALTER)),
+            (Acl::AlterClusterConfigs, on_cluster(ALTER_CONFIGS)),
+            (Acl::CreateTopic(topic.into()), exists || on_log(CREATE) || on_cluster(CREATE)),
+            (Acl::ReadTopic(topic.into()), on_log(READ)),
+            (Acl::WriteTopic(topic.into()), on_log(WRITE)),
+            (Acl::DeleteTopic(topic.into()), on_log(DELETE)),
+        ];
+        Ok(held.into_iter().filter_map(|(acl, is_held)| (!is_held).then_some(acl)).collect())
     }
 
     /// If not, lists of topics and of commits may be incomplete.

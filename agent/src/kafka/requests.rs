@@ -50,6 +50,7 @@ requests! {
         SaslHandshake: SaslHandshakeRequest => SaslHandshakeResponse, 1, "1.0";
         SaslAuthenticate: SaslAuthenticateRequest => SaslAuthenticateResponse, 2, "2.5";
         Metadata: MetadataRequest => MetadataResponse, 10, "2.8";
+        DescribeCluster: DescribeClusterRequest => DescribeClusterResponse, 0, "2.8";
         DescribeConfigs: DescribeConfigsRequest => DescribeConfigsResponse, 4, "2.8";
         DescribeLogDirs: DescribeLogDirsRequest => DescribeLogDirsResponse, 3, "3.2";
         DescribeQuorum: DescribeQuorumRequest => DescribeQuorumResponse, 1, "3.3 in KRaft mode";

@@ -66,6 +66,11 @@ impl Store {
             .map_err(|fault| self.error(fault))
     }
 
+    /// Whether a JVM can open it as a key store.
+    pub fn is_for_java(&self) -> bool {
+        matches!(self.format(), Format::Jks | Format::Pkcs12)
+    }
+
     /// The first private key, with its chain if the store ties one to it.
     pub(super) fn key(&self) -> Result<(PrivateKeyDer<'static>, Chain), Error> {
         let key_password = self.key_password.as_ref().or(self.password.as_ref());

@@ -102,9 +102,20 @@ impl Node {
 
     /// Starts the node without waiting for it.
     pub fn launch(&self) {
+        self.launch_with(&self.jmx.jvm_flags());
+    }
+
+    /// With these flags in place of the lab's JMX settings, as `KAFKA_JMX_OPTS` would give them.
+    pub fn restart_with_jmx(&self, flags: &str) {
+        self.stop();
+        self.launch_with(&Vec::from_iter(flags.split_whitespace().map(String::from)));
+        self.wait_until_ready();
+    }
+
+    fn launch_with(&self, jmx_flags: &[String]) {
         assert!(!self.is_running(), "node {} is already running", self.id);
         let mut command = self.release.server_jvm();
-        command.args(self.jmx.jvm_flags()).args(&self.jvm_flags);
+        command.args(jmx_flags).args(&self.jvm_flags);
         command.arg("kafka.Kafka").arg(self.folder.join("server.properties"));
         let process = Process::spawn(command, &self.folder.join("server.log"));
         *locked(&self.process) = Some(Arc::new(process));

@@ -44,6 +44,11 @@ pub(in crate::alert) async fn post<'a>(
     outcome
 }
 
+/// Succeeds if an Alertmanager answers, and changes nothing in it.
+pub(in crate::alert) async fn greet(endpoint: &Endpoint) -> Result<(), Failure> {
+    get::<Vec<Value>>(endpoint, "receivers", &[]).await.map(drop)
+}
+
 /// Every agent's reports and pages that have not ended, muted or not.
 pub(super) async fn absences(endpoint: &Endpoint, cluster: &str) -> Result<Vec<Entry>, Failure> {
     get(endpoint, "alerts", &[format!("cluster={}", json!(cluster)), format!("{ABSENCE}=~\".+\"")])

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(super) use api::post;
+pub(super) use api::{greet, post};
 pub(super) use board::{Board, Entry, idle_pages};
 
 use super::{

@@ -4,6 +4,20 @@ use clap::Command;
 
 /// What it does, and the arguments. Each belongs to the command that its first words name.
 const EXAMPLES: &[(&str, &str)] = &[
+    ("As root, beside the one broker that runs here", "init --otlp-endpoint http://127.0.0.1:4318"),
+    (
+        "Only show the plan; the broker need not run",
+        "init --print --properties server.properties --broker-user kafka",
+    ),
+    (
+        "Use a JMX port that has TLS and a login already",
+        "init --ca-file ca.pem --username monitor --password-file jmx.password",
+    ),
+    ("As root, who can also read the broker's JMX files", "doctor"),
+    ("The missing ACL grants, as commands", "doctor --json | jq -r '.items[].commands[]'"),
+    ("For a monitoring system", "check"),
+    ("Before you stop this node", "check --safe-to-stop --wait 10m"),
+    ("Before you go on to the next", "check --ready --wait 30m"),
     ("Run in the foreground, on a config of your own", "run --config ./brokerguard.toml"),
     ("With a log for a shipper", "run --log-format json"),
     ("Did the agent take my change?", "reload"),
@@ -13,7 +27,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Watch it. Press a for all rows, and q to quit", "top"),
     ("The series of each topic", "metrics 'kafka.topic.*'"),
     ("Every series, for a script", "metrics --json"),
-    ("Check a new config before it is put in place", "validate --config /tmp/brokerguard.toml"),
+    ("Check a new config before it is put in place", "validate /tmp/brokerguard.toml"),
     ("Send a drill along every route. It pages", "alerts test"),
     ("Who is told when this group lags?", "alerts test --group billing --severity warning"),
     ("Before a restart of the broker", "maintenance start --for 30m"),
@@ -50,7 +64,8 @@ fn add_below(command: Command, parents: &str) -> Command {
         return command;
     }
     let shown = own.iter().map(|(what, line)| format!("  # {what}\n  brokerguard {line}"));
-    command.after_help(format!("Examples:\n{}", shown.collect::<Vec<_>>().join("\n")))
+    let before = command.get_after_help().map(|text| format!("{text}\n\n")).unwrap_or_default();
+    command.after_help(format!("{before}Examples:\n{}", shown.collect::<Vec<_>>().join("\n")))
 }
 
 #[cfg(test)]

@@ -117,7 +117,11 @@ impl Jvm {
 }
 
 /// Null for whatever cannot be had.
-fn read(session: &mut Session, bean: &ObjectName, attribute: &str) -> Result<Value, Error> {
+pub(super) fn read(
+    session: &mut Session,
+    bean: &ObjectName,
+    attribute: &str,
+) -> Result<Value, Error> {
     let outcomes = session.read(&[&Read::new(bean, &[attribute])], Instant::now() + READ_WITHIN)?;
     Ok(match outcomes.into_iter().next() {
         Some(Outcome::Values(mut values)) => values.pop().flatten().unwrap_or(Value::Null),
@@ -125,6 +129,6 @@ fn read(session: &mut Session, bean: &ObjectName, attribute: &str) -> Result<Val
     })
 }
 
-fn name(text: &str) -> ObjectName {
-    text.parse().expect("spelled out above")
+pub(super) fn name(text: &str) -> ObjectName {
+    text.parse().expect("spelled out in the code")
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod feed;
+mod glance;
 mod identity;
 mod link;
 mod reader;
@@ -19,7 +20,8 @@ use std::{
 pub use access::Access;
 use brokerguard_jmx::{Error, Failure, ObjectName, Port, Session};
 use feed::{Feed, Feeds};
-pub(super) use identity::RUNNING;
+pub use glance::Glance;
+pub(crate) use identity::RUNNING;
 use link::Link;
 pub(super) use reader::Loss;
 use reader::{Reader, Troubled};

@@ -21,6 +21,7 @@ pub(super) use server::Socket;
 use super::Status;
 use crate::{
     alert::maintenance::{Order, Report},
+    restart::{Answer, Gate},
     series::Labels,
 };
 
@@ -31,6 +32,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 #[serde(tag = "command", rename_all = "kebab-case")]
 enum Request {
     Status,
+    Check { gate: Gate },
     Metrics { glob: String },
     Maintenance { order: Order },
     Record { series: Vec<Arc<str>> },
@@ -51,6 +53,17 @@ pub struct Current {
 pub struct Unanswered {
     socket: PathBuf,
     cause: io::Error,
+}
+
+impl Unanswered {
+    pub fn is_not_running(&self) -> bool {
+        matches!(self.cause.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+    }
+}
+
+/// The agent asks the broker afresh, with its own credentials.
+pub fn check(socket: &Path, gate: &Gate) -> Result<Answer, Unanswered> {
+    ask(socket, &Request::Check { gate: gate.clone() })
 }
 
 pub fn status(socket: &Path) -> Result<Status, Unanswered> {

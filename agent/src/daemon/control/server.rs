@@ -103,6 +103,10 @@ async fn attend(mut stream: UnixStream, shared: Arc<Shared>) -> io::Result<()> {
                 locked(&shared.notifier).maintenance().filter(|it| now < it.silenced_until);
             encode(Status { maintenance, ..Status::clone(&last).seen_at(now) })
         }
+        Ok(Request::Check { gate }) => {
+            let config = locked(&shared.config).clone();
+            spawn_blocking(move || encode(crate::restart::ask(&config, &gate))).await?
+        }
         Ok(Request::Maintenance { order }) => {
             let report = locked(&shared.notifier).maintain(order, shared.clock.now());
             encode(report.await)

@@ -1,0 +1,128 @@
+//! A verdict as an exit code: of the node's health, or for a rolling restart.
+
+mod health;
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    thread,
+    time::{Duration, Instant},
+};
+
+use clap::Args;
+use serde::Serialize;
+
+use super::{Ask, complain};
+use crate::{
+    config::{self, Config, units::parse_duration},
+    daemon::{Setup, control},
+    engine::Health,
+    restart::{self, Answer, Gate},
+};
+
+/// A gate reads the metadata of the whole cluster, so a long wait asks less often.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+#[command(after_help = "Exit codes: 0 ok, 1 warning, 2 critical, 3 unknown")]
+pub(super) struct Options {
+    /// Ask only whether min ISR and the quorum would hold without this node
+    #[arg(long, conflicts_with = "ready")]
+    safe_to_stop: bool,
+    /// Accept an outage of the topics that match; may be given several times
+    #[arg(long, value_name = "GLOB", requires = "safe_to_stop", conflicts_with = "ready")]
+    except: Vec<String>,
+    /// Ask only whether this node is back in every ISR, with its metadata caught up
+    #[arg(long)]
+    ready: bool,
+    /// Ask again until the verdict is ok, for at most this long [default if given bare: 10m]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "10m")]
+    #[arg(value_parser = parse_duration)]
+    wait: Option<Duration>,
+    #[command(flatten)]
+    ask: Ask,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    answer: Answer,
+    /// `agent`, or `broker` if no agent runs.
+    source: &'static str,
+}
+
+struct Asker<'a> {
+    gate: Option<Gate>,
+    socket: PathBuf,
+    /// None if only a socket was named.
+    config: Option<&'a Path>,
+    watch: Option<health::Watch>,
+}
+
+pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
+    let mut asker = Asker::new(path, options)?;
+    let (started, limit) = (Instant::now(), options.wait.unwrap_or_default());
+    let mut told = None;
+    let report = loop {
+        let report = asker.ask()?;
+        let left = limit.saturating_sub(started.elapsed());
+        if report.answer.verdict == Health::Ok || left.is_zero() {
+            break report;
+        }
+        let reason = report.answer.reasons.first().unwrap_or(&report.answer.summary);
+        if told.replace(reason.clone()).as_ref() != Some(reason) {
+            complain(&format!("waiting: {reason}"));
+        }
+        thread::sleep((started.elapsed() / 10).clamp(FIRST_PAUSE, LONGEST_PAUSE).min(left));
+    };
+    // A reader that has gone away must not change the verdict.
+    let _ = options.ask.output.print(&report, lines);
+    Ok(ExitCode::from(report.answer.verdict as u8))
+}
+
+impl<'a> Asker<'a> {
+    fn new(path: &'a Path, options: &Options) -> Result<Self, config::Error> {
+        let stop =
+            options.safe_to_stop.then(|| Gate::SafeToStop { except: options.except.clone() });
+        let (socket, config) = match &options.ask.socket {
+            Some(socket) => (socket.clone(), None),
+            None => (Config::load(path)?.socket, Some(path)),
+        };
+        Ok(Self {
+            gate: stop.or(options.ready.then_some(Gate::Ready)),
+            socket,
+            config,
+            watch: None,
+        })
+    }
+
+    fn ask(&mut self) -> Result<Report, config::Error> {
+        let asked = match &self.gate {
+            Some(gate) => control::check(&self.socket, gate),
+            None => control::status(&self.socket).map(|status| health::of(&status)),
+        };
+        Ok(match (asked, self.config) {
+            (Err(error), Some(path)) if error.is_not_running() => {
+                Report { answer: self.read_the_broker(path)?, source: "broker" }
+            }
+            (asked, _) => Report { answer: asked.unwrap_or_else(Answer::unknown), source: "agent" },
+        })
+    }
+
+    fn read_the_broker(&mut self, path: &Path) -> Result<Answer, config::Error> {
+        if let Some(gate) = &self.gate {
+            return Ok(restart::ask(&Config::load(path)?, gate));
+        }
+        let watch = match self.watch.take() {
+            Some(watch) => Ok(watch),
+            None => health::Watch::start(Setup::load(path)?),
+        };
+        Ok(watch.map_or_else(Answer::unknown, |watch| self.watch.insert(watch).look()))
+    }
+}
+
+fn lines(Report { answer, .. }: &Report) -> Vec<String> {
+    let head = format!("{}: {}", answer.verdict.to_string().to_uppercase(), answer.summary);
+    [head].into_iter().chain(answer.reasons.iter().map(|reason| format!("  {reason}"))).collect()
+}

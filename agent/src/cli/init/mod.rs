@@ -1,0 +1,139 @@
+//! From a broker on this host to a working config.
+//!
+//! It connects to nothing, asks no question, overwrites nothing and restarts nothing. [`broker`]
+//! reads the host, [`plan`] decides, and [`write`] makes all of the files or none.
+
+mod broker;
+mod jmx;
+mod listeners;
+mod pki;
+mod plan;
+mod write;
+
+use std::{
+    path::{self, Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, ensure};
+use broker::Broker;
+use clap::Args;
+use plan::{Entry, Plan};
+
+use super::{
+    Output,
+    host::{self, Account},
+};
+
+#[derive(Args, Default)]
+pub(super) struct Options {
+    /// The broker's process; needed if several run here
+    #[arg(long, help_heading = BROKER)]
+    pid: Option<u32>,
+    /// Read this server.properties, and look for no process
+    #[arg(long, value_name = "FILE", help_heading = BROKER)]
+    #[arg(conflicts_with = "pid", requires = "broker_user")]
+    properties: Option<PathBuf>,
+    /// The user that the broker runs as [default: that of its process]
+    #[arg(long, value_name = "USER", help_heading = BROKER)]
+    broker_user: Option<String>,
+    /// Where the broker's JMX files go [default: /etc/brokerguard-jmx]
+    #[arg(long, value_name = "DIR", help_heading = BROKER)]
+    broker_dir: Option<PathBuf>,
+    /// The listener for the agent [default: the first that fits]
+    #[arg(long, value_name = "NAME", help_heading = BROKER)]
+    listener: Option<String>,
+    /// The agent's TLS and login for that listener, as Kafka's tools take them
+    #[arg(long, value_name = "FILE", help_heading = BROKER)]
+    client_properties: Option<PathBuf>,
+
+    #[command(flatten, next_help_heading = "JMX")]
+    jmx: jmx::Options,
+
+    /// The user that the agent runs as [default: brokerguard]
+    #[arg(long, value_name = "USER", help_heading = AGENT)]
+    agent_user: Option<String>,
+    /// The OpenTelemetry collector [default: http://127.0.0.1:4318]
+    #[arg(long, value_name = "URL", help_heading = AGENT)]
+    otlp_endpoint: Option<reqwest::Url>,
+    /// An Alertmanager to tell of findings; may be given several times
+    #[arg(long, value_name = "URL", help_heading = AGENT)]
+    alertmanager: Vec<reqwest::Url>,
+
+    /// Write nothing; print the config, with the rest as comments
+    #[arg(long, help_heading = OUTPUT)]
+    print: bool,
+    #[command(flatten, next_help_heading = OUTPUT)]
+    output: Output,
+}
+
+const BROKER: &str = "The broker";
+const AGENT: &str = "The agent";
+const OUTPUT: &str = "Output";
+
+pub(super) fn run(config: &Path, options: &Options) -> anyhow::Result<()> {
+    let broker = match &options.properties {
+        Some(file) => Broker::described_by(file)?,
+        None => Broker::find(Path::new("/proc"), options.pid)?,
+    };
+    let (config, caller) = (path::absolute(config)?, Account::current()?);
+    let mut plan = Plan::new(&config, &broker, &caller.name, options, SystemTime::now().into())?;
+    // A JVM that cannot have its JMX port does not start.
+    if let Some(port) = plan.new_port
+        && host::listening(port).is_ok_and(|addresses| !addresses.is_empty())
+    {
+        let taken = format!("something listens on port {port}");
+        ensure!(options.jmx.jmx_port.is_some(), "{taken}; choose one with --jmx-port");
+        plan.notes.push(format!("Unless it is the broker, stop that first: {taken}."));
+    }
+    if options.print {
+        return Ok(options.output.print(&plan, preview)?);
+    }
+    let agent = account(&plan.agent_user, "create it, as the package does, or use --agent-user")?;
+    let brokers = match (&broker.account, &options.broker_user) {
+        (Some(own), None) => own.clone(),
+        _ => account(&plan.broker_user, "correct --broker-user")?,
+    };
+    write::all(&plan, &write::Users { caller, agent: agent.clone(), broker: brokers })?;
+    plan.notes.extend(broker.closed_log_dir(&agent));
+    Ok(options.output.print(&plan, |plan| report(plan, "Wrote"))?)
+}
+
+fn account(user: &str, fix: &str) -> anyhow::Result<Account> {
+    Account::named(user).with_context(|| format!("there is no user {user:?}; {fix}"))
+}
+
+fn report(plan: &Plan, verb: &str) -> Vec<String> {
+    let mut lines = plan.found.clone();
+    lines.extend([String::new(), format!("{verb}:")]);
+    let width = plan.files.iter().map(|entry| plan.user(entry.owner).len()).max().unwrap_or(0);
+    lines.extend(plan.files.iter().map(|Entry { path, owner, mode, .. }| {
+        format!("  {mode:04o} {:width$}  {}", plan.user(*owner), path.display())
+    }));
+    lines.extend([String::new(), "Next:".into()]);
+    for (number, step) in (1..).zip(&plan.steps) {
+        lines.extend(host::wrapped(&step.text, &format!("  {number}. ")));
+        lines.extend(step.command.iter().map(|command| format!("       {command}")));
+    }
+    if !plan.notes.is_empty() {
+        lines.extend([String::new(), "Note:".into()]);
+        lines.extend(plan.notes.iter().flat_map(|note| host::wrapped(note, "  - ")));
+    }
+    lines
+}
+
+/// Valid TOML, so that it can be saved as it is.
+fn preview(plan: &Plan) -> Vec<String> {
+    let mut rest = report(plan, "Would write");
+    for entry in plan.files.iter().filter(|entry| entry.owner == plan::Owner::Broker) {
+        if let Some(text) = entry.content.public() {
+            rest.extend([String::new(), format!("{}:", entry.path.display())]);
+            rest.extend(text.lines().map(|line| format!("  {line}")));
+        }
+    }
+    let rest = rest.iter().map(|line| format!("# {line}").trim_end().to_owned());
+    plan.config.lines().chain([""]).map(String::from).chain(rest).collect()
+}
+
+#[cfg(test)]
+mod tests;

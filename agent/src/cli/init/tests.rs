@@ -1,0 +1,287 @@
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, symlink},
+};
+
+use tempfile::TempDir;
+
+use super::{plan::Owner, *};
+use crate::{
+    config::{self, Config},
+    series::Timestamp,
+};
+
+const KRAFT: &str = "node.id=1\nprocess.roles=broker\ncontroller.listener.names=CTRL\n";
+const OPEN: &str = "authenticate=false ssl=false port=7199";
+
+/// A stand-in for `/proc`, and a folder for the config.
+struct Host(TempDir);
+
+impl Host {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn launch(&self, pid: u32, command: &str, properties: &str) {
+        let folder = self.path(&format!("proc/{pid}"));
+        fs::create_dir_all(folder.join("home")).unwrap();
+        fs::write(folder.join("cmdline"), command.replace(' ', "\0")).unwrap();
+        fs::write(folder.join("home/s.properties"), properties).unwrap();
+        fs::copy("/proc/self/status", folder.join("status")).unwrap();
+        symlink(folder.join("home"), folder.join("cwd")).unwrap();
+    }
+
+    fn with(jmx: &str, properties: &str) -> Self {
+        let flags =
+            jmx.split_whitespace().map(|it| format!("-Dcom.sun.management.jmxremote.{it} "));
+        let (host, flags) = (Self::new(), flags.collect::<String>());
+        host.launch(
+            7,
+            &format!("/bin/java {flags}kafka.Kafka s.properties"),
+            &format!("{KRAFT}{properties}"),
+        );
+        host
+    }
+
+    fn find(&self, pid: Option<u32>) -> Result<Broker, String> {
+        Broker::find(&self.path("proc"), pid).map_err(|error| error.to_string())
+    }
+
+    fn plan(&self, config: &Path, options: &Options) -> Result<Plan, String> {
+        let now = Timestamp::from(SystemTime::now());
+        Plan::new(config, &self.find(None)?, "me", options, now)
+            .map_err(|error| format!("{error:#}"))
+    }
+
+    fn init(&self, options: &Options) -> Result<Config, String> {
+        self.init_for(Account::current().unwrap(), options)
+    }
+
+    fn init_for(&self, agent: Account, options: &Options) -> Result<Config, String> {
+        let (path, caller) = (self.path("etc/bg.toml"), Account::current().unwrap());
+        let users = write::Users { broker: caller.clone(), agent, caller };
+        write::all(&self.plan(&path, options)?, &users).map_err(|error| format!("{error:#}"))?;
+        Ok(Config::load(&path).unwrap())
+    }
+}
+
+fn jmx(jmx: jmx::Options) -> Options {
+    Options { jmx, ..Options::default() }
+}
+
+#[track_caller]
+fn assert_refused<T>(result: Result<T, String>, words: &str) {
+    let error = result.err().expect(words);
+    assert!(error.contains(words), "{error}");
+}
+
+#[test]
+fn the_only_broker_is_taken_and_one_of_several_must_be_named() {
+    let host = Host::new();
+    host.launch(3, "sudo java kafka.Kafka s.properties", KRAFT);
+    host.launch(4, "java kafka.tools.StorageTool s.properties", KRAFT);
+    assert_refused(host.find(None), "no Kafka broker is in sight");
+    assert_refused(host.find(Some(4)), "no process 4 that runs kafka.Kafka");
+
+    host.launch(
+        10,
+        "java kafka.Kafka s.properties --override node.id=5 --override=log.dirs=/a,/b",
+        KRAFT,
+    );
+    let broker = host.find(None).unwrap();
+    assert_eq!((broker.get("node.id"), broker.log_dirs()), (Some("5"), vec!["/a", "/b"]));
+
+    host.launch(9, "java kafka.Kafka s.properties", "acks=all");
+    assert_refused(host.find(None), "say which: --pid 9 for s.properties, --pid 10 for");
+    assert_eq!(host.find(Some(10)).unwrap().pid, Some(10));
+    assert_refused(host.find(Some(9)), "neither process.roles nor zookeeper.connect");
+}
+
+#[test]
+fn a_flag_overrides_the_environment_and_both_the_management_file() {
+    let (host, key) = (Host::new(), "com.sun.management.jmxremote");
+    let command =
+        format!("java -Dcom.sun.management.config.file=m -D{key}.port=3 kafka.Kafka s.properties");
+    host.launch(7, &command, KRAFT);
+    assert_refused(host.plan(&host.path("a.toml"), &Options::default()), "cannot read m:");
+
+    let environment = format!("A=b\0JAVA_TOOL_OPTIONS=-D{key}.port=2 -D{key}.ssl=FALSE\0");
+    fs::write(host.path("proc/7/environ"), environment).unwrap();
+    fs::write(host.path("proc/7/home/m"), format!("{key}.port=1\n{key}.ssl=true\n{key}.host=::1"))
+        .unwrap();
+    fs::write(host.path("proc/7/cgroup"), "0::/system.slice/kafka.service\n").unwrap();
+    let Broker { jmx, unit, .. } = host.find(None).unwrap();
+    assert_eq!((jmx.port(), jmx.is_on("ssl"), jmx.get("host")), (Some(3), false, Some("::1")));
+    assert_eq!(unit.as_deref(), Some("kafka.service"));
+}
+
+#[test]
+fn each_secret_is_for_one_user_and_is_never_shown() {
+    let host = Host::with(OPEN, "");
+    let plan = host.plan(config::DEFAULT_PATH.as_ref(), &Options::default()).unwrap();
+    let listed =
+        plan.files.iter().map(|it| format!("{:o} {:?} {}", it.mode, it.owner, it.path.display()));
+    assert_eq!(
+        Vec::from_iter(listed).join("\n").replace("/etc/brokerguard", ""),
+        "640 Caller /brokerguard.toml\n400 Agent /jmx.password\n400 Agent /ca.pem\n\
+         400 Agent /agent.pem\n400 Agent /agent.key\n700 Broker -jmx\n\
+         400 Broker -jmx/jmxremote.password\n400 Broker -jmx/jmxremote.access\n\
+         400 Broker -jmx/keystore.p12\n400 Broker -jmx/truststore.p12\n\
+         400 Broker -jmx/ssl.properties\n400 Broker -jmx/management.properties"
+    );
+    assert_eq!((plan.user(Owner::Agent), plan.new_port), ("brokerguard", None));
+
+    let printed = preview(&plan).join("\n");
+    let parsed: Config = toml::from_str(&printed).unwrap();
+    assert_eq!((parsed.jmx.address.port(), parsed.socket), (7199, Config::default().socket));
+    let shown = printed + &serde_json::to_string(&plan).unwrap();
+    for entry in &plan.files {
+        if let plan::Content::Secret(bytes) = &entry.content {
+            let text = String::from_utf8_lossy(bytes);
+            let mut secrets = text
+                .split(['\n', ' ', '='])
+                .filter(|it| it.len() >= 32 && !it.starts_with(['/', 'j']));
+            assert!(!secrets.any(|secret| shown.contains(secret)), "{}", entry.path.display());
+        }
+    }
+}
+
+#[test]
+fn nothing_is_overwritten_and_a_failure_leaves_nothing() {
+    let host = Host::with("", "");
+    fs::create_dir_all(host.path("etc/broker-jmx")).unwrap();
+    symlink("elsewhere", host.path("etc/broker-jmx/ssl.properties")).unwrap();
+    let left = || fs::read_dir(host.path("etc")).unwrap().count();
+    assert_refused(
+        host.init(&Options::default()),
+        "ssl.properties exists, and init overwrites nothing",
+    );
+    assert_eq!(left(), 1);
+
+    fs::remove_dir_all(host.path("etc/broker-jmx")).unwrap();
+    fs::create_dir(host.path("etc/conf.d")).unwrap();
+    fs::write(host.path("etc/conf.d/a.toml"), "intervall = 1").unwrap();
+    assert_refused(host.init(&Options::default()), "nothing was written: ");
+    assert_eq!(left(), 1);
+
+    fs::remove_file(host.path("etc/conf.d/a.toml")).unwrap();
+    let config = host.init(&Options::default()).unwrap();
+    assert!(
+        crate::collect::JmxAccess::load(&config.jmx).is_ok() && config.jmx.address.port() == 9999
+    );
+    assert_refused(host.init(&Options::default()), "bg.toml exists");
+}
+
+#[test]
+fn files_for_another_user_take_root_and_a_place_that_it_can_reach() {
+    let (host, nobody) = (Host::with(OPEN, ""), Account::named("nobody").unwrap());
+    let open =
+        |mode| fs::set_permissions(&host.0, std::os::unix::fs::PermissionsExt::from_mode(mode));
+    let options = Options::default();
+    if Account::current().unwrap().uid != 0 {
+        return assert_refused(
+            host.init_for(nobody, &options),
+            "only root can make files for the user nobody",
+        );
+    }
+    open(0o700).unwrap();
+    assert_refused(host.init_for(nobody.clone(), &options), "the user nobody must read");
+    open(0o755).unwrap();
+    host.init_for(nobody.clone(), &options).unwrap();
+    let held = |name| {
+        fs::metadata(host.path(name)).map(|it| (it.uid(), it.gid(), it.mode() & 0o777)).unwrap()
+    };
+    assert_eq!(held("etc/agent.key"), (nobody.uid, nobody.gid, 0o400));
+    assert_eq!(held("etc/bg.toml"), (0, nobody.gid, 0o640));
+    assert_eq!(held("etc/broker-jmx/jmxremote.password"), (0, 0, 0o400));
+}
+
+#[test]
+fn jmx_is_kept_only_where_the_agent_can_get_in() {
+    let keep = || jmx(jmx::Options { keep_jmx: true, ..Default::default() });
+    let config = Host::with(OPEN, "").init(&keep()).unwrap();
+    assert!(config.jmx.insecure && !config.jmx.uses_tls());
+    for (flags, options, words) in [
+        ("", keep(), "no JMX port to keep"),
+        ("port=1 ssl=false", keep(), "never sends one in clear"),
+        ("port=1 host=192.0.2.1", keep(), "listens only on 192.0.2.1"),
+        ("port=1", Options::default(), "with --ca-file, --username, --password-file, or"),
+        (
+            "port=1 authenticate=false ssl.need.client.auth=true",
+            keep(),
+            "--ca-file, --cert-file, --key-file, or",
+        ),
+        (
+            OPEN,
+            jmx(jmx::Options { ca_file: Some("a".into()), ..Default::default() }),
+            "give --broker-keystore",
+        ),
+        (
+            OPEN,
+            jmx(jmx::Options { username: Some("a b".into()), ..Default::default() }),
+            "change --username",
+        ),
+        (
+            OPEN,
+            Options { broker_dir: Some("/a b".into()), ..Options::default() },
+            "cannot go into KAFKA_JMX_OPTS",
+        ),
+    ] {
+        assert_refused(Host::with(flags, "").init(&options), words);
+    }
+    let renewed =
+        Host::with("port=1", "").init(&jmx(jmx::Options { new_jmx: true, ..Default::default() }));
+    assert!(renewed.unwrap().jmx.has_certificate());
+}
+
+#[test]
+fn a_password_file_means_the_same_however_it_was_saved() {
+    for saved in ["word", "word\n", "\u{feff}word\r\n", "word \t\n  \n\n"] {
+        let host = Host::with(OPEN, "");
+        fs::write(host.path("password"), saved).unwrap();
+        let password_file = Some(host.path("password"));
+        host.init(&jmx(jmx::Options { password_file, ..Default::default() })).unwrap();
+        let written = fs::read_to_string(host.path("etc/broker-jmx/jmxremote.password"));
+        assert_eq!(written.unwrap(), "monitor word\n", "{saved:?}");
+    }
+}
+
+#[test]
+fn the_listener_is_one_that_the_agent_can_use() {
+    let chosen = |properties: &str, client: Option<&str>, name: Option<&str>| {
+        let host = Host::with(OPEN, properties);
+        fs::write(host.path("client"), format!("security.protocol={}", client.unwrap_or("")))
+            .unwrap();
+        let client_properties = client.map(|_| host.path("client"));
+        let options =
+            Options { client_properties, listener: name.map(Into::into), ..Options::default() };
+        let kafka = host.init(&options)?.kafka;
+        Ok::<_, String>(kafka.map_or(
+            "none".into(),
+            |config::Kafka { bootstrap: (host, port), server_name, .. }| {
+                format!(
+                    "{host} {port} {}",
+                    server_name.map(|name| name.to_str().into_owned()).unwrap_or_default()
+                )
+            },
+        ))
+    };
+    let mixed = "listeners=CTRL://:1, out://0.0.0.0:2,\\\r\n  A://[::1]:3,B://b.example:4 \r\n\
+                 advertised.listeners=OUT://k.example:9\n\
+                 listener.security.protocol.map=CTRL:PLAINTEXT,OUT:sasl_ssl,A:PLAINTEXT,B:PLAINTEXT";
+    assert_eq!(chosen("", None, None).unwrap(), "127.0.0.1 9092 ");
+    assert_eq!(chosen(mixed, None, None).unwrap(), "::1 3 ");
+    assert_eq!(chosen(mixed, None, Some("b")).unwrap(), "b.example 4 ");
+    assert_eq!(chosen(mixed, Some("SASL_SSL"), None).unwrap(), "127.0.0.1 2 k.example");
+    assert_eq!(chosen("listeners=SSL://:1", None, None).unwrap(), "none");
+    assert_eq!(chosen("process.roles=controller", None, None).unwrap(), "none");
+    assert_refused(chosen(mixed, None, Some("out")), "no PLAINTEXT listener named out, only OUT (");
+    assert_refused(
+        chosen("listeners=9092", None, None),
+        "listeners: \"9092\" is not NAME://HOST:PORT",
+    );
+}

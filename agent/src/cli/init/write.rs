@@ -1,0 +1,112 @@
+//! Makes all of a plan's files, or none.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+
+use super::plan::{Content, Entry, Owner, Plan};
+use crate::{
+    cli::host::{Account, Leave},
+    daemon::Setup,
+};
+
+pub(super) struct Users {
+    pub caller: Account,
+    pub agent: Account,
+    pub broker: Account,
+}
+
+impl Users {
+    fn reader(&self, owner: Owner) -> &Account {
+        if owner == Owner::Broker { &self.broker } else { &self.agent }
+    }
+
+    fn ids(&self, owner: Owner) -> (u32, u32) {
+        let reader = self.reader(owner);
+        (if owner == Owner::Caller { self.caller.uid } else { reader.uid }, reader.gid)
+    }
+}
+
+pub(super) fn all(plan: &Plan, users: &Users) -> anyhow::Result<()> {
+    for Entry { path, owner, content, .. } in &plan.files {
+        let is_reused = matches!(content, Content::Folder) && path.is_dir();
+        ensure!(
+            is_reused || fs::symlink_metadata(path).is_err(),
+            "{} exists, and init overwrites nothing; move it away, or see what init would write with --print",
+            path.display()
+        );
+        let reader = users.reader(*owner);
+        ensure!(
+            [0, reader.uid].contains(&users.caller.uid),
+            "only root can make files for the user {reader}; run this with sudo"
+        );
+    }
+    let mut made = Vec::new();
+    let outcome = make(plan, users, &mut made);
+    if outcome.is_err() {
+        for path in made.iter().rev() {
+            let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
+        }
+    }
+    outcome.context("nothing was written")
+}
+
+fn make(plan: &Plan, users: &Users, made: &mut Vec<PathBuf>) -> anyhow::Result<()> {
+    for entry in &plan.files {
+        create(entry, users.ids(entry.owner), made)
+            .with_context(|| format!("cannot write {}", entry.path.display()))?;
+    }
+    let own = plan.files.iter().map(|entry| (entry.owner, &entry.path));
+    for (owner, path) in own.chain(plan.borrowed.iter().map(|(owner, path)| (*owner, path))) {
+        let (reader, leave) =
+            (users.reader(owner), if path.is_dir() { Leave::Pass } else { Leave::Read });
+        if let Some(shut) = reader.obstacle(path, leave) {
+            bail!(
+                "the user {reader} must read {}, but {} is closed to it; open that to the user, or choose another place",
+                path.display(),
+                shut.display()
+            );
+        }
+    }
+    // The files of a conf.d, and the OTEL variables, count too.
+    let configs = plan.files.iter().filter(|entry| entry.owner == Owner::Caller);
+    Ok(configs.into_iter().try_for_each(|config| Setup::load(&config.path).map(drop))?)
+}
+
+/// It is private from its first moment, and gets its owner through its handle, never its name.
+fn create(entry: &Entry, (uid, gid): (u32, u32), made: &mut Vec<PathBuf>) -> io::Result<()> {
+    let Entry { path, mode, content, .. } = entry;
+    let missing: Vec<_> = path.ancestors().skip(1).take_while(|it| !it.exists()).collect();
+    for parent in missing.into_iter().rev() {
+        create_folder(parent, made)?.set_permissions(Permissions::from_mode(0o755))?;
+    }
+    let bytes = match content {
+        Content::Folder if path.is_dir() => return Ok(()),
+        Content::Folder => None,
+        Content::Public(text) => Some(text.as_bytes()),
+        Content::Secret(bytes) => Some(&bytes[..]),
+    };
+    let handle = match bytes {
+        None => create_folder(path, made)?,
+        Some(bytes) => {
+            let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+            made.push(path.clone());
+            file.write_all(bytes).map(|()| file)?
+        }
+    };
+    fchown(&handle, Some(uid), Some(gid))?;
+    handle.set_permissions(Permissions::from_mode(*mode))?;
+    handle.sync_all()
+}
+
+fn create_folder(path: &Path, made: &mut Vec<PathBuf>) -> io::Result<File> {
+    DirBuilder::new().mode(0o700).create(path)?;
+    made.push(path.into());
+    let flags = rustix::fs::OFlags::DIRECTORY | rustix::fs::OFlags::NOFOLLOW;
+    File::options().read(true).custom_flags(flags.bits() as i32).open(path)
+}

@@ -1,0 +1,118 @@
+use brokerguard_lab::*;
+use serde_json::Value;
+
+use super::{as_restricted_user, json_of, with_acls};
+
+struct Report(Value);
+
+impl Report {
+    fn of(agent: &Agent) -> Self {
+        let output = agent.run(&["doctor", "--json"]);
+        let report = json_of(&output);
+        let code = ["ok", "warning", "critical"].iter().position(|&it| report["verdict"] == it);
+        assert_eq!(output.status.code(), code.map(|code| code as i32));
+        Self(report)
+    }
+
+    fn find(&self, level: &str, link: &str, words: &str) -> Option<&Value> {
+        self.0["items"].as_array().unwrap().iter().find(|item| {
+            item["level"] == level
+                && item["link"] == link
+                && item["text"].as_str().unwrap().contains(words)
+        })
+    }
+
+    #[track_caller]
+    fn has(&self, level: &str, link: &str, words: &str) -> &Value {
+        self.find(level, link, words)
+            .unwrap_or_else(|| panic!("no {level} {link} {words}: {:#}", self.0))
+    }
+}
+
+#[test]
+fn doctor_names_each_broken_link_and_its_grants_mend_the_acls() {
+    let (folder, sink) = (Scratch::new("doctor"), Sink::start());
+    let access = folder.write("access", format!("{JMX_USER} readonly\nadmin readwrite\n"));
+    let cluster = with_acls(Cluster::builder(KAFKA_4_1))
+        .roles(&[Role::Controller, Role::Broker])
+        .jvm_flag(&format!("-Dcom.sun.management.jmxremote.access.file={}", access.display()))
+        .start();
+    let (node, collector) = (cluster.node(2), Collector::stopped(Security::Plain));
+    let alertmanager = Alertmanager::running(Security::Plain);
+    sink.answer("/", Answer::Status(404));
+    let agent = Agent::running(&format!(
+        "{}{}[otlp]\nendpoint = {:?}\nprotocol = 'grpc'\n\
+         [policy.capacity]\nallow = ['throttle-producer']\n[policy.saturation]\nallow = ['shed-leaders']\n\
+         [[route]]\nseverity = 'critical'\nalertmanager_urls = [{:?}, 'http://127.0.0.1:{}']\nwebhook_url = {:?}",
+        node.jmx.toml(),
+        as_restricted_user(node, &folder),
+        collector.grpc_endpoint(),
+        alertmanager.url(),
+        free_port(),
+        sink.url("/hook"),
+    ));
+    agent.stop();
+    agent.install_plugin("broken.wasm", b"not wasm");
+
+    let report = Report::of(&agent);
+    report.has("pass", "jmx", "broker 2");
+    report.has("warn", "jmx-audit", "admin may write");
+    report.has("warn", "jmx-audit", "keyStorePassword is a JVM flag");
+    report.has("pass", "log-dirs", node.log_dirs[0].to_str().unwrap());
+    report.has("fail", "collector", "start it");
+    report.has("pass", "notifiers", &format!("{} answers", alertmanager.url()));
+    report.has("fail", "notifiers", "cannot be reached");
+    report.has("pass", "notifiers", "the webhook at");
+    report.has("fail", "plugins", "broken.wasm");
+    report.has("warn", "agent", "start it");
+    report.has("off", "features", "run an agent on each controller");
+    assert!(sink.taken("/hook").is_empty() && alertmanager.alerts().is_empty());
+
+    let (admin, bootstrap) = (folder.write("admin.properties", ""), cluster.bootstrap());
+    let for_actions = "lacks Alter on Cluster, AlterConfigs on Cluster, Create on Topic";
+    let lacking = ["Describe on Group *", for_actions].map(|it| report.has("fail", "acls", it));
+    for command in lacking.iter().flat_map(|item| item["commands"].as_array().unwrap()) {
+        let command = command.as_str().unwrap().replace('\'', "");
+        let command = command.replace(&node.listener("LOGIN").to_string(), &bootstrap);
+        let command = command.replace("admin.properties", admin.to_str().unwrap());
+        cluster
+            .tool("org.apache.kafka.tools.AclCommand", &Vec::from_iter(command.split(' ').skip(1)));
+    }
+    collector.start();
+    wait_for("the grants to apply", || {
+        Report::of(&agent).find("fail", "acls", "").cloned().map_or(Ok(()), Err)
+    });
+    let report = Report::of(&agent);
+    report.has("pass", "acls", "grants for shed-leaders, throttle-producer");
+    report.has("pass", "collector", "takes metrics");
+    report.has("pass", "collector", "takes logs");
+    assert!(collector.points().is_empty());
+
+    super::check::a_controller_is_judged_through_any_broker(&cluster);
+}
+
+#[test]
+fn doctor_audits_open_jmx_and_says_what_it_could_not_check() {
+    let jvm = StandIn::start(JmxSetup::open());
+    let agent = Agent::running(&jvm.jmx.toml());
+    let report = Report::of(&agent);
+    report.has("fail", "jmx", "no Kafka beans");
+    report.has("warn", "jmx-audit", "TLS is off");
+    report.has("warn", "jmx-audit", "authentication is off");
+    report.has("pass", "jmx-audit", "loopback only");
+
+    agent.stop();
+    agent.configure(&JmxPort { setup: JmxSetup::default(), ..jvm.jmx.clone() }.toml());
+    let report = Report::of(&agent);
+    report.has("fail", "jmx", "it is plaintext, not TLS");
+    report.has("skip", "jmx-audit", "needs JMX");
+
+    // The JDK puts a plaintext registry on all interfaces, whatever it is told.
+    let identity = Pki::shared().issue_for_days("broker", 10);
+    let setup = JmxSetup { registry_tls: false, same_port: false, identity, ..JmxSetup::default() };
+    let jvm = StandIn::start(setup);
+    agent.configure(&jvm.jmx.toml());
+    let report = Report::of(&agent);
+    report.has("warn", "jmx-audit", "beyond loopback");
+    report.has("warn", "jmx-audit", "the broker's JMX certificate expires at");
+}

@@ -1,0 +1,39 @@
+//! `init`, `doctor` and `check`, as an operator uses them.
+
+mod check;
+mod doctor;
+mod init;
+
+use std::process::Output;
+
+use brokerguard_lab::{ClusterBuilder, Node, Scratch};
+use serde_json::Value;
+
+const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
+
+fn json_of(output: &Output) -> Value {
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
+/// The listener `LOGIN` lets in the user `agent`, who has no ACL. The others are unrestricted.
+fn with_acls(cluster: ClusterBuilder) -> ClusterBuilder {
+    cluster
+        .listener("LOGIN", "SASL_PLAINTEXT")
+        .set("listener.name.login.sasl.enabled.mechanisms", "PLAIN")
+        .set(
+            "listener.name.login.plain.sasl.jaas.config",
+            format!("{PLAIN} user_agent=\"secret\";"),
+        )
+        .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+        .set("super.users", "User:ANONYMOUS")
+}
+
+/// The `[kafka]` of that user, with its properties in `folder`.
+fn as_restricted_user(node: &Node, folder: &Scratch) -> String {
+    let properties = format!(
+        "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n\
+         sasl.jaas.config={PLAIN} username=\"agent\" password=\"secret\";"
+    );
+    let file = folder.write("client.properties", properties);
+    format!("[kafka]\nbootstrap = \"{}\"\nproperties_file = {file:?}\n", node.listener("LOGIN"))
+}

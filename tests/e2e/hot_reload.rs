@@ -85,7 +85,7 @@ fn a_plugin_that_keeps_failing_is_quarantined_and_told_of_while_the_others_judge
 fn a_wish_is_shown_as_a_proposal_and_its_beginning_and_end_are_exported() {
     let collector = Collector::running(Security::Plain);
     let rest = format!(
-        "[otlp]\nendpoint = '{}'\n{}",
+        "[remedy.hook.0]\ncommand = ['/bin/true']\n[otlp]\nendpoint = '{}'\n{}",
         collector.http_endpoint(),
         JmxPort::new(JmxSetup::default()).toml()
     );

@@ -1,6 +1,7 @@
 //! The Kafka client against real listeners.
 
 mod secured;
+mod writes;
 
 use std::{net::SocketAddr, sync::LazyLock};
 

@@ -21,6 +21,7 @@ mod notify;
 mod otlp;
 mod policies;
 mod reference;
+mod remedy;
 mod replica_health;
 mod sandbox;
 mod service;

@@ -22,10 +22,12 @@ final class Administration {
         switch (verb) {
             case "create-topic" -> createTopic(fields);
             case "delete-topic" -> admin.deleteTopics(List.of(fields.text("topic"))).all().get();
+            case "topics" -> { return String.join(",", admin.listTopics().names().get()); }
             case "set-config" -> setConfig(fields);
             case "config" -> { return config(fields); }
             case "set-quota" -> setQuota(fields);
             case "quota" -> { return quota(fields); }
+            case "dump" -> { return String.join("\t", retry(this::dump)); }
             case "reassign" -> admin.alterPartitionReassignments(
                 Map.of(partition(fields), Optional.of(new NewPartitionReassignment(ids(fields.text("replicas")))))).all().get();
             case "elect" -> elect(fields);
@@ -73,10 +75,8 @@ final class Administration {
     /** The override at that very level, and not what shows through from another. */
     private String config(Conversation.Fields fields) throws Exception {
         ConfigResource resource = resource(fields);
-        var level = fields.has("topic") ? ConfigEntry.ConfigSource.DYNAMIC_TOPIC_CONFIG
-            : resource.isDefault() ? ConfigEntry.ConfigSource.DYNAMIC_DEFAULT_BROKER_CONFIG : ConfigEntry.ConfigSource.DYNAMIC_BROKER_CONFIG;
         ConfigEntry entry = retry(() -> admin.describeConfigs(List.of(resource)).all().get()).get(resource).get(fields.text("key"));
-        return entry != null && entry.source() == level ? "=" + entry.value() : "absent";
+        return entry != null && entry.source() == level(resource) ? "=" + entry.value() : "absent";
     }
 
     private void setQuota(Conversation.Fields fields) throws Exception {
@@ -87,6 +87,31 @@ final class Administration {
     private Object quota(Conversation.Fields fields) throws Exception {
         var quotas = admin.describeClientQuotas(ClientQuotaFilter.all()).entities().get();
         return Objects.toString(quotas.getOrDefault(entity(fields), Map.of()).get(fields.text("key")), "");
+    }
+
+    private List<String> dump() throws Exception {
+        List<String> lines = new ArrayList<>();
+        admin.describeClientQuotas(ClientQuotaFilter.all()).entities().get().forEach((entity, limits) -> {
+            var names = new TreeMap<>(entity.entries());
+            names.replaceAll((type, name) -> Objects.toString(name, "<default>"));
+            limits.forEach((key, value) -> lines.add("quota " + names + " " + key + "=" + value));
+        });
+        List<ConfigResource> resources = new ArrayList<>(List.of(new ConfigResource(ConfigResource.Type.BROKER, "")));
+        admin.describeCluster().nodes().get().forEach(node -> resources.add(new ConfigResource(ConfigResource.Type.BROKER, node.idString())));
+        Set<String> topics = new HashSet<>(admin.listTopics().names().get());
+        topics.removeIf(name -> name.startsWith("_"));
+        topics.forEach(name -> resources.add(new ConfigResource(ConfigResource.Type.TOPIC, name)));
+        admin.describeConfigs(resources).all().get().forEach((resource, config) -> config.entries().stream()
+            .filter(entry -> entry.source() == level(resource))
+            .forEach(entry -> lines.add("config " + resource.type() + " " + resource.name() + " " + entry.name() + "=" + entry.value())));
+        admin.describeTopics(topics).allTopicNames().get().forEach((name, topic) ->
+            topic.partitions().forEach(each -> lines.add("replicas " + name + "-" + each.partition() + " " + ids(each.replicas()))));
+        return lines;
+    }
+
+    private static ConfigEntry.ConfigSource level(ConfigResource resource) {
+        return resource.type() == ConfigResource.Type.TOPIC ? ConfigEntry.ConfigSource.DYNAMIC_TOPIC_CONFIG
+            : resource.isDefault() ? ConfigEntry.ConfigSource.DYNAMIC_DEFAULT_BROKER_CONFIG : ConfigEntry.ConfigSource.DYNAMIC_BROKER_CONFIG;
     }
 
     private void elect(Conversation.Fields fields) throws Exception {

@@ -1,5 +1,6 @@
 //! The command line: a module for each command.
 
+mod actions;
 mod alerts;
 mod check;
 mod doctor;
@@ -73,6 +74,9 @@ enum Command {
     Metrics(metrics::Options),
     /// Check the config, the files that it names and the plugins, without connecting to anything
     Validate(validate::Options),
+    /// See and steer remediation
+    #[command(subcommand)]
+    Actions(actions::Command),
     /// Try the alert routes
     #[command(subcommand)]
     Alerts(alerts::Command),
@@ -148,6 +152,7 @@ impl Cli {
             Command::Init(options) => init::run(&self.config, options)?,
             Command::Doctor(options) => return doctor::run(&self.config, options),
             Command::Check(options) => return check::run(&self.config, options),
+            Command::Actions(command) => return actions::run(&self.config, command),
             Command::Alerts(command) => return alerts::run(&self.config, command),
             Command::Maintenance(command) => {
                 return maintenance::run(&self.socket(command.ask())?, command);

@@ -4,6 +4,7 @@ use crate::series::Timestamp;
 
 /// The wall clock as it stood at the start, advanced by the monotonic one. A step of the wall
 /// clock therefore ends no hold early and bends no rate.
+#[derive(Clone, Copy)]
 pub(super) struct Clock {
     origin: Timestamp,
     started: Instant,

@@ -3,7 +3,9 @@
 //! - The main thread drives all sockets but JMX's.
 //! - [`rounds`] has a thread that reads, judges and hands over for export, so rounds never overlap.
 //! - [`reload`] has one that watches the config and the plugins, so no compile delays a round.
+//! - [`actions`] has one that changes the cluster, and puts it back.
 
+mod actions;
 mod clock;
 pub mod control;
 mod known_node;
@@ -24,6 +26,7 @@ use std::{
     time::Duration,
 };
 
+use actions::Stop;
 use anyhow::{Context, bail};
 use clock::Clock;
 use known_node::KnownNode;
@@ -36,7 +39,13 @@ use tokio::{
     sync::oneshot,
 };
 
-use crate::{alert::Notifier, config::Config, engine::Engine, locked};
+use crate::{
+    alert::Notifier,
+    config::Config,
+    engine::Engine,
+    locked,
+    remedy::{Journal, Live, Steward, Terms},
+};
 
 /// For the round under way to end, and the last points to leave.
 const STOP_WITHIN: Duration = Duration::from_secs(15);
@@ -55,13 +64,14 @@ struct Shared {
     taps: taps::Taps,
     reloads: control::Reloads,
     nudges: reload::Nudges,
+    desk: actions::Desk,
 }
 
 /// Runs until SIGTERM or SIGINT, or until SIGUSR2, which says that it will be started again.
 pub fn run(config_path: &Path) -> anyhow::Result<()> {
     // Whatever the agent creates is private until it says otherwise.
     rustix::process::umask(0o077.into());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = new_runtime()?;
     let result = runtime.block_on(serve(config_path));
     // A call that is stuck in the kernel must not keep the process alive.
     runtime.shutdown_background();
@@ -86,9 +96,12 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
         runtime.clone(),
     )?;
     let mut engine = Engine::new(setup.config.interval, &setup.config.policies());
-    engine.resume(notifier.alerts());
+    let journal = Journal::open(state_dir, true)?;
+    engine.resume(notifier.alerts(), journal.wants());
+    let (clock, (desk, desk_inbox)) = (Clock::start(), actions::Desk::new());
+    let steward = Steward::new(Live::new(move || clock.now()), Terms::of(&setup.config), journal);
     let shared = Arc::new(Shared {
-        clock: Clock::start(),
+        clock,
         config: Mutex::new(setup.config.clone()),
         engine: Mutex::new(engine),
         notifier: Mutex::new(notifier),
@@ -96,6 +109,7 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
         taps: taps::Taps::default(),
         reloads: control::Reloads::default(),
         nudges: reloader.nudges(),
+        desk,
     });
     locked(&shared.engine).adopt(reloader.first_lineup()?);
     let rounds = Rounds::new(setup, known_node, shared.clone(), runtime)?;
@@ -103,29 +117,41 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
 
     let (orders, inbox) = mpsc::channel();
     let mut rounds_ended = spawn("rounds", move || rounds.run(&inbox))?;
+    let (served, own_runtime) = (shared.clone(), new_runtime()?);
+    let mut steward_ended = spawn("actions", move || {
+        own_runtime.block_on(served.desk.serve(steward, desk_inbox));
+        own_runtime.shutdown_background();
+    })?;
     let (to_rounds, asked) = (orders.clone(), shared.clone());
     let mut reloader_ended = spawn("reload", move || reloader.run(&to_rounds, &asked.reloads))?;
     let mut serving = std::pin::pin!(socket.serve(shared.clone()));
     let mut telling = std::pin::pin!(systemd::keep_told(&shared));
-    let (last_order, farewell) = loop {
+    let (stop, farewell) = loop {
         tokio::select! {
             _ = hang_up.recv() => shared.nudges.send(Nudge::Reload),
-            _ = terminate.recv() => break (Order::Stop, "stopping"),
-            _ = interrupt.recv() => break (Order::Stop, "stopping"),
-            _ = restart.recv() => break (Order::Restart, "stopping for a restart"),
+            _ = terminate.recv() => break (Stop::Undo, "stopping"),
+            _ = interrupt.recv() => break (Stop::Undo, "stopping"),
+            _ = restart.recv() => break (Stop::Keep, "stopping for a restart"),
             never = &mut serving => match never {},
             never = &mut telling => match never {},
             _ = &mut rounds_ended => bail!("the thread that runs the rounds has died"),
             _ = &mut reloader_ended => bail!("the thread that reloads plugins has died"),
+            _ = &mut steward_ended => bail!("the thread that applies actions has died"),
         }
     };
     tracing::info!("{farewell}");
     systemd::tell_stopping();
-    let _ = orders.send(last_order);
+    shared.desk.stop(stop);
+    let _ = orders.send(Order::Stop);
     if tokio::time::timeout(STOP_WITHIN, rounds_ended).await.is_err() {
         tracing::warn!("stopping without waiting for the round under way");
     }
+    let _ = tokio::time::timeout(actions::STOP_WITHIN, steward_ended).await;
     Ok(())
+}
+
+fn new_runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
 /// The receiver wakes when the thread ends, however it does.

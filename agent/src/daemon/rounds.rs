@@ -20,6 +20,7 @@ use crate::{
     export::{Destination, Exporter},
     model::Snapshot,
     policy::Lineup,
+    remedy::Terms,
     series::Sample,
 };
 
@@ -31,8 +32,6 @@ const LAST_EXPORT: Duration = Duration::from_secs(3);
 pub(super) enum Order {
     Change(Box<Change>),
     Stop,
-    /// A stop that must leave the actions in force, for the next run to adopt. Upgrades rely on it.
-    Restart,
 }
 
 /// Applied as one, between two rounds.
@@ -95,7 +94,7 @@ impl Rounds {
                     // Whatever else came during the last round applies before the next, too.
                     continue;
                 }
-                Ok(Order::Stop | Order::Restart) | Err(RecvTimeoutError::Disconnected) => break,
+                Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => break,
                 Err(RecvTimeoutError::Timeout) => {}
             }
             let started = Instant::now();
@@ -124,7 +123,14 @@ impl Rounds {
 
         let mut engine = locked(&self.shared.engine);
         engine.set_maintenance(locked(&self.shared.notifier).maintenance());
-        let outcome = engine.round(&snapshot);
+        let report = self.shared.desk.report();
+        let paused = report.as_ref().and_then(|report| report.paused.clone());
+        if let Some(mut report) = report {
+            snapshot.warnings.append(&mut report.warnings);
+            engine.set_report(report);
+        }
+        let mut outcome = engine.round(&snapshot);
+        self.shared.desk.hand_in(std::mem::take(&mut outcome.agenda), Terms::of(&self.config));
         locked(&self.shared.notifier).tell(&Round {
             at: snapshot.at,
             interval: self.config.interval,
@@ -153,7 +159,7 @@ impl Rounds {
         let status = Status::new(self.count, self.config.interval, snapshot, outcome);
         let last = locked(&self.shared.status).clone();
         let overview = last.overview.next(engine.store());
-        *locked(&self.shared.status) = Arc::new(Status { overview, ..status });
+        *locked(&self.shared.status) = Arc::new(Status { overview, paused, ..status });
         // Only now, so that whoever has seen this round's series also sees its status.
         drop(engine);
     }

@@ -8,6 +8,7 @@ use super::overview::Overview;
 use crate::{
     engine::{Health, Outcome},
     model::{ActionState, Alert, Maintenance, Node, PolicyStatus, Sight, Snapshot, Undecided},
+    remedy::Pause,
     series::Timestamp,
 };
 
@@ -33,6 +34,8 @@ pub struct Status {
     pub findings: Vec<Alert>,
     pub undecided: Vec<Unjudged>,
     pub actions: Vec<ActionState>,
+    /// New actions, across the cluster.
+    pub paused: Option<Pause>,
     pub warnings: Vec<String>,
     pub overview: Overview,
 }
@@ -67,6 +70,7 @@ impl Default for Status {
             findings: Vec::new(),
             undecided: Vec::new(),
             actions: Vec::new(),
+            paused: None,
             warnings: Vec::new(),
             overview: Overview::default(),
         }
@@ -103,6 +107,7 @@ impl Status {
             findings,
             undecided: undecided.collect(),
             actions: outcome.actions,
+            paused: None,
             warnings: listener.into_iter().chain(snapshot.warnings).collect(),
             overview: Overview::default(),
         }

@@ -18,7 +18,7 @@ use crate::{
         Transition, Verdict,
     },
     policy::{self, Evidence, Lineup, Roster},
-    remedy::Wishes,
+    remedy::{Agenda, Report, Want, Wishes},
     series::{Metric, Reading, Store, Timestamp},
 };
 
@@ -30,6 +30,9 @@ pub struct Engine {
     self_check: SelfCheck,
     alerts: Alerts,
     wishes: Wishes,
+    /// What the steward last made of them.
+    report: Report,
+    is_rehearsal: bool,
     /// As the last round left them.
     actions: Vec<ActionState>,
 }
@@ -45,6 +48,7 @@ pub struct Outcome {
     pub transitions: Vec<Transition>,
     pub actions: Vec<ActionState>,
     pub action_changes: Vec<ActionChange>,
+    pub agenda: Agenda,
 }
 
 /// The series that the engine adds to those that it is given.
@@ -62,6 +66,8 @@ impl Engine {
             self_check: SelfCheck::default(),
             alerts: Alerts::default(),
             wishes: Wishes::default(),
+            report: Report::default(),
+            is_rehearsal: false,
             actions: Vec::new(),
         };
         engine.reconfigure(interval, policies);
@@ -78,10 +84,11 @@ impl Engine {
         self.roster.adopt(lineup);
     }
 
-    /// Takes up what an earlier run left pending or firing. None is withdrawn until a lineup has
+    /// Takes up what an earlier run left pending, firing or in force. None is withdrawn until a lineup has
     /// been adopted that is not provisional.
-    pub fn resume(&mut self, alerts: Vec<Alert>) {
-        self.await_policies(!alerts.is_empty());
+    pub fn resume(&mut self, alerts: Vec<Alert>, wants: Vec<Want>) {
+        self.await_policies(!alerts.is_empty() || !wants.is_empty());
+        self.wishes.resume(wants);
         self.self_check.resume(&alerts);
         self.alerts.resume(alerts);
     }
@@ -90,9 +97,21 @@ impl Engine {
         self.alerts.maintenance = maintenance;
     }
 
+    pub fn set_report(&mut self, report: Report) {
+        self.self_check.set_troubles(&report.troubles);
+        self.report = report;
+    }
+
+    /// In place of a steward, every wish that passes the gate counts as applied.
+    pub fn rehearse(&mut self) {
+        self.is_rehearsal = true;
+    }
+
     /// What the next round should read.
     pub fn plan(&self) -> ReadPlan {
-        self.roster.plan()
+        let mut plan = self.roster.plan();
+        plan.0.extend(self.wishes.demand());
+        plan
     }
 
     pub fn store(&self) -> &Store {
@@ -117,13 +136,26 @@ impl Engine {
         verdicts.extend(self.self_check.judge(snapshot, &policies, &verdicts));
 
         let transitions = self.alerts.advance(&verdicts, at);
-        let actions = self.wishes.advance(&verdicts, &self.policies, at);
+        let agenda =
+            self.wishes.advance(&verdicts, &self.policies, &snapshot.node, &self.store, at);
+        if self.is_rehearsal {
+            self.report = Report::rehearsed(&agenda, self.policies.remedy.lease);
+        }
+        let actions = self.report.actions(&agenda);
         let action_changes = ActionChange::between(&self.actions, &actions, at);
         self.actions.clone_from(&actions);
         let alerts: Vec<_> = self.alerts.iter().cloned().collect();
         let health = Health::of(&snapshot.sight, &verdicts, &policies, &alerts);
-        let outcome =
-            Outcome { health, verdicts, policies, alerts, transitions, actions, action_changes };
+        let outcome = Outcome {
+            health,
+            verdicts,
+            policies,
+            alerts,
+            transitions,
+            actions,
+            action_changes,
+            agenda,
+        };
 
         self.record(at, outcome.verdicts.iter().flat_map(|verdict| &verdict.series), &plan);
         self.record(at, &self.roster.readings(), &plan);
@@ -134,6 +166,7 @@ impl Engine {
 
     fn await_policies(&mut self, awaits: bool) {
         (self.alerts.awaits_policies, self.self_check.awaits_policies) = (awaits, awaits);
+        self.wishes.awaits_policies = awaits;
     }
 
     fn record<'a>(

@@ -12,6 +12,7 @@ use crate::{
         Alert, Certificate, Finding, Mode, PolicyState, PolicyStatus, Rule, Severity, Sight,
         Snapshot, Undecided, Verdict,
     },
+    remedy::Trouble,
     series::{Labels, Timestamp},
 };
 
@@ -39,7 +40,14 @@ pub fn rules() -> Vec<Rule> {
         runbook: Some(format!("docs/policies/agent.md#{name}")),
         ..Rule::new(name, Severity::Warning)
     };
-    rules.map(rule).into()
+    let grave = [
+        (Trouble::UNDO_FAILED, "An action cannot be undone"),
+        (Trouble::JOURNAL_DAMAGED, "The journal of actions is damaged"),
+        (Trouble::COLLISION, "A reorder of replicas met someone else's change"),
+        (Trouble::BUDGET_SPENT, "The hour's budget of new actions is spent"),
+    ];
+    let grave = grave.map(|each| Rule { severity: Severity::Critical, ..rule(each) });
+    rules.map(rule).into_iter().chain(grave).collect()
 }
 
 #[derive(Default)]
@@ -54,6 +62,9 @@ pub(super) struct SelfCheck {
     undecided: BTreeMap<(Arc<str>, Arc<str>), Timestamp>,
     /// The policies that were undecided for too long before a restart, and still are undecided.
     overdue_before: BTreeSet<Arc<str>>,
+    troubles: Vec<Finding>,
+    /// Troubles from before a restart, of which the steward has yet to say anything.
+    unreported: Vec<Undecided>,
 }
 
 impl SelfCheck {
@@ -70,6 +81,25 @@ impl SelfCheck {
             self.blind.extend(source.map(|source| (source, alert.since)));
             self.overdue_before.extend(alert.labels.get("plugin").map(Arc::from));
         }
+        let troubles =
+            alerts.iter().filter(|it| &*it.policy == NAME && Trouble::RULES.contains(&&*it.rule));
+        self.unreported.extend(troubles.map(|alert| Undecided {
+            rule: alert.rule.clone(),
+            labels: alert.labels.clone(),
+            reason: "the actions have not been looked at since the start".into(),
+        }));
+    }
+
+    pub(super) fn set_troubles(&mut self, troubles: &[Trouble]) {
+        let finding = |Trouble { rule, labels, summary, advice }| Finding {
+            rule: rule.into(),
+            labels,
+            summary,
+            advice,
+            ..Finding::default()
+        };
+        self.troubles = troubles.iter().cloned().map(finding).collect();
+        self.unreported.clear();
     }
 
     pub(super) fn judge(
@@ -98,6 +128,8 @@ impl SelfCheck {
         verdict.findings.extend(self.long_undecided(working, at));
         verdict.findings.extend(snapshot.certificates.iter().filter_map(|each| expiring(each, at)));
         verdict.findings.extend(policies.iter().filter_map(failed));
+        verdict.findings.extend(self.troubles.iter().cloned());
+        verdict.undecided.extend(self.unreported.iter().cloned());
         verdict.undecided.extend(self.awaits_policies.then(|| Undecided {
             rule: POLICY_FAILED.into(),
             labels: Labels::default(),

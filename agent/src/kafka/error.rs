@@ -21,6 +21,8 @@ pub enum Error {
     /// A write that changed nothing and would fail again, with Kafka's own words.
     #[error("the broker refuses: {0}")]
     Refused(String),
+    #[error("the broker took the write, but {0}; see the broker's log")]
+    Unapplied(String),
     /// Kafka's own error code.
     #[error("the broker answers {}; if that lasts, see the broker's log", name(*.0))]
     Failed(i16),
@@ -53,6 +55,11 @@ impl Error {
             }
             (checked, _) => checked,
         }
+    }
+
+    /// The request changed nothing, and would fail again.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Denied(_) | Self::Unsupported { .. })
     }
 
     /// What a broker answers for a partition that it follows, has lost, or no longer has.

@@ -27,9 +27,21 @@ pub struct ActionState {
     /// For an active one, the value in force, which may be short of the one wished for.
     pub value: Option<f64>,
     pub reason: String,
-    /// Why the gate would not let it be applied.
+    /// Why it is not applied, or gets no further.
     pub obstacle: Option<String>,
     pub expires: Option<Timestamp>,
+    /// For one that is not in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<Proposal>,
+}
+
+/// What would be done, and how a person could do it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub changes: Vec<String>,
+    /// Lines for a shell.
+    pub commands: Vec<String>,
+    pub undo: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ mod snapshot;
 pub mod text;
 mod verdict;
 
-pub use action::{ACTION_KINDS, ActionChange, ActionState, Stage};
+pub use action::{ACTION_KINDS, ActionChange, ActionState, Proposal, Stage};
 pub use alert::{Alert, AlertState, Transition};
 pub use maintenance::Maintenance;
 pub use node::{Node, Version};

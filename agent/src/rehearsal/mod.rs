@@ -52,6 +52,7 @@ impl Rehearsal {
     fn new(plugin: Plugin, config: Config) -> Self {
         let mut engine = Engine::new(config.interval, &config.policies());
         let policy = plugin.manifest().name.clone();
+        engine.rehearse();
         engine.adopt([plugin].into_iter().collect());
         Self { engine, config, policy, timeline: Timeline::default() }
     }

@@ -1,53 +1,82 @@
-//! Decides whether a wish may be acted on. The sandbox has already seen that it was declared.
+//! Decides whether the config lets a wish be acted on. The sandbox has already seen that it was
+//! declared. Pause, cooldown and budget are the fleet's, so the ledger judges those.
 
 use crate::{
     config::{Policies, Remedy},
-    model::{Mode, Verdict, Wish},
+    model::{Mode, Stage, Wish, text::suggestion},
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Ruling {
-    /// The wished-for value, brought within the operator's bounds.
-    pub value: Option<f64>,
-    /// What keeps it from being applied, and what would change that.
-    pub obstacle: Option<String>,
+pub(super) enum Obstacle {
+    /// It is out of bounds.
+    Refused(String),
+    NotAllowed(String),
+    NotEnforced(String),
 }
 
-/// What no setting can mend is named before what the operator has merely not switched on.
-pub(super) fn rule_on(wish: &Wish, verdict: &Verdict, policies: &Policies) -> Ruling {
-    match bounded(wish, &policies.remedy) {
-        Err(obstacle) => Ruling { value: wish.value, obstacle: Some(obstacle) },
-        Ok(value) => Ruling { value, obstacle: permitted(wish, verdict, policies).err() },
+impl Obstacle {
+    pub(super) fn stage(&self) -> Stage {
+        if matches!(self, Self::Refused(_)) { Stage::Refused } else { Stage::Proposed }
+    }
+
+    pub(super) fn yields_to_approval(&self) -> bool {
+        matches!(self, Self::NotEnforced(_))
+    }
+
+    pub(super) fn text(&self) -> String {
+        let (Self::Refused(text) | Self::NotAllowed(text) | Self::NotEnforced(text)) = self;
+        text.clone()
     }
 }
 
-fn bounded(wish: &Wish, remedy: &Remedy) -> Result<Option<f64>, String> {
-    let amount = || {
-        let whole = wish.value.map(f64::floor).filter(|&value| value >= 1.0);
-        whole.ok_or_else(|| format!("{} needs a value of 1 or more", wish.kind))
-    };
-    match &*wish.kind {
-        "throttle-producer" | "throttle-consumer" => {
-            let floor = remedy.floor(&wish.target)?;
-            let rate = wish.value.ok_or_else(|| format!("{} needs a rate", wish.kind))?;
-            Ok(Some(rate.floor().max(floor as f64)))
+/// The value within the operator's bounds, and what keeps it from being applied. What is out of
+/// bounds is named before what the operator has merely not switched on.
+pub(super) fn rule_on(
+    wish: &Wish,
+    policy: &str,
+    mode: Mode,
+    policies: &Policies,
+) -> (Option<u64>, Option<Obstacle>) {
+    let value = wish.value.map(|value| value as u64);
+    match bounded(wish, value, &policies.remedy) {
+        Err(why) => (value, Some(Obstacle::Refused(why))),
+        Ok(value) => (value, permitted(&wish.kind, policy, mode, policies).err()),
+    }
+}
+
+fn bounded(wish: &Wish, value: Option<u64>, remedy: &Remedy) -> Result<Option<u64>, String> {
+    let kind = &*wish.kind;
+    let rate = || value.ok_or_else(|| format!("{kind} needs a rate"));
+    let count = || value.filter(|&it| it >= 1).ok_or(format!("{kind} needs a value of 1 or more"));
+    Ok(match kind {
+        "throttle-producer" | "throttle-consumer" => Some(remedy.floor(&wish.target)?.max(rate()?)),
+        "limit-remote-fetch" => Some(rate()?.max(remedy.remote_fetch_floor)),
+        "resize-pool" => Some(count()?),
+        "shed-leaders" => Some(count()?.min(remedy.max_shed)),
+        "run-hook" => {
+            let name = wish.target.get("hook").unwrap_or_default();
+            if !remedy.hook.contains_key(name) {
+                let near = suggestion(name, remedy.hook.keys().map(String::as_str));
+                return Err(format!("the config has no [remedy.hook.{name}]{near}"));
+            }
+            None
         }
-        "limit-remote-fetch" | "resize-pool" | "shed-leaders" => amount().map(Some),
-        _ => Ok(None),
-    }
+        _ => None,
+    })
 }
 
-fn permitted(wish: &Wish, verdict: &Verdict, policies: &Policies) -> Result<(), String> {
-    let (name, kind) = (&verdict.policy, &wish.kind);
-    if !policies
-        .named
-        .get(&**name)
-        .is_some_and(|policy| policy.allow.iter().any(|each| each == &**kind))
-    {
-        return Err(format!("policy.{name}.allow does not list {kind}"));
+fn permitted(kind: &str, name: &str, mode: Mode, policies: &Policies) -> Result<(), Obstacle> {
+    let lists = |kind: &str| {
+        policies.named.get(name).is_some_and(|policy| policy.allow.iter().any(|each| each == kind))
+    };
+    // No client can be ranked, or throttled in bounded steps, unless it is metered.
+    let is_implied =
+        kind == "meter-clients" && (lists("throttle-producer") || lists("throttle-consumer"));
+    if !lists(kind) && !is_implied {
+        return Err(Obstacle::NotAllowed(format!("policy.{name}.allow does not list {kind}")));
     }
-    if verdict.mode != Mode::Enforce {
-        return Err(format!("policy.{name}.mode is {}, not enforce", verdict.mode));
+    if mode != Mode::Enforce {
+        return Err(Obstacle::NotEnforced(format!("policy.{name}.mode is {mode}, not enforce")));
     }
     Ok(())
 }

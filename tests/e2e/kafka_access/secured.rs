@@ -318,6 +318,10 @@ fn each_missing_acl_is_named_until_it_is_granted(secured: &Secured) {
     let denied = block_on(client.commits(&["billing"])).unwrap()["billing"].clone().unwrap_err();
     assert!(denied.to_string().ends_with("allow it Describe on Group billing"), "{denied}");
 
+    assert_eq!(client.principal().as_deref(), Some("agent"));
+    let certified = trusting("SSL", Pki::shared()) + &store("keystore", &Pki::agent().keystore_p12);
+    assert_eq!(secured.admits("MUTUAL", &certified).principal().as_deref(), Some("CN=agent"));
+
     let grants = [
         (Acl::DescribeCluster, "DESCRIBE", "CLUSTER", "kafka-cluster"),
         (Acl::DescribeClusterConfigs, "DESCRIBE_CONFIGS", "CLUSTER", "kafka-cluster"),

@@ -2,6 +2,8 @@
 //!
 //! A broker shows a change a moment after the controller confirms it, so wait for the getter.
 
+use std::collections::BTreeSet;
+
 use super::Driver;
 use crate::conversation::Request;
 
@@ -32,6 +34,13 @@ impl Driver {
 
     pub fn quota(&self, entity: &[(&str, &str)], key: &str) -> Option<f64> {
         self.jvm.ask(about_entity("quota", entity).with("key", key)).parse().ok()
+    }
+
+    /// A line for every quota, every override of a live broker, the cluster or a topic, and every
+    /// partition's replica order. Topics whose names start with `_` are left out, since Kafka and
+    /// the agent make theirs on first use.
+    pub fn dump_settings(&self) -> BTreeSet<String> {
+        self.jvm.ask(Request::new("dump")).split_terminator('\t').map(str::to_owned).collect()
     }
 
     /// `mechanism` is `SCRAM-SHA-256` or `SCRAM-SHA-512`.

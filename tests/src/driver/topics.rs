@@ -60,6 +60,10 @@ impl Driver {
         self.jvm.ask(Request::new("delete-topic").with("topic", topic));
     }
 
+    pub fn has_topic(&self, topic: &str) -> bool {
+        self.jvm.ask(Request::new("topics")).split(',').any(|name| name == topic)
+    }
+
     /// Returns once the move has begun.
     pub fn reassign(&self, topic: &str, partition: u32, replicas: &[u32]) {
         self.jvm.ask(about("reassign", topic, partition).with("replicas", commas(replicas)));

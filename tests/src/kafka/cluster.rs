@@ -103,6 +103,12 @@ impl Cluster {
 
     /// Runs one of Kafka's command-line tools, in a JVM of its own, and returns its output.
     pub fn tool(&self, main_class: &str, args: &[&str]) -> String {
-        run(self.release.server_jvm().arg(main_class).args(args))
+        run(self.tool_command(main_class).args(args))
+    }
+
+    pub fn tool_command(&self, main_class: &str) -> std::process::Command {
+        let mut jvm = self.release.server_jvm();
+        jvm.arg(main_class);
+        jvm
     }
 }

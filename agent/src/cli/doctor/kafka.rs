@@ -11,8 +11,6 @@ use crate::{
     series::Timestamp,
 };
 
-const LEASE_TOPIC: &str = "__brokerguard_leases";
-
 pub(super) async fn examine(config: &Config, node: &Node, now: Timestamp) -> Vec<Item> {
     let Some(kafka) = &config.kafka else { return Vec::new() };
     let client = Client::new(kafka);
@@ -41,7 +39,7 @@ async fn acls(config: &Config, client: &Client, broker: &str) -> Result<Vec<Item
     let mut items =
         grants::for_reading(&client.missing_acls().await?, broker, principal.as_deref());
     if !kinds.is_empty() {
-        let missing = client.missing_write_acls(LEASE_TOPIC).await?;
+        let missing = client.missing_write_acls(&config.remedy.topic).await?;
         items.push(grants::for_acting(&kinds, missing, broker, principal.as_deref()));
     }
     Ok(items)

@@ -68,6 +68,7 @@ fn verdict(status: &Status, look: Look) -> Section {
         None => "the first round has not ended yet".into(),
     };
     let notes = status.maintenance.iter().map(maintenance::describe);
+    let notes = notes.chain(status.paused.iter().map(ToString::to_string));
     let notes = notes.chain(status.broker.error.clone()).map(|note| (note, PLAIN.bold()));
     for (text, style) in [(round, PLAIN.dim())].into_iter().chain(notes) {
         blocks.push(say(Rank::Verdict, &text, [0, 2], style, look));

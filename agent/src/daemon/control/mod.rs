@@ -21,6 +21,7 @@ pub(super) use server::Socket;
 use super::Status;
 use crate::{
     alert::maintenance::{Order, Report},
+    remedy,
     restart::{Answer, Gate},
     series::Labels,
 };
@@ -35,6 +36,7 @@ enum Request {
     Check { gate: Gate },
     Metrics { glob: String },
     Maintenance { order: Order },
+    Actions { order: remedy::Order },
     Record { series: Vec<Arc<str>> },
     Reload,
     Reloaded { ticket: u64 },
@@ -78,6 +80,10 @@ pub fn metrics(socket: &Path, glob: &str) -> Result<Vec<Current>, Unanswered> {
 /// Returns once the disk and each Alertmanager have it, or have failed to take it.
 pub fn maintenance(socket: &Path, order: Order) -> Result<Report, Unanswered> {
     ask(socket, &Request::Maintenance { order })
+}
+
+pub fn actions(socket: &Path, order: remedy::Order) -> Result<remedy::Overview, Unanswered> {
+    ask(socket, &Request::Actions { order })
 }
 
 fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, Unanswered> {

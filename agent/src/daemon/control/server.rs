@@ -111,6 +111,7 @@ async fn attend(mut stream: UnixStream, shared: Arc<Shared>) -> io::Result<()> {
             let report = locked(&shared.notifier).maintain(order, shared.clock.now());
             encode(report.await)
         }
+        Ok(Request::Actions { order }) => serde_json::to_vec(&shared.desk.ask(order).await),
         // The engine is locked for as long as the policies run.
         Ok(Request::Metrics { glob }) => {
             spawn_blocking(move || encode(current(&shared, &glob.into()))).await?

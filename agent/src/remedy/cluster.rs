@@ -1,0 +1,186 @@
+//! All that the steward asks of the world, so that a simulation can stand in for it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::Terms;
+use crate::{
+    kafka::{
+        Address, Client, Entity, Error, Fetched, Partition, PartitionId, Quotas, Result, Setting,
+    },
+    series::Timestamp,
+};
+
+/// With any other value, the topic would lose records or its time would be the agents'.
+const TOPIC_NEEDS: [(&str, &str); 5] = [
+    ("cleanup.policy", "delete"),
+    ("message.timestamp.type", "LogAppendTime"),
+    ("remote.storage.enable", "false"),
+    ("retention.bytes", "-1"),
+    ("retention.ms", "-1"),
+];
+/// Small segments give back what is trimmed. The agent reads no compressed batch.
+const TOPIC_PREFERS: [(&str, &str); 3] = [
+    ("compression.type", "producer"),
+    ("segment.bytes", "16777216"),
+    ("unclean.leader.election.enable", "false"),
+];
+
+#[expect(async_fn_in_trait, reason = "the steward never leaves its thread")]
+pub trait Cluster {
+    fn reconfigure(&mut self, terms: &Terms);
+    /// By this host's clock, which no other agent shares.
+    fn now(&self) -> Timestamp;
+    async fn sleep(&self, time: Duration);
+    fn peers(&self) -> BTreeMap<i32, Address>;
+    fn remember_peers(&self, peers: &BTreeMap<i32, Address>);
+    fn principal(&self) -> Option<String>;
+
+    /// Whether the lease topic exists. One that is unfit is an error.
+    async fn has_log(&self) -> Result<bool>;
+    async fn create_log(&self, broker: Option<i32>) -> Result<()>;
+    async fn fetch(&self, from: Option<i64>) -> Result<Fetched>;
+    async fn append(&self, record: &[u8]) -> Result<i64>;
+    async fn trim(&self, before: i64) -> Result<()>;
+
+    async fn quotas(&self) -> Result<Quotas>;
+    async fn set_quota(&self, entity: &Entity, key: &str, value: Option<u64>) -> Result<()>;
+    /// Each level at which it is set, the strongest first; `None` while that broker is away.
+    async fn setting(&self, broker: i32, key: &str) -> Result<Option<Vec<Setting>>>;
+    async fn set_setting(&self, broker: i32, key: &str, value: Option<u64>) -> Result<()>;
+    async fn partitions(&self, topics: &[&str]) -> Result<BTreeMap<PartitionId, Partition>>;
+    async fn moving(&self) -> Result<Vec<PartitionId>>;
+    async fn reorder(&self, partition: &PartitionId, replicas: &[i32]) -> Result<()>;
+    async fn elect(&self, partition: &PartitionId) -> Result<()>;
+}
+
+/// The real cluster, through this host's broker or, while that is away, any other.
+pub struct Live {
+    clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
+    kafka: Option<(crate::config::Kafka, Client)>,
+    log: PartitionId,
+}
+
+impl Live {
+    pub fn new(clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
+        Self { clock: Arc::new(clock), kafka: None, log: PartitionId::new("", 0) }
+    }
+
+    fn client(&self) -> Result<&Client> {
+        let client = self.kafka.as_ref().map(|(_, client)| client);
+        client.ok_or_else(|| Error::Config("the config has no [kafka] section".into()))
+    }
+
+    fn unfit(&self, fault: String) -> Error {
+        Error::Config(format!("the lease topic {} is unfit: {fault}", self.log.topic))
+    }
+}
+
+impl Cluster for Live {
+    fn reconfigure(&mut self, terms: &Terms) {
+        self.log = PartitionId::new(terms.remedy.topic.as_str(), 0);
+        if terms.kafka.as_ref() != self.kafka.as_ref().map(|(config, _)| config) {
+            self.kafka = terms.kafka.as_ref().map(|it| (it.clone(), Client::roaming(it)));
+        }
+    }
+
+    fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
+    async fn sleep(&self, time: Duration) {
+        tokio::time::sleep(time).await;
+    }
+
+    fn peers(&self) -> BTreeMap<i32, Address> {
+        self.client().map(Client::peers).unwrap_or_default()
+    }
+
+    fn remember_peers(&self, peers: &BTreeMap<i32, Address>) {
+        self.client().iter().for_each(|client| client.remember_peers(peers));
+    }
+
+    fn principal(&self) -> Option<String> {
+        self.client().ok()?.principal()
+    }
+
+    async fn has_log(&self) -> Result<bool> {
+        let (client, name) = (self.client()?, &*self.log.topic);
+        let keys = TOPIC_NEEDS.map(|(key, _)| key);
+        let Some(settings) = client.topic_settings(&[name], &keys).await?.remove(name) else {
+            return Ok(false);
+        };
+        let settings = settings?;
+        for (key, needed) in TOPIC_NEEDS {
+            let found = settings.get(key).and_then(|setting| setting.value.as_deref());
+            if let Some(found) = found.filter(|&found| found != needed) {
+                return Err(self.unfit(format!("its {key} is {found}; set it to {needed}")));
+            }
+        }
+        match client.partitions(&[name]).await?.len() {
+            0 | 1 => Ok(true),
+            count => Err(self.unfit(format!("it has {count} partitions; make it anew with one"))),
+        }
+    }
+
+    /// It is as safe as the consumers' offsets are, however few brokers happen to be up just now.
+    async fn create_log(&self, broker: Option<i32>) -> Result<()> {
+        let client = self.client()?;
+        let live = client.live_brokers().await?;
+        let asked = broker.filter(|id| live.contains(id)).or(live.first().copied()).unwrap_or(-1);
+        let levels = client.broker_setting(asked, "offsets.topic.replication.factor").await?;
+        let replicas = levels.first().and_then(|level| level.value.as_ref()?.parse().ok());
+        let replicas: i16 = replicas.unwrap_or(3).min(3);
+        let in_sync = [("min.insync.replicas", if replicas == 3 { "2" } else { "1" })];
+        let settings = [&TOPIC_NEEDS[..], &TOPIC_PREFERS, &in_sync].concat();
+        client.create_topic(&self.log.topic, replicas, &settings).await
+    }
+
+    async fn fetch(&self, from: Option<i64>) -> Result<Fetched> {
+        self.client()?.read(&self.log, from).await
+    }
+
+    async fn append(&self, record: &[u8]) -> Result<i64> {
+        self.client()?.append(&self.log, record).await
+    }
+
+    async fn trim(&self, before: i64) -> Result<()> {
+        self.client()?.trim(&self.log, before).await
+    }
+
+    async fn quotas(&self) -> Result<Quotas> {
+        self.client()?.quotas().await
+    }
+
+    async fn set_quota(&self, entity: &Entity, key: &str, value: Option<u64>) -> Result<()> {
+        self.client()?.set_quota(entity, key, value.map(|value| value as f64)).await
+    }
+
+    async fn setting(&self, broker: i32, key: &str) -> Result<Option<Vec<Setting>>> {
+        let client = self.client()?;
+        match client.broker_setting(broker, key).await {
+            Err(_) if !client.live_brokers().await?.contains(&broker) => Ok(None),
+            levels => levels.map(Some),
+        }
+    }
+
+    async fn set_setting(&self, broker: i32, key: &str, value: Option<u64>) -> Result<()> {
+        let value = value.map(|value| value.to_string());
+        self.client()?.set_broker_setting(broker, key, value.as_deref(), false).await
+    }
+
+    async fn partitions(&self, topics: &[&str]) -> Result<BTreeMap<PartitionId, Partition>> {
+        self.client()?.partitions(topics).await
+    }
+
+    async fn moving(&self) -> Result<Vec<PartitionId>> {
+        Ok(self.client()?.reassignments().await?.into_keys().collect())
+    }
+
+    async fn reorder(&self, partition: &PartitionId, replicas: &[i32]) -> Result<()> {
+        self.client()?.reorder(partition, replicas).await
+    }
+
+    async fn elect(&self, partition: &PartitionId) -> Result<()> {
+        self.client()?.elect_preferred(partition).await
+    }
+}

@@ -1,0 +1,241 @@
+//! Moves each target that is this agent's to move: log, journal, read again, write, read back.
+
+use std::time::Duration;
+
+use super::Steward;
+use crate::{
+    kafka::{Error, Result},
+    remedy::{
+        Event,
+        cluster::Cluster,
+        lease::{
+            Aim, Bar, Deed, Lease, Open, Phase,
+            step::{self, READ_BACK, Step},
+        },
+        levers,
+        target::{Seen, Target, Value},
+    },
+};
+
+/// The others leave an undo to its keeper for this long, or a third of the lease if that is less.
+const GRACE: Duration = Duration::from_secs(30);
+const METADATA_LAG: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(250);
+/// A write, the note that it was read back, and an election.
+const STEPS_A_PASS: usize = 3;
+
+impl<C: Cluster> Steward<C> {
+    pub(super) async fn tend_targets(&mut self) {
+        let ledger = &self.log.ledger;
+        let claimed = ledger.claims.iter().flat_map(|each| &each.claim.aims).map(|aim| &aim.target);
+        let mut targets =
+            Vec::from_iter(ledger.open.iter().map(|open| &open.target).chain(claimed).cloned());
+        // Metering begins before a throttle does, but no undo waits behind anything else.
+        targets
+            .sort_by_key(|it| (ledger.claims_on(it).next().is_some(), !it.is_meter(), it.clone()));
+        targets.dedup();
+        self.failures.retain(|target, _| targets.contains(target));
+        for target in targets {
+            if let Err(error) = self.tend(&target).await {
+                self.fail(&target, &error);
+            }
+        }
+    }
+
+    async fn tend(&mut self, target: &Target) -> Result<()> {
+        for _ in 0..STEPS_A_PASS {
+            let Some((aims, blank)) = self.duty(target).filter(|_| !self.knows_more_of(target))
+            else {
+                self.failures.remove(target);
+                return Ok(());
+            };
+            let seen = levers::read(&self.cluster, target).await?;
+            let open = self.log.ledger.lease(target).cloned();
+            let (lease, now) = (open.as_ref().map(|open| &open.lease), self.log.now(&self.cluster));
+            let update = |lease, bar| Deed::Update {
+                target: target.clone(),
+                revision: open.as_ref().map(|open| open.revision),
+                lease,
+                bar,
+            };
+            match step::decide(lease, &Vec::from_iter(&aims), &seen, blank, now) {
+                Step::Wait => return self.wait(target, lease, &aims, &seen).await,
+                Step::Close => drop(self.append(update(None, None)).await?),
+                Step::Note(next) => {
+                    if self.append(update(Some(next.clone()), None)).await?
+                        && next.phase == Phase::Restored
+                    {
+                        self.record(
+                            Event::new("restored", &next.want).detail(restored(target, &next)),
+                        );
+                    }
+                }
+                Step::Yield(next) => {
+                    let bar: Bar = self.cooldown(format!("someone else changed {target}"));
+                    if self.append(update(Some(next.clone()), Some(bar))).await? {
+                        let ours = lease.map_or(&Value::Unset, Lease::intended);
+                        self.record(Event::new("yielded", &next.want).on(
+                            target,
+                            ours,
+                            &seen.value,
+                        ));
+                    }
+                }
+                Step::Write(next) => {
+                    let began = self.cluster.now();
+                    // No journal, no action. An undo goes on without it.
+                    let may_write = |steward: &Self| {
+                        next.applied().is_none() || steward.journal.fault().is_none()
+                    };
+                    if !may_write(self) || !self.append(update(Some(next.clone()), None)).await? {
+                        return Ok(());
+                    }
+                    self.mirror();
+                    if !may_write(self) || self.knows_more_of(target) {
+                        return Ok(());
+                    }
+                    let written = self.write(target, &seen, &next).await;
+                    // The others may have stopped watching for it.
+                    if self.cluster.now().since(began) > next.watch / 2 {
+                        self.doubted.insert(target.clone());
+                        return written;
+                    }
+                    if written.as_ref().is_err_and(Error::is_final) && next.applied().is_some() {
+                        // It never landed, so a person who now sets that value by hand is not taken for us.
+                        let lease = lease.cloned().unwrap_or(next.disowned());
+                        let revision = self.log.ledger.lease(target).map(|open| open.revision);
+                        self.append(Deed::Update {
+                            target: target.clone(),
+                            revision,
+                            lease: Some(lease),
+                            bar: None,
+                        })
+                        .await?;
+                    }
+                    written?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The live aims at a target that is this agent's to move, and the lease that it would open.
+    fn duty(&self, target: &Target) -> Option<(Vec<Aim>, Lease)> {
+        let (agent, ledger) = (self.agent(), &self.log.ledger);
+        let blank = |want| Lease { want, watch: self.terms.lease(), ..Lease::default() };
+        if let Some((writer, _)) = ledger.claims_on(target).next() {
+            let aims = ledger.claims_on(target).map(|(_, aim)| aim.clone()).collect();
+            let is_ours = writer.agent == agent && self.agenda.is_some();
+            return is_ours.then(|| (aims, blank(writer.claim.want.clone())));
+        }
+        let Open { lease, keeper, kept_since, .. } = ledger.lease(target)?;
+        let is_overdue =
+            self.log.now(&self.cluster).since(*kept_since) >= GRACE.min(lease.watch / 3);
+        (*keeper == agent || is_overdue).then(|| (Vec::new(), blank(lease.want.clone())))
+    }
+
+    async fn wait(
+        &mut self,
+        target: &Target,
+        lease: Option<&Lease>,
+        aims: &[Aim],
+        seen: &Seen,
+    ) -> Result<()> {
+        let Some(lease) = lease.filter(|_| seen.wait.is_none()) else {
+            self.failures.remove(target);
+            return Ok(());
+        };
+        if seen.value != *lease.intended() {
+            self.pass.is_busy |= !self.failures.contains_key(target);
+            return Ok(());
+        }
+        self.failures.remove(target);
+        let goal = aims.iter().filter(|aim| aim.pace.is_some()).map(|aim| aim.goal).min();
+        self.pass.is_busy |= goal.zip(seen.value.number()).is_some_and(|(goal, held)| goal < held);
+        if seen.needs_election && lease.phase != Phase::Yielded {
+            levers::elect(&self.cluster, target).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes what `lease` intends, unless the target has changed since it was `seen`.
+    pub(super) async fn write(
+        &mut self,
+        target: &Target,
+        seen: &Seen,
+        lease: &Lease,
+    ) -> Result<()> {
+        if target.is_order() && self.lately_moving().await?.contains(target) {
+            return Ok(());
+        }
+        let again = levers::read(&self.cluster, target).await?;
+        if again.wait.is_some() || again.value != seen.value {
+            return Ok(());
+        }
+        let value = lease.intended();
+        levers::write(&self.cluster, target, value).await?;
+        let event =
+            Event::new(if lease.applied().is_some() { "set" } else { "undid" }, &lease.want);
+        self.record(
+            event
+                .on(target, &seen.value, value)
+                .detail(format!("the old value came from {}", seen.source)),
+        );
+
+        let deadline = self.cluster.now() + READ_BACK;
+        loop {
+            let unread = |error| Error::Unapplied(format!("it cannot be read back: {error}"));
+            let after = levers::read(&self.cluster, target).await.map_err(unread)?;
+            let is_known = after.value == *value || after.value == seen.value;
+            if target.is_order() && (after.wait.is_some() || !is_known) {
+                self.collide(target, lease, &after);
+                return Ok(());
+            }
+            if after.value == *value || !is_known {
+                return Ok(());
+            }
+            if self.cluster.now() >= deadline {
+                return Err(Error::Unapplied(format!("{target} still reads {}", after.value)));
+            }
+            self.cluster.sleep(POLL).await;
+        }
+    }
+
+    /// The controller lists the moves, and a broker shows their result a moment after they end.
+    async fn lately_moving(&mut self) -> Result<&[Target]> {
+        if self.pass.lately_moving.is_none() {
+            let moving = self.cluster.moving().await?;
+            self.cluster.sleep(METADATA_LAG).await;
+            self.pass.lately_moving = Some(moving.iter().map(Target::order).collect());
+        }
+        Ok(self.pass.lately_moving.as_deref().unwrap_or_default())
+    }
+
+    fn collide(&mut self, target: &Target, lease: &Lease, after: &Seen) {
+        let found = after.wait.map_or(format!("they are {}", after.value), String::from);
+        let what =
+            format!("{target} were set to {}, and just afterwards {found}", lease.intended());
+        self.record(Event::new("collided", &lease.want).detail(&what));
+        self.collisions.insert(target.clone(), (self.cluster.now(), what));
+    }
+
+    pub(super) fn fail(&mut self, target: &Target, error: &Error) {
+        let why = error.to_string();
+        let is_news = self.failures.insert(target.clone(), why.clone()).is_none();
+        if let Some(lease) = self.journal.memory().lease(target).filter(|_| is_news) {
+            self.record(Event::new("failed", &lease.want).detail(format!("{target}: {why}")));
+        }
+        if error.is_final() {
+            let holds = self.journal.memory().holds.iter();
+            let aimed = holds.filter(|(_, hold)| hold.targets.contains(target));
+            for id in Vec::from_iter(aimed.map(|(id, _)| id.clone())) {
+                self.end_hold(&id, why.clone());
+                self.pass.is_busy = true;
+            }
+        }
+    }
+}
+
+pub(super) fn restored(target: &Target, lease: &Lease) -> String {
+    format!("{target} reads {} again, from {}", lease.earlier, lease.source)
+}

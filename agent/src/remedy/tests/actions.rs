@@ -1,0 +1,216 @@
+//! What each kind of action does, and refuses to do.
+
+use super::{
+    fleet::{DEMAND, Fleet},
+    throttle, wish,
+    world::{RATE, client, order, pool, quota},
+};
+use crate::{
+    kafka::{Error, Name},
+    model::{Mode, Stage},
+    remedy::{
+        Change, Order, Trouble,
+        target::{Target, Value},
+    },
+};
+
+#[test]
+fn observe_shows_the_very_steps_and_writes_nothing_until_a_person_approves() {
+    let mut fleet = Fleet::new(1);
+    fleet.world().edit(client("shop"), Value::Number(5 * DEMAND));
+    fleet.agent(0).config.policy.get_mut("p").unwrap().mode = Some(Mode::Observe);
+    fleet.start(0);
+    let before = fleet.values();
+    fleet.wish(0, [throttle("batch", 200_000)]);
+    assert!(fleet.values() == before && fleet.world().topic.is_none());
+
+    let action = fleet.action(0);
+    let proposal = action.proposal.unwrap();
+    let tool = "kafka-configs.sh --bootstrap-server localhost:9092 --alter --entity-type clients --entity-name batch";
+    let steps = format!(
+        "for rate in 500000 250000 200000; do {tool} --add-config {RATE}=$rate; sleep 4; done"
+    );
+    assert_eq!(
+        (proposal.commands, proposal.undo),
+        (vec![steps], vec![format!("{tool} --delete-config {RATE}")])
+    );
+    assert!(
+        proposal.changes[0]
+            .ends_with("A quota reaches every broker, and a throttle only buys time")
+    );
+
+    assert!(fleet.change(0, Change::Approve { id: "nothing".into() })[0].contains("no proposal"));
+    assert_eq!(fleet.change(0, Change::Approve { id: action.id }), [""; 0]);
+    fleet.run(120);
+    assert_eq!(fleet.written(&client("batch")), [500_000, 250_000, 200_000].map(Some));
+    fleet.wish(0, []);
+    assert_eq!(fleet.values(), before);
+
+    let history = fleet.ask(0, Order::History).history;
+    let events = Vec::from_iter(history.iter().map(|each| each.event.as_str()));
+    assert_eq!(events, ["began", "set", "set", "set", "ended", "undid", "restored"]);
+    assert_eq!(history[0].by.as_deref(), Some("ops"));
+
+    // An approval is for once.
+    fleet.wish(0, [throttle("batch", 200_000)]);
+    assert_eq!(fleet.values(), before);
+}
+
+#[test]
+fn approval_does_not_stand_in_for_allow() {
+    let mut fleet = Fleet::new(1);
+    fleet.agent(0).config.policy.get_mut("p").unwrap().allow.clear();
+    fleet.start(0);
+    fleet.wish(0, [wish("resize-pool", &[("pool", "copier")], 20)]);
+    let id = fleet.action(0).id;
+    assert!(fleet.change(0, Change::Approve { id })[0].contains("allow does not list resize-pool"));
+    assert!(fleet.written(&pool(1)).is_empty() && fleet.world().topic.is_none());
+}
+
+#[test]
+fn a_throttle_meters_first_and_then_moves_in_bounded_steps_both_ways() {
+    let mut fleet = Fleet::of(1);
+    fleet.wish(0, [throttle("batch", 1)]);
+    let first =
+        |target: Target| fleet.world().writes.iter().find(|it| it.target == target).unwrap().at;
+    assert!(first(client("batch")) >= first(Target::meter(RATE)) + 4_000);
+    // A pause of 4 s in a window of 4 s allows a halving.
+    assert_eq!(fleet.written(&client("batch")), [500_000, 250_000, 125_000, 100_000].map(Some));
+    assert_eq!((fleet.action(0).state, fleet.action(0).value), (Stage::Active, Some(100_000.0)));
+
+    fleet.wish(0, [throttle("batch", 180_000)]);
+    assert_eq!(fleet.written(&client("batch"))[4..], [125_000, 156_250, 180_000].map(Some));
+    fleet.wish(0, []);
+    assert!(fleet.values().keys().all(Target::is_order) && fleet.agent(0).actions.is_empty());
+}
+
+#[test]
+fn a_throttle_never_loosens_a_limit_that_it_shadows() {
+    let default = Target::Quota {
+        entity: crate::kafka::Entity { user: None, client_id: Some(Name::Default) },
+        key: RATE.into(),
+    };
+    let mut fleet = Fleet::of(1);
+    fleet.world().edit(default.clone(), Value::Number(400_000));
+    fleet.wish(0, [throttle("batch", 600_000)]);
+    assert!(fleet.obstacle(0).contains("a quota of 400000 bytes a second holds it already"));
+    fleet.wish(0, [throttle("batch", 300_000)]);
+    assert_eq!(fleet.written(&client("batch")), [Some(300_000)]);
+    fleet.world().edit(default, Value::Number(150_000));
+    fleet.run(10);
+    assert_eq!(fleet.number(&client("batch")), Some(150_000));
+}
+
+#[test]
+fn where_a_user_quota_governs_only_the_user_can_be_throttled() {
+    let mut fleet = Fleet::of(1);
+    fleet.wish(0, [throttle("batch", 300_000)]);
+    fleet.world().edit(quota(Some(Name::Default), None), Value::Number(2 * DEMAND));
+    fleet.run(20);
+    assert!(
+        fleet.obstacle(0).contains("throttle the user") && fleet.number(&client("batch")).is_none()
+    );
+
+    fleet.wish(0, [wish("throttle-producer", &[("user", "etl")], 300_000)]);
+    assert_eq!(fleet.number(&quota(Some(Name::Exact("etl".into())), None)), Some(300_000));
+    fleet.wish(0, [wish("throttle-producer", &[("user", "agent")], 300_000)]);
+    assert_eq!(fleet.obstacle(0), "the agent's own user is never throttled");
+}
+
+#[test]
+fn a_limit_without_effect_is_released_and_reported() {
+    let mut fleet = Fleet::of(1);
+    fleet.agent(0).leaks = true;
+    fleet.wish(0, [throttle("batch", 200_000)]);
+    fleet.run(80);
+    assert_eq!(fleet.number(&client("batch")), None);
+    assert!(fleet.obstacle(0).contains("a limit of 200000 had no effect"), "{}", fleet.obstacle(0));
+}
+
+#[test]
+fn a_pool_stays_within_half_to_double_and_a_default_may_show_through_its_undo() {
+    let resize = |threads| [wish("resize-pool", &[("pool", "copier")], threads)];
+    let mut fleet = Fleet::of(1);
+    fleet.world().cluster_default = Some(12);
+    fleet.wish(0, resize(100));
+    fleet.wish(0, resize(1));
+    fleet.wish(0, []);
+    assert_eq!(fleet.written(&pool(1)), [Some(20), Some(10), Some(6), None]);
+    assert!(
+        fleet
+            .ask(0, Order::History)
+            .history
+            .last()
+            .unwrap()
+            .to_string()
+            .ends_with("from the cluster's default")
+    );
+
+    fleet.world().edit(pool(1), Value::Number(20));
+    fleet.wish(0, resize(40));
+    assert!(fleet.obstacle(0).contains("half to double of the 10"), "{}", fleet.obstacle(0));
+    fleet.agent(0).version = Some("3.9.2".into());
+    fleet.run(10);
+    assert!(fleet.obstacle(0).contains("pool.size=40 in server.properties"));
+}
+
+#[test]
+fn a_write_that_kafka_refuses_ends_the_action_and_says_why() {
+    let mut fleet = Fleet::of(1);
+    fleet.world().refusal = Some(Error::Refused("no".into()));
+    fleet.agent(0).wishes = vec![wish("limit-remote-fetch", &[], 1)];
+    fleet.run(12);
+    assert_eq!(fleet.action(0).state, Stage::Refused);
+    assert!(fleet.obstacle(0).contains("the broker refuses: no") && fleet.troubles(0).is_empty());
+
+    // A person then does it by hand.
+    fleet.world().refusal = None;
+    fleet.world().edit(Target::FetchLimit { broker: 1 }, Value::Number(1 << 20));
+    fleet.wish(0, []);
+    assert_eq!(fleet.number(&Target::FetchLimit { broker: 1 }), Some(1 << 20));
+}
+
+#[test]
+fn leaders_go_a_few_at_a_time_to_replicas_in_sync_and_one_broker_sheds_at_once() {
+    let mut fleet = Fleet::of(2);
+    let (before, leaders) = (fleet.values(), fleet.world().leaders.clone());
+    fleet.world().out_of_sync = Some(2);
+    fleet.world().moving = vec![0];
+    fleet.agent(0).wishes = vec![wish("shed-leaders", &[], 5)];
+    fleet.run(4);
+    assert_eq!(Vec::from_iter(fleet.world().leaders.values().copied()), [1, 3, 3, 3, 1, 2]);
+    fleet.wish(1, [wish("shed-leaders", &[], 1)]);
+    assert_eq!(Vec::from_iter(fleet.world().leaders.values().copied()), [1, 3, 3, 3, 3, 2]);
+    assert!(fleet.obstacle(1).contains("max_shedders") && fleet.action(0).value == Some(4.0));
+
+    fleet.world().out_of_sync = None;
+    fleet.wish(1, []);
+    fleet.wish(0, []);
+    assert_eq!((fleet.values(), fleet.world().leaders.clone()), (before, leaders));
+}
+
+#[test]
+fn an_undo_waits_for_a_move_and_lets_go_of_a_changed_set() {
+    let mut fleet = Fleet::of(1);
+    fleet.wish(0, [wish("shed-leaders", &[], 2)]);
+    fleet.world().moving = vec![0];
+    fleet.wish(0, []);
+    assert_eq!((fleet.written(&order(0)).len(), fleet.written(&order(1)).len()), (1, 2));
+    assert_eq!(fleet.action(0).state, Stage::Releasing);
+
+    fleet.world().edit(order(0), Value::Order(vec![2, 1, 4]));
+    fleet.world().moving.clear();
+    fleet.run(60);
+    assert_eq!(fleet.values()[&order(0)], Value::Order(vec![2, 1, 4]));
+    assert!(fleet.agent(0).actions.is_empty() && fleet.troubles(0).is_empty());
+}
+
+#[test]
+fn a_reorder_that_meets_another_change_pages() {
+    let mut fleet = Fleet::of(1);
+    fleet.world().ambush = Some((order(0), Value::Order(vec![1, 4, 3])));
+    fleet.wish(0, [wish("shed-leaders", &[], 1)]);
+    assert_eq!(fleet.troubles(0), [Trouble::COLLISION]);
+    fleet.wish(0, []);
+    assert_eq!(fleet.values()[&order(0)], Value::Order(vec![1, 4, 3]));
+}

@@ -1,0 +1,267 @@
+//! Three agents, each a task that a test can stop, kill and start.
+
+use std::{
+    cell::{RefCell, RefMut},
+    collections::{BTreeMap, VecDeque},
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Waker},
+    time::Duration,
+};
+
+use super::{
+    config, verdict,
+    world::{Drive, Link, World, client, order, quota},
+};
+use crate::{
+    config::Config,
+    kafka::Name,
+    model::{ActionState, Mode, Node, Rule, Undecided, Verdict, Wish},
+    remedy::{
+        Change, Cluster, Order, Overview, Report, Steward, Terms, Wishes,
+        agenda::Measures,
+        target::{Target, Value},
+    },
+    series::{Labels, Store},
+};
+
+/// What each client sends unless it is held back.
+pub(super) const DEMAND: u64 = 1_000_000;
+pub(super) const FLOOR: u64 = 100_000;
+const INTERVAL: u64 = 5_000;
+
+pub(super) fn usual_config() -> Config {
+    config(
+        "interval = '5s'
+        kafka.bootstrap = 'localhost:9092'
+        [policy.p]
+        mode = 'enforce'
+        allow = ['throttle-producer', 'resize-pool', 'shed-leaders', 'limit-remote-fetch']
+        [remedy]
+        lease = '30s'
+        cooldown = '15s'
+        budget = 100
+        longest_pause = '4s'
+        throttleable = [{ client_id = 'batch*', floor = 100000 }, { user = '*', floor = 100000 }]",
+    )
+}
+
+#[derive(Default)]
+pub(super) struct Agent {
+    pub config: Config,
+    pub wishes: Vec<Wish>,
+    pub is_blind: bool,
+    /// Its clients send what they like, whatever their quotas.
+    pub leaks: bool,
+    pub version: Option<String>,
+    pub actions: Vec<ActionState>,
+    pub report: Report,
+    pub orders: VecDeque<Order>,
+    pub answers: Vec<Overview>,
+    pub must_stop: bool,
+}
+
+pub(super) struct Fleet {
+    world: Rc<RefCell<World>>,
+    agents: [Rc<RefCell<Agent>>; 3],
+    tasks: [Option<Pin<Box<dyn Future<Output = ()>>>>; 3],
+}
+
+impl Fleet {
+    /// Host 0 is beside broker 1, which leads partitions 0 to 4 of `orders`. No agent runs yet.
+    pub(super) fn new(seed: u64) -> Self {
+        let mut world = World::default();
+        world.rng.seed(seed);
+        for (instance, host) in (0..).zip(&mut world.hosts) {
+            host.drive = Drive::blank(32 << 10, instance);
+        }
+        for (partition, replicas) in (0..).zip([[1, 2, 3]; 5].into_iter().chain([[2, 3, 1]])) {
+            world.edit(order(partition), Value::Order(replicas.into()));
+            world.leaders.insert(partition, replicas[0]);
+        }
+        world.staleness = 300;
+        let config = usual_config();
+        let agents = [(); 3]
+            .map(|()| Rc::new(RefCell::new(Agent { config: config.clone(), ..Agent::default() })));
+        Self { world: Rc::new(RefCell::new(world)), agents, tasks: Default::default() }
+    }
+
+    pub(super) fn of(count: usize) -> Self {
+        let mut fleet = Self::new(1);
+        (0..count).for_each(|host| fleet.start(host));
+        fleet
+    }
+
+    pub(super) fn world(&self) -> RefMut<'_, World> {
+        self.world.borrow_mut()
+    }
+
+    pub(super) fn agent(&self, host: usize) -> RefMut<'_, Agent> {
+        self.agents[host].borrow_mut()
+    }
+
+    pub(super) fn is_running(&self, host: usize) -> bool {
+        self.tasks[host].is_some()
+    }
+
+    pub(super) fn start(&mut self, host: usize) {
+        let mut world = self.world.borrow_mut();
+        world.hosts[host].wake = world.now;
+        let drive = &world.hosts[host].drive;
+        drive.platter().has_crashed = false;
+        drive.platter().tears_after = None;
+        self.agents[host].borrow_mut().must_stop = false;
+        let link = Link { world: self.world.clone(), host };
+        self.tasks[host] = Some(Box::pin(live(link, self.agents[host].clone())));
+    }
+
+    pub(super) fn kill(&mut self, host: usize) {
+        self.tasks[host] = None;
+    }
+
+    pub(super) fn stop(&mut self, host: usize) {
+        self.agent(host).must_stop = true;
+        while self.is_running(host) {
+            self.run(1);
+        }
+    }
+
+    pub(super) fn run(&mut self, seconds: u64) {
+        let end = self.world().now + seconds * 1000;
+        loop {
+            let running = (0..3).filter(|&host| self.is_running(host));
+            let next = running.map(|host| (self.world().hosts[host].wake, host)).min();
+            let Some((wake, host)) = next.filter(|(wake, _)| *wake <= end) else { break };
+            self.world().advance(wake);
+            let task = self.tasks[host].as_mut().unwrap();
+            let has_ended = task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
+            let has_crashed = self.world().hosts[host].drive.platter().has_crashed;
+            if has_ended || has_crashed {
+                self.kill(host);
+            }
+        }
+        self.world().advance(end);
+    }
+
+    /// Sets what its policy wishes for, and lets a minute pass.
+    pub(super) fn wish(&mut self, host: usize, wishes: impl Into<Vec<Wish>>) {
+        self.agent(host).wishes = wishes.into();
+        self.run(60);
+    }
+
+    pub(super) fn ask(&mut self, host: usize, order: Order) -> Overview {
+        self.agent(host).orders.push_back(order);
+        loop {
+            self.run(1);
+            if let Some(answer) = self.agent(host).answers.pop() {
+                return answer;
+            }
+        }
+    }
+
+    pub(super) fn change(&mut self, host: usize, change: Change) -> Vec<String> {
+        self.ask(host, Order::Change { change, by: "ops".into() }).errors
+    }
+
+    pub(super) fn values(&self) -> BTreeMap<Target, Value> {
+        let world = self.world();
+        world.values(world.now)
+    }
+
+    pub(super) fn number(&self, target: &Target) -> Option<u64> {
+        self.values().get(target)?.number()
+    }
+
+    pub(super) fn action(&self, host: usize) -> ActionState {
+        self.agent(host).actions.first().cloned().expect("an action")
+    }
+
+    pub(super) fn obstacle(&self, host: usize) -> String {
+        self.action(host).obstacle.unwrap_or_default()
+    }
+
+    pub(super) fn troubles(&self, host: usize) -> Vec<&'static str> {
+        self.agent(host).report.troubles.iter().map(|trouble| trouble.rule).collect()
+    }
+
+    /// What the agents have written to it.
+    pub(super) fn written(&self, target: &Target) -> Vec<Option<u64>> {
+        let world = self.world();
+        let writes = world.writes.iter().filter(|it| it.by.is_some() && it.target == *target);
+        writes.map(|write| write.value.number()).collect()
+    }
+}
+
+async fn live(link: Link, agent: Rc<RefCell<Agent>>) {
+    let journal = link.world.borrow().hosts[link.host].drive.clone().open();
+    let mut wishes = Wishes::default();
+    wishes.resume(journal.wants());
+    let config = agent.borrow().config.clone();
+    let (policies, store) = (config.policies(), Store::default());
+    let mut steward = Steward::new(link.clone(), Terms::of(&config), journal);
+    steward.log_length = 40;
+    let (mut due, mut latest) = (0, None);
+    while !agent.borrow().must_stop {
+        let order = agent.borrow_mut().orders.pop_front();
+        if let Some(order) = order {
+            let answer = steward.obey(order).await;
+            agent.borrow_mut().answers.push(answer);
+        }
+        let now = link.world.borrow().now;
+        let mut agenda = None;
+        if now >= due {
+            let agent = agent.borrow();
+            let node = Node {
+                node_id: Some(link.host as i32 + 1),
+                version: agent.version.clone(),
+                ..Node::default()
+            };
+            let mut drawn = wishes.advance(&[judge(&agent)], &policies, &node, &store, link.now());
+            drawn.measures = measure(&link.world.borrow(), agent.leaks);
+            (due, latest, agenda) = (now + INTERVAL, Some(drawn.clone()), Some(drawn));
+        }
+        let report = steward.pass(agenda).await;
+        agent.borrow_mut().actions =
+            latest.as_ref().map(|it| report.actions(it)).unwrap_or_default();
+        agent.borrow_mut().report = report;
+        let rest = due.saturating_sub(link.world.borrow().now);
+        link.rest(if steward.is_busy() { rest.min(1000) } else { rest }).await;
+    }
+    steward.stop().await;
+}
+
+fn judge(agent: &Agent) -> Verdict {
+    let mode = agent.config.policy["p"].mode.unwrap_or(Mode::Observe);
+    let mut verdict = verdict(mode, if agent.is_blind { Vec::new() } else { agent.wishes.clone() });
+    verdict.rules = [Rule { hold: Duration::from_secs(5), ..verdict.rules[0].clone() }].into();
+    let undecided =
+        Undecided { rule: "r".into(), labels: Labels::default(), reason: String::new() };
+    verdict.undecided.extend(agent.is_blind.then_some(undecided));
+    verdict
+}
+
+/// Kafka meters clients only while some quota exists, and by the kind of quota that governs.
+fn measure(world: &World, leaks: bool) -> Measures {
+    let values = world.values(world.now);
+    let row = |label, name, target: Target| {
+        let limit = values.get(&target).and_then(Value::number).filter(|_| !leaks);
+        (
+            Labels::new([("direction", "in"), (label, name)]),
+            limit.unwrap_or(DEMAND).min(DEMAND) as f64,
+        )
+    };
+    let clients = if values.contains_key(&quota(Some(Name::Default), None)) {
+        ["etl", "agent"]
+            .map(|user| row("user", user, quota(Some(Name::Exact(user.into())), None)))
+            .into()
+    } else if values.keys().any(|target| matches!(target, Target::Quota { .. })) {
+        ["batch", "batch-2", "shop"].map(|id| row("client_id", id, client(id))).into()
+    } else {
+        Vec::new()
+    };
+    Measures {
+        clients,
+        topics: vec![(Labels::new([("topic", "orders")]), 1e6)],
+        remote_fetch: None,
+    }
+}

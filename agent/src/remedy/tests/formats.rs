@@ -1,0 +1,80 @@
+//! What a release has stored opens whole in every later one.
+
+use std::fs;
+
+use super::{
+    fleet::Fleet,
+    wish,
+    world::{client, order, pool},
+};
+use crate::{
+    kafka::{Fetched, Record},
+    remedy::{Order, target::Value},
+    series::Timestamp,
+};
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
+
+/// The cluster as the fixtures' agent left it.
+fn left_behind() -> Fleet {
+    let fleet = Fleet::new(1);
+    fleet.world().advance(200_000);
+    fleet.world().edit(client("batch"), Value::Number(300_000));
+    fleet.world().edit(pool(1), Value::Number(20));
+    fleet.world().edit(order(0), Value::Order(vec![2, 1, 3]));
+    fleet.world().advance(201_000);
+    fleet
+}
+
+fn is_put_back(fleet: &mut Fleet, host: usize) {
+    fleet.start(host);
+    fleet.run(90);
+    assert_eq!((fleet.number(&client("batch")), fleet.number(&pool(1))), (Some(900_000), None));
+    assert_eq!(fleet.values()[&order(0)], Value::Order(vec![1, 2, 3]));
+    assert_eq!(fleet.ask(host, Order::List).paused.unwrap().by, "ops");
+}
+
+fn topic(lines: &str) -> Option<Fetched> {
+    let record = |line| {
+        let (offset, at, value): (i64, Timestamp, serde_json::Value) =
+            serde_json::from_str(line).unwrap();
+        Record { offset, at, value: value.to_string().into() }
+    };
+    let records = Vec::from_iter(lines.lines().map(record));
+    Some(Fetched {
+        topic_id: 1,
+        start: records[0].offset,
+        end: records.last()?.offset + 1,
+        records,
+    })
+}
+
+#[test]
+fn a_journal_of_format_1_is_enough_to_undo() {
+    let mut fleet = left_behind();
+    let drive = fleet.world().hosts[0].drive.clone();
+    drive.platter().bytes = fs::read(format!("{FIXTURES}/journal-1")).unwrap();
+    let journal = drive.open();
+    assert_eq!(journal.memory().hooks.cooldowns["drain"].1, "it ended");
+    assert_eq!(journal.wants().len(), 3);
+    assert!(journal.history().unwrap().iter().any(|event| event.to_string() == "paused, by ops"));
+    is_put_back(&mut fleet, 0);
+}
+
+#[test]
+fn a_lease_topic_of_format_1_is_enough_to_undo() {
+    let mut fleet = left_behind();
+    fleet.world().topic = topic(&fs::read_to_string(format!("{FIXTURES}/leases-1.jsonl")).unwrap());
+    is_put_back(&mut fleet, 1);
+}
+
+#[test]
+fn a_stranger_s_record_is_passed_over_and_a_later_format_stops_new_actions() {
+    for (record, threads) in [(r#"{"deed": 5}"#, Some(20)), (r#"{"format": 2}"#, None)] {
+        let mut fleet = Fleet::of(1);
+        fleet.world().topic = topic(&format!(r#"[0, "2027-01-15T08:00:00Z", {record}]"#));
+        fleet.wish(0, [wish("resize-pool", &[("pool", "copier")], 20)]);
+        assert_eq!(fleet.number(&pool(1)), threads);
+        assert_eq!(fleet.obstacle(0).contains("upgrade this agent"), threads.is_none());
+    }
+}

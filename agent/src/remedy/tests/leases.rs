@@ -1,0 +1,248 @@
+//! How actions last and end, whatever befalls their agents.
+
+use super::{
+    fleet::Fleet,
+    throttle, wish,
+    world::{client, pool},
+};
+use crate::{
+    model::{Stage, Wish},
+    remedy::{Change, Order, Trouble, target::Value},
+};
+
+const OPERATORS: u64 = 900_000;
+
+/// The operator's own quota was there first.
+fn throttled(agents: usize) -> Fleet {
+    let mut fleet = Fleet::of(agents);
+    fleet.world().edit(client("batch"), Value::Number(OPERATORS));
+    fleet.wish(0, [throttle("batch", 300_000)]);
+    assert_eq!(limit(&fleet), 300_000);
+    fleet
+}
+
+fn limit(fleet: &Fleet) -> u64 {
+    fleet.number(&client("batch")).unwrap()
+}
+
+fn grow() -> Wish {
+    wish("resize-pool", &[("pool", "copier")], 20)
+}
+
+#[test]
+fn the_strictest_wish_holds_and_nothing_is_lifted_while_still_wanted() {
+    let mut fleet = throttled(3);
+    fleet.wish(1, [throttle("batch", 200_000)]);
+    fleet.wish(2, [throttle("batch", 400_000)]);
+    assert_eq!(limit(&fleet), 200_000);
+    fleet.kill(0);
+    fleet.wish(1, []);
+    assert_eq!(limit(&fleet), 400_000);
+    assert!(!fleet.written(&client("batch")).contains(&Some(OPERATORS)));
+    fleet.kill(2);
+    fleet.run(45);
+    assert_eq!(limit(&fleet), OPERATORS);
+}
+
+#[test]
+fn a_persons_change_stays_and_starts_a_cooldown_for_all() {
+    let mut fleet = throttled(2);
+    fleet.wish(1, [throttle("batch", 200_000)]);
+    fleet.world().edit(client("batch"), Value::Number(777_000));
+    fleet.run(15);
+    assert_eq!(limit(&fleet), 777_000);
+    assert!((0..2).all(|host| fleet.obstacle(host).contains("someone else changed")));
+    fleet.wish(0, []);
+    assert_eq!(limit(&fleet), 200_000);
+    fleet.wish(1, []);
+    assert_eq!(limit(&fleet), 777_000);
+}
+
+#[test]
+fn while_the_policy_is_blind_the_lease_just_runs() {
+    let mut fleet = throttled(1);
+    fleet.agent(0).is_blind = true;
+    fleet.run(15);
+    assert_eq!(limit(&fleet), 300_000);
+    fleet.run(60);
+    assert_eq!((limit(&fleet), fleet.action(0).state), (OPERATORS, Stage::Proposed));
+}
+
+#[test]
+fn a_stop_undoes_and_a_start_within_the_lease_takes_it_up_again_even_if_blind_and_paused() {
+    let mut fleet = throttled(1);
+    fleet.change(0, Change::Pause);
+    fleet.stop(0);
+    assert_eq!(limit(&fleet), OPERATORS);
+    fleet.agent(0).is_blind = true;
+    fleet.start(0);
+    fleet.run(8);
+    assert_eq!(limit(&fleet), 300_000);
+
+    fleet.stop(0);
+    fleet.run(60);
+    fleet.start(0);
+    fleet.run(10);
+    assert_eq!(limit(&fleet), OPERATORS);
+}
+
+#[test]
+fn after_a_crash_an_unexpired_action_is_adopted_without_a_write() {
+    let mut fleet = throttled(1);
+    let written = fleet.written(&client("batch"));
+    fleet.kill(0);
+    fleet.start(0);
+    fleet.run(120);
+    assert_eq!((fleet.written(&client("batch")), fleet.action(0).state), (written, Stage::Active));
+}
+
+#[test]
+fn a_pause_on_one_host_stops_all_and_outlives_restarts_and_the_topic() {
+    let mut fleet = Fleet::of(2);
+    assert_eq!(fleet.change(1, Change::Pause), [""; 0]);
+    fleet.run(10);
+    (0..2).for_each(|host| fleet.kill(host));
+    fleet.world().topic = None;
+    fleet.start(0);
+    fleet.wish(0, [grow()]);
+    assert!(fleet.obstacle(0).contains("paused by ops") && fleet.written(&pool(1)).is_empty());
+    fleet.change(0, Change::Resume);
+    assert_eq!(fleet.number(&pool(1)), Some(20));
+}
+
+#[test]
+fn the_budget_outlives_a_restart_pages_and_comes_back_after_an_hour() {
+    let mut fleet = Fleet::new(1);
+    fleet.agent(0).config.remedy.budget = 2;
+    fleet.start(0);
+    for _ in 0..2 {
+        fleet.wish(0, [grow()]);
+        fleet.wish(0, []);
+    }
+    fleet.stop(0);
+    fleet.start(0);
+    fleet.wish(0, [grow()]);
+    assert_eq!((fleet.number(&pool(1)), fleet.troubles(0)), (None, vec![Trouble::BUDGET_SPENT]));
+    fleet.run(3400);
+    assert_eq!((fleet.number(&pool(1)), fleet.troubles(0)), (Some(20), vec![]));
+}
+
+#[test]
+fn a_release_on_any_host_ends_every_claim() {
+    let mut fleet = throttled(3);
+    fleet.wish(1, [throttle("batch", 200_000), grow()]);
+    let leases = fleet.ask(2, Order::List).leases;
+    assert_eq!((leases.len(), &leases[0].claimed_by), (2, &vec![1, 2]));
+    let release = |id| Change::Release { id, forget: false };
+    assert!(fleet.change(2, release(Some("nothing".into())))[0].contains("no action"));
+    assert_eq!(fleet.change(2, release(Some(leases[0].id.clone()))), [""; 0]);
+    assert_eq!((limit(&fleet), fleet.number(&pool(2))), (OPERATORS, Some(20)));
+    assert_eq!(fleet.change(2, release(None)), [""; 0]);
+    assert_eq!((limit(&fleet), fleet.number(&pool(2))), (OPERATORS, None));
+    assert!(fleet.obstacle(0).contains("ops released it"));
+}
+
+#[test]
+fn an_undo_that_fails_pages_and_is_retried_until_it_works() {
+    let mut fleet = throttled(1);
+    fleet.world().controller_down = true;
+    fleet.wish(0, []);
+    for _ in 0..600 {
+        fleet.run(1);
+        assert_eq!(
+            (fleet.troubles(0), fleet.action(0).state),
+            (vec![Trouble::UNDO_FAILED], Stage::Releasing)
+        );
+    }
+    fleet.world().controller_down = false;
+    fleet.run(15);
+    assert_eq!((limit(&fleet), fleet.troubles(0)), (OPERATORS, vec![]));
+}
+
+#[test]
+fn without_the_topic_nothing_begins_and_an_undo_waits_for_the_claims_last_seen() {
+    let mut fleet = throttled(2);
+    fleet.wish(1, [throttle("batch", 300_000)]);
+    fleet.kill(1);
+    fleet.world().hosts[0].cut_from_topic = true;
+    fleet.agent(0).wishes = vec![grow()];
+    fleet.run(15);
+    assert_eq!(limit(&fleet), 300_000);
+    fleet.run(25);
+    assert_eq!((limit(&fleet), fleet.number(&pool(1))), (OPERATORS, None));
+    assert!(fleet.obstacle(0).contains("the lease topic is out of reach"));
+}
+
+#[test]
+fn a_lost_topic_is_rebuilt_from_the_journals() {
+    let mut fleet = throttled(2);
+    fleet.world().topic = None;
+    fleet.wish(1, [throttle("batch", 200_000)]);
+    assert_eq!(limit(&fleet), 200_000);
+    fleet.wish(0, []);
+    fleet.wish(1, []);
+    assert_eq!(limit(&fleet), OPERATORS);
+}
+
+#[test]
+fn a_topic_that_lost_its_last_records_while_the_agent_was_down_is_mended() {
+    let mut fleet = throttled(1);
+    fleet.change(0, Change::Pause);
+    fleet.kill(0);
+    fleet.world().truncate(usize::MAX);
+    fleet.start(0);
+    fleet.wish(0, []);
+    assert!(limit(&fleet) == OPERATORS && fleet.ask(0, Order::List).paused.is_some());
+}
+
+#[test]
+fn an_undo_that_is_given_up_is_given_up_by_all() {
+    let mut fleet = throttled(2);
+    fleet.world().controller_down = true;
+    let id = Some(fleet.action(0).id);
+    fleet.wish(0, []);
+    assert_eq!(fleet.change(1, Change::Release { id, forget: true }), [""; 0]);
+    fleet.world().controller_down = false;
+    fleet.run(120);
+    assert!(limit(&fleet) == 300_000 && (0..2).all(|host| fleet.agent(host).actions.is_empty()));
+}
+
+#[test]
+fn a_damaged_journal_is_kept_pages_and_stops_new_actions_but_not_the_undo() {
+    let mut fleet = throttled(1);
+    fleet.kill(0);
+    let drive = fleet.world().hosts[0].drive.clone();
+    let second_page = drive.platter().bytes.len() / 2;
+    [20, second_page + 20].into_iter().for_each(|at| drive.platter().bytes[at] ^= 1);
+    let damaged = drive.platter().bytes.clone();
+    fleet.start(0);
+    fleet.run(90);
+    assert_eq!((limit(&fleet), fleet.troubles(0)), (OPERATORS, vec![Trouble::JOURNAL_DAMAGED]));
+    assert!(fleet.obstacle(0).contains("is damaged") && drive.platter().bytes == damaged);
+}
+
+#[test]
+fn no_journal_no_action() {
+    let mut fleet = Fleet::of(1);
+    fleet.run(10);
+    let drive = fleet.world().hosts[0].drive.clone();
+    drive.platter().is_failing = true;
+    fleet.wish(0, [grow()]);
+    assert!(fleet.written(&pool(1)).is_empty() && fleet.obstacle(0).contains("cannot be written"));
+    drive.platter().is_failing = false;
+    fleet.run(30);
+    assert_eq!(fleet.number(&pool(1)), Some(20));
+}
+
+#[test]
+fn the_topic_stays_short_and_a_newcomer_folds_it_alike() {
+    let mut fleet = throttled(1);
+    fleet.run(3600);
+    let kept =
+        fleet.world().topic.as_ref().map(|topic| (topic.start > 300, topic.records.len() < 50));
+    assert_eq!(kept, Some((true, true)));
+    fleet.kill(0);
+    fleet.start(1);
+    fleet.run(45);
+    assert_eq!(limit(&fleet), OPERATORS);
+}

@@ -1,0 +1,267 @@
+//! Seeded schedules of wishes, faults and people's edits, with the six promises of docs/actions.md.
+//!
+//! `BROKERGUARD_SCHEDULES` is how many to run, or a range of seeds such as `7..8`.
+
+use std::{collections::BTreeSet, env, ops::Range};
+
+use super::{
+    fleet::{FLOOR, Fleet},
+    throttle, wish,
+    world::{Faults, LEASE, RATE, World, Write, client, order, pool},
+};
+use crate::{
+    model::Wish,
+    remedy::{
+        Change, Order,
+        target::{Target, Value},
+    },
+};
+
+#[test]
+fn the_six_promises_hold_in_every_schedule() {
+    let (mut writes, mut raced, mut failed) = (0, 0, Vec::new());
+    for seed in seeds() {
+        match Schedule::new(seed).play() {
+            Ok(tally) => (writes, raced) = (writes + tally.0, raced + usize::from(tally.1)),
+            Err(breach) => failed.push(format!("seed {seed}: {breach}")),
+        }
+    }
+    let count = seeds().count();
+    println!("{count} schedules, {writes} writes; in {raced}, a write raced a person's edit");
+    assert!(
+        failed.is_empty(),
+        "{} failed:\n{}",
+        failed.len(),
+        failed[..failed.len().min(20)].join("\n")
+    );
+    assert!(writes > count, "the agents hardly acted");
+}
+
+fn seeds() -> Range<u64> {
+    let asked = env::var("BROKERGUARD_SCHEDULES").unwrap_or("100".into());
+    let (first, end) = asked.split_once("..").unwrap_or(("0", &asked));
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+struct Schedule {
+    fleet: Fleet,
+    rng: fastrand::Rng,
+    /// A lease is lost only if the topic and every journal that has it are, so it is one or the other.
+    may_lose_topic: bool,
+    is_gone: [bool; 3],
+    /// Otherwise agents only crash and reads are only stale, so nothing may pass for a person's edit.
+    is_disturbed: bool,
+}
+
+impl Schedule {
+    fn new(seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut fleet = Fleet::new(rng.u64(..));
+        let is_disturbed = rng.u8(..6) > 0;
+        let mut chance = |most| if is_disturbed && rng.bool() { rng.u32(..most) } else { 0 };
+        fleet.world().faults = Faults {
+            lost_request: chance(40),
+            lost_reply: chance(40),
+            late_write: chance(150),
+            freeze: chance(8),
+            crash: rng.u32(..10),
+        };
+        for target in [client("batch"), client("shop")] {
+            if rng.bool() {
+                fleet.world().edit(target, Value::Number(900_001));
+            }
+        }
+        (0..3).for_each(|host| fleet.start(host));
+
+        Self {
+            fleet,
+            may_lose_topic: is_disturbed && rng.u8(..4) == 0,
+            rng,
+            is_gone: [false; 3],
+            is_disturbed,
+        }
+    }
+
+    /// Returns how many writes the agents made, and whether one raced a person.
+    fn play(mut self) -> Result<(usize, bool), String> {
+        for _ in 0..self.rng.u32(10..40) {
+            self.stir();
+            self.fleet.run(self.rng.u64(..6));
+        }
+        self.calm();
+        self.the_strictest_live_wish_is_in_force()?;
+        (0..3).for_each(|host| self.fleet.agent(host).wishes.clear());
+        self.fleet.run(2 * LEASE / 1000);
+        self.nothing_is_left_behind()?;
+
+        let world = self.fleet.world();
+        world.breaches.first().cloned().map_or(Ok(()), Err)?;
+        let writes = Vec::from_iter(world.writes.iter().filter(|write| write.by.is_some()));
+        writes.iter().try_for_each(|write| passes_the_gate(&world, write))?;
+        Ok((writes.len(), writes.iter().any(|write| races(&world, write))))
+    }
+
+    fn stir(&mut self) {
+        let (host, fleet, rng) = (self.rng.usize(..3), &mut self.fleet, &mut self.rng);
+        let order_of = |change| Order::Change { change, by: "ops".into() };
+        match rng.u8(..24) {
+            0..8 => fleet.agent(host).wishes = (0..rng.u8(..3)).map(|_| any_wish(rng)).collect(),
+            8 => fleet.agent(host).is_blind = rng.bool(),
+            9 => fleet.agent(host).must_stop = true,
+            10 => fleet.kill(host),
+            11 => fleet.world().hosts[host].drive.platter().tears_after = Some(rng.usize(..3000)),
+            12 => fleet.world().controller_down = rng.bool(),
+            13 if host > 0 && !self.may_lose_topic && !fleet.is_running(host) => {
+                self.is_gone[host] = true
+            }
+            13 if self.may_lose_topic && rng.bool() => fleet.world().topic = None,
+            13 if self.may_lose_topic => fleet.world().truncate(rng.usize(..20)),
+            14 if self.is_disturbed => fleet.world().hosts[host].cut_from_topic = rng.bool(),
+            15 if self.is_disturbed => {
+                // Odd numbers are people's, so that none is also an agent's.
+                let (target, value) = match rng.u8(..5) {
+                    0 => (client("batch"), Value::Unset),
+                    1 => (pool(host as i32 + 1), Value::Number(11)),
+                    2 => (order(0), Value::Order(vec![1, 2, rng.i32(4..99)])),
+                    _ => (client("batch"), Value::Number(rng.u64(400_000..450_000) * 2 + 1)),
+                };
+                fleet.world().edit(target, value);
+            }
+            16 => fleet
+                .agent(host)
+                .orders
+                .push_back(order_of(Change::Release { id: None, forget: false })),
+            17 => fleet.agent(host).orders.push_back(order_of(if rng.bool() {
+                Change::Pause
+            } else {
+                Change::Resume
+            })),
+            _ => {
+                for host in
+                    Vec::from_iter((0..3).filter(|&it| !fleet.is_running(it) && !self.is_gone[it]))
+                {
+                    fleet.world().hosts[host].skew =
+                        rng.i64(-3_600_000..3_600_000) * i64::from(rng.bool());
+                    fleet.start(host);
+                }
+            }
+        }
+    }
+
+    /// Every fault ends, and there is time for the frozen to thaw and for leases to run out.
+    fn calm(&mut self) {
+        let fleet = &mut self.fleet;
+        fleet.world().faults = Faults::default();
+        fleet.world().controller_down = false;
+        for host in 0..3 {
+            fleet.world().hosts[host].cut_from_topic = false;
+            fleet.world().hosts[host].drive.platter().tears_after = None;
+            let mut agent = fleet.agent(host);
+            (agent.is_blind, agent.must_stop) = (false, false);
+            agent.orders.clear();
+        }
+        for _ in 0..3 {
+            for host in
+                Vec::from_iter((0..3).filter(|&it| !fleet.is_running(it) && !self.is_gone[it]))
+            {
+                fleet.start(host);
+            }
+            fleet.run(LEASE / 1000);
+        }
+        fleet.agent(0).answers.clear();
+        fleet.change(0, Change::Resume);
+        fleet.run(2 * LEASE / 1000);
+    }
+
+    fn the_strictest_live_wish_is_in_force(&self) -> Result<(), String> {
+        let goal = |host: usize| {
+            let agent = self.fleet.agent(host);
+            let mut wishes =
+                agent.wishes.iter().filter(|it| it.target.get("client_id") == Some("batch"));
+            Some(FLOOR.max(wishes.next_back()?.value? as u64))
+        };
+        let Some(goal) = (0..3).filter(|&host| !self.is_gone[host]).filter_map(goal).min() else {
+            return Ok(());
+        };
+        let limit = self.fleet.number(&client("batch"));
+        if limit == Some(goal) {
+            Ok(())
+        } else {
+            Err(format!("{goal} is wished for, but the limit is {limit:?}"))
+        }
+    }
+
+    fn nothing_is_left_behind(&self) -> Result<(), String> {
+        let (values, world) = (self.fleet.values(), self.fleet.world());
+        for target in BTreeSet::from_iter(world.writes.iter().map(|write| &write.target)) {
+            let writes = world.writes.iter().filter(|write| write.target == *target);
+            let edits = writes.clone().filter(|write| write.by.is_none()).map(|write| &write.value);
+            let mut theirs = Vec::from_iter([&Value::Unset].into_iter().chain(edits));
+            // Only the race that Kafka leaves open may bring back an older value of a person's.
+            if !writes.clone().any(|write| races(&world, write)) {
+                theirs.drain(..theirs.len() - 1);
+            }
+            let value = values.get(target).unwrap_or(&Value::Unset);
+            if !theirs.contains(&value) {
+                let trail =
+                    Vec::from_iter(writes.map(|it| format!("{}:{:?}={}", it.at, it.by, it.value)));
+                return Err(format!("{target} is left at {value}, after {}", trail.join(" ")));
+            }
+        }
+        let running = (0..3).filter(|&host| !self.is_gone[host]);
+        for host in running {
+            let (agent, journal) = (self.fleet.agent(host), world.hosts[host].drive.open());
+            if !agent.actions.is_empty()
+                || !agent.report.troubles.iter().all(|it| it.rule == "collision")
+            {
+                return Err(format!(
+                    "host {host} still shows {:?} {:?}",
+                    agent.actions, agent.report.troubles
+                ));
+            }
+            let history = journal.history()?;
+            if let Some(event) =
+                history.iter().find(|it| !self.is_disturbed && it.event == "yielded")
+            {
+                return Err(format!("with no person about, host {host} {event}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn any_wish(rng: &mut fastrand::Rng) -> Wish {
+    match rng.u8(..8) {
+        0 => wish("resize-pool", &[("pool", "copier")], 40),
+        1 => wish("shed-leaders", &[], 2),
+        2 => throttle("shop", 200_000),
+        _ => throttle("batch", rng.u64(..3) * 150_000),
+    }
+}
+
+/// A person's edit fell between the writer's last look and its write.
+fn races(world: &World, write: &Write) -> bool {
+    let edits = world.writes.iter().filter(|edit| edit.by.is_none() && edit.target == write.target);
+    write.by.is_some()
+        && edits.clone().any(|edit| edit.at > 0 && (write.saw..=write.at).contains(&edit.at))
+}
+
+fn passes_the_gate(
+    world: &World,
+    write @ Write { target, value, .. }: &Write,
+) -> Result<(), String> {
+    let edits = world
+        .writes
+        .iter()
+        .filter(|edit| edit.by.is_none() && edit.target == *target && edit.at <= write.at);
+    let is_allowed = match (target, value) {
+        (_, Value::Unset) => *target != client("shop"),
+        (Target::Pool { .. }, Value::Number(threads)) => (5..=20).contains(threads),
+        (Target::Order { .. }, Value::Order(replicas)) => edits.clone().any(|edit| {
+            matches!(&edit.value, Value::Order(theirs) if BTreeSet::from_iter(theirs) == BTreeSet::from_iter(replicas))
+        }),
+        (_, Value::Number(rate)) if *target == client("batch") => *rate >= FLOOR,
+        _ => *target == Target::meter(RATE),
+    };
+    if is_allowed { Ok(()) } else { Err(format!("{write:?} is out of bounds")) }
+}

@@ -57,6 +57,7 @@ mod round;
 mod settings;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
+mod throttle;
 mod units;
 mod wish;
 
@@ -67,15 +68,16 @@ pub use query::{Answer, Point, Query, Row};
 pub use round::{Judged, Level, Node, Round, Unknown};
 use serde::{Serialize, de::DeserializeOwned};
 pub use settings::{Invalid, require};
+pub use throttle::{Limit, Outlook, Steering, Throttle};
 pub use units::{Period, Size, hours, minutes, seconds};
 pub use wish::{Action, ActionKind, ActionState, Client, Pool, Wish};
 
 /// What nearly every policy needs.
 pub mod prelude {
     pub use crate::{
-        ActionKind, Answer, Client, Finding, Invalid, Judged, Labels, Manifest, Period, Policy,
-        Pool, Round, Row, Severity, Size, Unknown, Wish, export, hours, human, minutes, require,
-        seconds,
+        ActionKind, Answer, Client, Finding, Invalid, Judged, Labels, Limit, Manifest, Outlook,
+        Period, Policy, Pool, Round, Row, Severity, Size, Steering, Throttle, Unknown, Wish,
+        export, hours, human, minutes, require, seconds,
     };
 }
 

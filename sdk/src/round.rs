@@ -2,7 +2,10 @@ use std::{cell::RefCell, collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Action, Alert, Client, Finding, Labels, Manifest, Policy, Query, Wish, host::Host};
+use crate::{
+    Action, ActionKind, ActionState, Alert, Client, Finding, Labels, Manifest, Policy, Query, Wish,
+    host::Host,
+};
 
 /// How a rule ends. What it reported before an [`Unknown`] still stands.
 pub type Judged = Result<(), Unknown>;
@@ -169,6 +172,13 @@ impl Round<'_> {
         self.host.actions(self.rule)
     }
 
+    /// This rule's actions of one kind that are in force.
+    pub fn in_force(&self, kind: ActionKind) -> Vec<Action> {
+        let mut actions = self.actions();
+        actions.retain(|action| action.kind == kind && action.state == ActionState::Active);
+        actions
+    }
+
     /// States that a finding holds now. Report the worst first: a message about many findings
     /// shows only the first few.
     pub fn report(&self, finding: Finding) {
@@ -217,9 +227,30 @@ impl Round<'_> {
     ///
     /// If JSON cannot hold the value, as with a map whose keys are not strings or numbers.
     pub fn remember<T: Serialize>(&self, key: &'static str, value: &T) {
+        self.store(key, value);
+    }
+
+    fn store<T: Serialize>(&self, key: &str, value: &T) {
         let json = serde_json::to_string(value)
             .unwrap_or_else(|error| panic!("cannot remember {key:?}: {error}"));
         self.memory.borrow_mut().insert(key.to_owned(), json);
+    }
+
+    /// The SDK's own memory is kept apart for each rule.
+    fn own(&self, key: &str) -> String {
+        format!("{key} of {}", self.rule)
+    }
+
+    pub(crate) fn recall_own<T: DeserializeOwned + Default>(&self, key: &str) -> T {
+        self.recall(&self.own(key))
+    }
+
+    pub(crate) fn remember_own<T: Serialize>(&self, key: &str, value: &T) {
+        self.store(&self.own(key), value);
+    }
+
+    pub(crate) fn forget_own(&self, key: &str) {
+        self.memory.borrow_mut().remove(&self.own(key));
     }
 
     /// Writes a line to the agent's log.

@@ -185,6 +185,7 @@ fn beans_are_true(cluster: &Cluster, agent: &Agent) {
         ("kafka.tiered.reader.queue", 0.0),
         ("kafka.tiered.copier.idle", 1.0),
         ("kafka.tiered.copier.threads", 10.0),
+        ("kafka.tiered.reader.threads", 10.0),
         ("kafka.tiered.metadata.lag", 0.0),
     ] {
         // Kafka's gauge of metadata lag is the most of about a minute.

@@ -9,7 +9,7 @@ use crate::{
     descent::{self, PARTS, Swing, between, lowest},
     disks, firing_severity,
     moves::{Moves, REMAINING},
-    rule,
+    rescue, rule,
 };
 
 const TIME_TO_FULL: &str = "kafka.log_dir.time_to_full";
@@ -23,17 +23,18 @@ pub(crate) fn describe(policy: &mut Manifest<Capacity>) {
 }
 
 #[derive(Clone, Copy)]
-struct Forecast {
+pub(crate) struct Forecast {
     /// Bytes a second.
-    rate: f64,
+    pub rate: f64,
     /// The history that shows it.
-    span: Duration,
-    left: Duration,
+    pub span: Duration,
+    pub left: Duration,
 }
 
 fn judge(policy: &Capacity, round: &Round) -> Judged {
     let (disks, moves, now) = (disks(round)?, Moves::read(round), round.now());
     let mut swings: BTreeMap<String, Swing> = round.recall("swings");
+    let mut findings = Vec::new();
     for (dir, size) in &disks {
         let (margin, firing) = (size * policy.free_margin, firing_severity(round, &dir.labels));
         let swing = swings.entry(dir.label("log_dir").into()).or_default();
@@ -76,10 +77,10 @@ fn judge(policy: &Capacity, round: &Round) -> Judged {
             }
             _ => None,
         };
-        if let Some(finding) = finding {
-            round.report(finding.labels(&dir.labels));
-        }
+        findings.extend(finding.map(|finding| (finding.labels(&dir.labels), lasting)));
     }
+    rescue::steer(policy, round, &disks, &mut findings);
+    findings.into_iter().for_each(|(finding, _)| round.report(finding));
     round.remember("swings", &swings);
     Ok(())
 }

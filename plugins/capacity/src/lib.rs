@@ -7,6 +7,7 @@ mod filling;
 mod headroom;
 mod links;
 mod moves;
+mod rescue;
 
 use brokerguard_sdk::{Rule, prelude::*};
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,7 @@ struct Capacity {
     traffic_floor: Size,
     /// A finding that fires ends only this share short of its limit on time, link use or skew.
     slack: f64,
+    throttle: Throttle,
 }
 
 impl Default for Capacity {
@@ -60,6 +62,7 @@ impl Default for Capacity {
             traffic_skew: 2.0,
             traffic_floor: Size::mib(10),
             slack: 0.1,
+            throttle: Throttle::default(),
         }
     }
 }
@@ -68,6 +71,7 @@ impl Policy for Capacity {
     fn describe(&self, policy: &mut Manifest<Self>) {
         policy.reads([USABLE, REPLICATION, REASSIGNMENT]);
         policy.reads_latest([CAPACITY, OFFLINE]);
+        self.throttle.describe_for_disks(policy);
         headroom::describe(policy);
         filling::describe(policy);
         links::describe(policy);
@@ -89,7 +93,8 @@ impl Policy for Capacity {
             (self.free_critical <= self.free_warning, self.full_critical <= self.full_warning);
         require(free, "free_critical", "must not be above free_warning")?;
         require(full, "full_critical", "must not be above full_warning")?;
-        require(self.traffic_skew > 1.0, "traffic_skew", "must be above 1")
+        require(self.traffic_skew > 1.0, "traffic_skew", "must be above 1")?;
+        self.throttle.check()
     }
 }
 

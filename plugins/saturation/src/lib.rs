@@ -1,6 +1,7 @@
 //! Finds a node that has run out of threads or has grown slow, and says where the time goes.
 
 mod latency;
+mod shedding;
 mod threads;
 
 use brokerguard_sdk::prelude::*;
@@ -29,6 +30,13 @@ struct Saturation {
     latency_memory: Period,
     /// Fewer requests a second say nothing of the broker.
     min_request_rate: f64,
+    /// The shares of its leaderships that an overloaded broker sheds at a time, and at most.
+    shed_step: f64,
+    shed_share: f64,
+    /// They come back once the handlers would be this much more idle than `handler_idle`.
+    shed_margin: f64,
+    /// They come back after this long in any case, to see whether they fit.
+    shed_retry: Period,
 }
 
 impl Default for Saturation {
@@ -44,6 +52,10 @@ impl Default for Saturation {
             latency_limit: Period(seconds(1)),
             latency_memory: Period(hours(6)),
             min_request_rate: 1.0,
+            shed_step: 0.1,
+            shed_share: 0.5,
+            shed_margin: 0.1,
+            shed_retry: Period(hours(6)),
         }
     }
 }
@@ -51,6 +63,7 @@ impl Default for Saturation {
 impl Policy for Saturation {
     fn describe(&self, policy: &mut Manifest<Self>) {
         policy.reads([threads::HANDLERS, threads::LISTENERS, threads::GC, REQUESTS, PHASES]);
+        shedding::describe(policy);
         let mut rule = |name: &str, judge, summary: &str| {
             let runbook = format!("docs/policies/saturation.md#{name}");
             policy.rule(name, judge).summary(summary).runbook(runbook);
@@ -66,9 +79,14 @@ impl Policy for Saturation {
             ("network_idle", self.network_idle),
             ("idle_margin", self.idle_margin),
             ("gc_share", self.gc_share),
+            ("shed_margin", self.shed_margin),
         ] {
             require((0.0..=1.0).contains(&share), key, "must be from 0 to 1")?;
         }
+        for (key, share) in [("shed_step", self.shed_step), ("shed_share", self.shed_share)] {
+            require(share > 0.0 && share <= 1.0, key, "must be above 0, and 1 at most")?;
+        }
+        require(self.shed_step <= self.shed_share, "shed_step", "must not be above shed_share")?;
         require(self.latency_factor > 1.0, "latency_factor", "must be above 1")?;
         let ordered = self.latency_limit >= self.latency_floor;
         require(ordered, "latency_limit", "must not be below latency_floor")?;

@@ -2,19 +2,25 @@
 
 use brokerguard_sdk::prelude::*;
 
-use crate::{PHASES, REQUESTS, Saturation, has_history, millis};
+use crate::{
+    PHASES, REQUESTS, Saturation, has_history, millis,
+    shedding::{self, Load},
+};
 
 pub(crate) const HANDLERS: &str = "kafka.request_handler.idle";
 pub(crate) const LISTENERS: &str = "kafka.listener.idle";
 pub(crate) const GC: &str = "jvm.gc.time";
 
 pub(crate) fn handlers(policy: &Saturation, round: &Round) -> Judged {
+    let mut overload = None;
     for pool in saturated(policy, round, HANDLERS, policy.handler_idle)? {
-        let (cause, evidence, first_step) = blame(policy, round, pool.value);
+        let Blame { cause, evidence, first_step, load } = blame(policy, round, pool.value);
+        overload = load.filter(|_| round.is_firing(&pool.labels));
         let summary = format!("The request handlers {}. {evidence}", idleness(round, &pool));
         let advice = format!("{first_step} {}", more_threads(round, "num.io.threads"));
         round.report(Finding::new(summary).cause(cause).advice(advice));
     }
+    shedding::steer(policy, round, overload);
     Ok(())
 }
 
@@ -67,8 +73,15 @@ fn more_threads(round: &Round, key: &str) -> String {
     format!("If the CPUs have room, raise {key} {how}.")
 }
 
-/// A cause, the numbers for it, and what to do first.
-fn blame(policy: &Saturation, round: &Round, idle: f64) -> (&'static str, String, &'static str) {
+struct Blame {
+    cause: &'static str,
+    evidence: String,
+    first_step: &'static str,
+    /// None if it would not go with a leadership.
+    load: Option<Load>,
+}
+
+fn blame(policy: &Saturation, round: &Round, idle: f64) -> Blame {
     // The other collectors run beside the application, and stop nothing.
     let is_pause = |row: &&Row| {
         !["Concurrent", "Cycles"].iter().any(|word| row.label("jvm.gc.name").contains(word))
@@ -80,11 +93,8 @@ fn blame(policy: &Saturation, round: &Round, idle: f64) -> (&'static str, String
             "The JVM was paused for garbage collection {} of the time",
             human::percent(paused)
         );
-        return (
-            "gc-pauses",
-            evidence,
-            "Give the JVM more heap first: threads do not help while it is paused.",
-        );
+        let first_step = "Give the JVM more heap first: threads do not help while it is paused.";
+        return Blame { cause: "gc-pauses", evidence, first_step, load: None };
     }
 
     let work = |kind: &'static str| {
@@ -99,7 +109,8 @@ fn blame(policy: &Saturation, round: &Round, idle: f64) -> (&'static str, String
         heaviest.filter(|(_, rate, each)| rate * each >= (1.0 - idle) / 2.0)
     else {
         let first_step = "Look for a storm of metadata, group or admin requests, and for another process that takes the CPUs.";
-        return ("unknown", "Produce and fetch requests do not account for it".into(), first_step);
+        let evidence = "Produce and fetch requests do not account for it".into();
+        return Blame { cause: "unknown", evidence, first_step, load: None };
     };
     let evidence = format!(
         "{kind} requests take the most: {} a second, {} each",
@@ -124,5 +135,6 @@ fn blame(policy: &Saturation, round: &Round, idle: f64) -> (&'static str, String
             "Have readers fetch less often, with fetch.min.bytes or replica.fetch.min.bytes.",
         ),
     };
-    (cause, evidence, first_step)
+    let load = Some(if kind == "Produce" { Load::Writes } else { Load::Reads });
+    Blame { cause, evidence, first_step, load }
 }

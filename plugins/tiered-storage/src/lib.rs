@@ -1,9 +1,11 @@
 //! Judges uploads, deletes, remote reads and the metadata topic, and names the cause.
 
+mod cold_reads;
 mod copy_lag;
 mod deletes;
 mod errors;
 mod metadata;
+mod pools;
 mod reads;
 mod topics;
 
@@ -45,6 +47,21 @@ struct TieredStorage {
     fetch_expired_share: f64,
     /// In offsets.
     metadata_lag: u32,
+
+    throttle: Throttle,
+    /// The share of a disk's filling that lag must account for, for producers to be throttled.
+    lag_share: f64,
+    /// What a saturated pool's size is multiplied by.
+    pool_growth: f64,
+    /// A grown pool is put back once its old size would be under this share busy.
+    pool_fit: f64,
+    /// The share of what consumers are sent that must be remote for cold reads to be to blame.
+    cold_share: f64,
+    /// How busy handlers, network threads or a link are when starved, and what a limit aims at.
+    starved_use: f64,
+    relieved_use: f64,
+    /// In bytes a second.
+    min_remote_fetch: Size,
 }
 
 impl Default for TieredStorage {
@@ -66,6 +83,14 @@ impl Default for TieredStorage {
             fetch_latency: Period(seconds(2)),
             fetch_expired_share: 0.5,
             metadata_lag: 1_000,
+            throttle: Throttle::default(),
+            lag_share: 0.05,
+            pool_growth: 2.0,
+            pool_fit: 0.8,
+            cold_share: 0.5,
+            starved_use: 0.8,
+            relieved_use: 0.6,
+            min_remote_fetch: Size::mib(1),
         }
     }
 }
@@ -73,6 +98,9 @@ impl Default for TieredStorage {
 impl Policy for TieredStorage {
     fn describe(&self, policy: &mut Manifest<Self>) {
         policy.reads([IO, REQUESTS, FAILED, LAG]);
+        self.throttle.describe_for_disks(policy);
+        pools::describe(policy);
+        cold_reads::describe(policy);
         copy_lag::describe(self, policy);
         errors::describe(policy);
         deletes::describe(policy);
@@ -87,6 +115,10 @@ impl Policy for TieredStorage {
             ("pool_idle", self.pool_idle),
             ("critical_fetch_error_share", self.critical_fetch_error_share),
             ("fetch_expired_share", self.fetch_expired_share),
+            ("lag_share", self.lag_share),
+            ("pool_fit", self.pool_fit),
+            ("cold_share", self.cold_share),
+            ("starved_use", self.starved_use),
         ] {
             require((0.0..=1.0).contains(&share), key, "must be from 0 to 1")?;
         }
@@ -108,7 +140,13 @@ impl Policy for TieredStorage {
                 "must be above 0, and 24h at most",
             )?;
         }
-        require(self.spike_factor > 1.0, "spike_factor", "must be above 1")
+        require(self.spike_factor > 1.0, "spike_factor", "must be above 1")?;
+        let grows = self.pool_growth > 1.0 && self.pool_growth <= 2.0;
+        require(grows, "pool_growth", "must be above 1, and 2 at most")?;
+        let relieves = self.relieved_use > 0.0 && self.relieved_use < self.starved_use;
+        require(relieves, "relieved_use", "must be above 0 and under starved_use")?;
+        require(self.min_remote_fetch > Size(0), "min_remote_fetch", "must be above 0")?;
+        self.throttle.check()
     }
 }
 

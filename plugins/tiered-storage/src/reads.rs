@@ -3,25 +3,41 @@
 use brokerguard_sdk::prelude::*;
 
 use crate::{
-    REQUESTS, TieredStorage, rule,
+    REQUESTS, TieredStorage, cold_reads,
+    pools::{self, READER_IDLE as IDLE, Work},
+    rule,
     topics::{duration, rise},
 };
 
-const IDLE: &str = "kafka.tiered.reader.idle";
 const QUEUE: &str = "kafka.tiered.reader.queue";
 const LATENCY: &str = "kafka.tiered.fetch.duration.avg";
 const EXPIRED: &str = "kafka.tiered.fetch.expired";
+const POOL_SATURATED: &str = "pool-saturated";
 
 pub(crate) fn describe(policy: &mut Manifest<TieredStorage>) {
     policy.reads([IDLE, QUEUE, LATENCY, EXPIRED]);
-    rule(policy, "read-saturated", saturated).summary("Remote reads queue up, or are slow");
+    rule(policy, "read-saturated", saturated)
+        .summary("Remote reads queue up, are slow, or starve the broker");
 }
 
 fn saturated(policy: &TieredStorage, round: &Round) -> Judged {
     let Some(idle) = round.query(IDLE).mean().rows()?.pop() else { return Ok(()) };
+    let finding = cold_reads::steer(policy, round).or_else(|| held_up(policy, round, &idle));
+    let work = match finding.as_ref().and_then(|finding| finding.cause.as_deref()) {
+        _ if pools::is_failing(policy, round, "fetch") => Work::NotForThreads,
+        Some(cold_reads::CAUSE) => Work::NotForThreads,
+        Some(POOL_SATURATED) => Work::WaitsForThreads,
+        _ => Work::Done,
+    };
+    pools::steer(policy, round, Pool::Reader, work);
+    finding.into_iter().for_each(|finding| round.report(finding));
+    Ok(())
+}
+
+fn held_up(policy: &TieredStorage, round: &Round, idle: &Row) -> Option<Finding> {
     let (window, third) = (round.window(), round.window() / 3);
     if idle.span < window && round.alerts().is_empty() {
-        return Ok(());
+        return None;
     }
     let mean = |name, over| round.query(name).over(over).mean().answer().seen().pop();
     // One burst can lift the window's mean, so each third of it is judged by itself.
@@ -42,7 +58,7 @@ fn saturated(policy: &TieredStorage, round: &Round) -> Judged {
     let expiring =
         0.0 < last && last < later && later < all && all > reads * policy.fetch_expired_share;
     if !(busy || slow || expiring) {
-        return Ok(());
+        return None;
     }
 
     let mut facts = vec![format!("the reader pool is {} idle", human::percent(idle.value))];
@@ -59,8 +75,8 @@ fn saturated(policy: &TieredStorage, round: &Round) -> Judged {
         human::duration(window),
         human::list(facts, 4)
     );
-    round.report(match busy && !slow {
-        true => Finding::new(summary).cause("pool-saturated").advice(format!(
+    Some(match busy && !slow {
+        true => Finding::new(summary).cause(POOL_SATURATED).advice(format!(
             "Find the consumers that read far back, and slow them with a quota if they can wait. \
             Otherwise raise remote.log.reader.threads, {}.",
             if round.node().release >= Some((4, 0)) {
@@ -73,6 +89,5 @@ fn saturated(policy: &TieredStorage, round: &Round) -> Judged {
             "Check the remote store's latency and throttling, and the network to it. If this is \
             its usual speed, raise remote.fetch.max.wait.ms so that reads can end.",
         ),
-    });
-    Ok(())
+    })
 }

@@ -11,6 +11,7 @@ from .model import Action, Alert, Answer, Finding, Labels, Node, Row, Severity, 
 from .policy import Invalid, Policy, require
 from .query import Query
 from .round import Round
+from .throttle import Throttle
 from .units import Size, hours, minutes, seconds
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Row",
     "Severity",
     "Size",
+    "Throttle",
     "Unknown",
     "Wish",
     "hours",

@@ -54,11 +54,11 @@ class Wish:
     @classmethod
     def throttle_producer(cls, client: Labels, bytes_a_second: float) -> Self:
         """`client` has a `client_id`, a `user` or both, as a row of kafka.client.byte_rate does."""
-        return cls("throttle-producer", _client(client), bytes_a_second)
+        return cls("throttle-producer", client_of(client), bytes_a_second)
 
     @classmethod
     def throttle_consumer(cls, client: Labels, bytes_a_second: float) -> Self:
-        return cls("throttle-consumer", _client(client), bytes_a_second)
+        return cls("throttle-consumer", client_of(client), bytes_a_second)
 
     @classmethod
     def meter_clients(cls) -> Self:
@@ -84,7 +84,7 @@ class Wish:
         return replace(self, reason=reason)
 
 
-def _client(labels: Labels) -> Labels:
+def client_of(labels: Labels) -> Labels:
     return {key: labels[key] for key in ("client_id", "user") if key in labels}
 
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 from typing import Any
 
 from .host import Host
-from .model import Action, Alert, Finding, Labels, Level, Node, Question, Wish, includes
+from .model import Action, ActionKind, Alert, Finding, Labels, Level, Node, Question, Wish, includes
 from .query import Query
 
 
@@ -10,7 +10,7 @@ class Round:
     """One round, as one rule sees it: all that it may ask, and all that it may say."""
 
     def __init__(self, host: Host, rule: str, window: timedelta, state: dict[str, Any]) -> None:
-        self._host, self._rule = host, rule
+        self._host, self.rule = host, rule
         self.window = window
         """This rule's window, as the operator tuned it."""
         self.state = state
@@ -18,7 +18,7 @@ class Round:
 
     def query(self, name: str) -> Query:
         """Begins a question about a declared series: at first, for the latest value of each."""
-        return Query(self._host, self._rule, Question(name, self.window))
+        return Query(self._host, self.rule, Question(name, self.window))
 
     @property
     def at(self) -> timedelta:
@@ -44,7 +44,7 @@ class Round:
 
     def window_for(self, labels: Labels) -> timedelta | None:
         """This rule's window for one topic or group. None if the rule is off for it."""
-        return self._host.window(self._rule, labels)
+        return self._host.window(self.rule, labels)
 
     def topic_setting(self, topic: str, key: str) -> str | None:
         """One setting, by Kafka's own key, of a topic that has a replica here."""
@@ -56,7 +56,7 @@ class Round:
 
     def alerts(self) -> list[Alert]:
         """This rule's findings that are pending or firing."""
-        return self._host.alerts(self._rule)
+        return self._host.alerts(self.rule)
 
     def is_firing(self, labels: Labels) -> bool:
         """For a threshold that is lower on the way down."""
@@ -68,23 +68,27 @@ class Round:
 
     def actions(self) -> list[Action]:
         """What has come of this rule's wishes."""
-        return self._host.actions(self._rule)
+        return self._host.actions(self.rule)
+
+    def in_force(self, kind: ActionKind) -> list[Action]:
+        """This rule's actions of one kind that are in force."""
+        return [it for it in self.actions() if it.kind == kind and it.state == "active"]
 
     def report(self, finding: Finding) -> None:
         """States that a finding holds now."""
-        self._host.report(self._rule, finding)
+        self._host.report(self.rule, finding)
 
     def wish(self, wish: Wish) -> None:
         """States that an action is wanted now."""
-        self._host.wish(self._rule, wish)
+        self._host.wish(self.rule, wish)
 
     def undecided(self, labels: Labels, reason: str) -> None:
         """Leaves this rule's findings and wishes that have these labels as they are."""
-        self._host.undecided(self._rule, labels, reason)
+        self._host.undecided(self.rule, labels, reason)
 
     def withdraw(self, labels: Labels) -> None:
         """Ends this rule's finding with exactly these labels without calling it resolved."""
-        self._host.withdraw(self._rule, labels)
+        self._host.withdraw(self.rule, labels)
 
     def emit(self, name: str, value: float, labels: Labels | None = None) -> None:
         """Gives a declared series a value for this round."""

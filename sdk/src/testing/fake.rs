@@ -22,7 +22,7 @@ pub(super) struct Fake {
     inputs: Vec<(String, Option<Duration>)>,
     outputs: Vec<Output>,
     kinds: Vec<ActionKind>,
-    families: BTreeMap<String, Family>,
+    pub families: BTreeMap<String, Family>,
     /// Each with the time since which it has been left out.
     alerts: BTreeMap<(String, Labels), (Alert, Option<Duration>)>,
     state: RefCell<Vec<u8>>,
@@ -66,8 +66,14 @@ impl Fake {
         self.families.get_mut(name).unwrap_or_else(|| panic!("the policy does not read {name:?}"))
     }
 
-    fn rule(&self, name: &str) -> &Rule {
+    pub(super) fn rule(&self, name: &str) -> &Rule {
         self.rules.iter().find(|rule| rule.name == name).expect("only a declared rule is judged")
+    }
+
+    pub(super) fn restart(&mut self) {
+        self.state.take();
+        let all = self.families.values_mut().flat_map(|family| family.all.values_mut());
+        all.for_each(|series| series.history.clear());
     }
 
     pub(super) fn begin_round(&mut self) {

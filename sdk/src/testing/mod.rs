@@ -3,18 +3,23 @@
 //! It refuses what the agent refuses, such as a series that was not declared, by panicking.
 //! `brokerguard plugin test` runs the compiled plugin on the real host.
 
+mod acting;
 mod fake;
 mod outcome;
+mod producers;
 mod series;
 
 use std::time::Duration;
 
+use acting::Acting;
 use fake::Fake;
 pub use outcome::Outcome;
+pub use producers::Producers;
 use series::Coverage;
 
 use crate::{
-    Action, ActionState, Client, Invalid, Labels, Manifest, Policy, Rule, Wish, round, settings,
+    Action, ActionKind, ActionState, Client, Invalid, Labels, Manifest, Policy, Rule, Wish, round,
+    settings,
 };
 
 /// A policy beside a simulated Kafka 4.1 broker with id 1, judged every 10 seconds.
@@ -54,6 +59,7 @@ use crate::{
 pub struct Bench<P> {
     policy: P,
     fake: Fake,
+    acting: Option<Acting>,
 }
 
 impl<P: Policy> Bench<P> {
@@ -62,7 +68,7 @@ impl<P: Policy> Bench<P> {
     /// If the policy refuses its own settings.
     pub fn new(policy: P) -> Self {
         policy.check().unwrap_or_else(|invalid| panic!("the settings are refused: {invalid}"));
-        Self { fake: Fake::new(Manifest::of(&policy)), policy }
+        Self { fake: Fake::new(Manifest::of(&policy)), policy, acting: None }
     }
 
     /// With the operator's settings, as a JSON object.
@@ -183,6 +189,30 @@ impl<P: Policy> Bench<P> {
         self
     }
 
+    /// From now on wishes are acted on as the agent would: in steps, and with a cooldown.
+    pub fn enforce(&mut self) -> &mut Self {
+        self.acting.get_or_insert_default();
+        self
+    }
+
+    /// The value of an action that is in force.
+    pub fn in_force(&self, kind: ActionKind, target: impl Into<Labels>) -> Option<f64> {
+        let wanted = (kind, &target.into(), ActionState::Active);
+        let mut actions = self.fake.actions.iter().map(|(_, action)| action);
+        actions.find(|action| (action.kind, &action.target, action.state) == wanted)?.value
+    }
+
+    /// The kind of each action that [`Self::enforce`] has begun so far, in order.
+    pub fn acted(&self) -> &[ActionKind] {
+        self.acting.as_ref().map_or(&[], |acting| &acting.begun)
+    }
+
+    /// Restarts the agent. Findings and actions stay, and history and state are lost.
+    pub fn restart(&mut self) -> &mut Self {
+        self.fake.restart();
+        self
+    }
+
     /// Ends every action.
     pub fn release_actions(&mut self) -> &mut Self {
         self.fake.actions.clear();
@@ -193,7 +223,11 @@ impl<P: Policy> Bench<P> {
     pub fn step(&mut self) -> Outcome {
         self.fake.begin_round();
         round::evaluate(&self.policy, &self.fake);
-        self.fake.end_round()
+        let outcome = self.fake.end_round();
+        if let Some(acting) = &mut self.acting {
+            acting.act(&mut self.fake, &outcome);
+        }
+        outcome
     }
 
     /// Runs rounds for this long, and returns the last.

@@ -26,7 +26,7 @@ pub(super) struct Family {
 pub(super) struct Series {
     pub value: f64,
     pub slope: f64,
-    history: VecDeque<Point>,
+    pub history: VecDeque<Point>,
 }
 
 impl Family {

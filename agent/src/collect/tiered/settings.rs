@@ -16,8 +16,12 @@ use crate::{
     series::{Labels, Timestamp},
 };
 
-pub(super) const SERIES: [&str; 3] =
-    ["kafka.tiered.copier.threads", "kafka.tiered.copy.quota", "kafka.tiered.task.interval"];
+pub(super) const SERIES: [&str; 4] = [
+    "kafka.tiered.copier.threads",
+    "kafka.tiered.reader.threads",
+    "kafka.tiered.copy.quota",
+    "kafka.tiered.task.interval",
+];
 
 /// Kafka makes these beans, or moves them from 0, only for a tiered topic.
 const SIGNS: [(&str, f64); 4] = [
@@ -108,7 +112,7 @@ impl Topics {
 }
 
 /// In the order of [`SERIES`].
-type Figures = [Option<f64>; 3];
+type Figures = [Option<f64>; 4];
 
 #[derive(Default)]
 pub(super) struct BrokerSettings(Option<(Timestamp, Figures)>);
@@ -144,17 +148,18 @@ impl BrokerSettings {
 
 fn figures(settings: &Settings, release: Option<Version>) -> Figures {
     let number = |key: &str| {
-        let text = settings.get(&format!("remote.log.manager.{key}"))?.value.as_ref()?;
+        let text = settings.get(&format!("remote.log.{key}"))?.value.as_ref()?;
         let value = text.trim().parse::<i64>().ok()?;
         (1..i64::MAX).contains(&value).then_some(value as f64)
     };
     // 3.8 has the copier's key and ignores it.
     let own_pool = release.is_none_or(|release| release >= Version(3, 9));
-    let copier = number("copier.thread.pool.size").filter(|_| own_pool);
+    let copier = number("manager.copier.thread.pool.size").filter(|_| own_pool);
     [
-        copier.or(number("thread.pool.size")),
-        number("copy.max.bytes.per.second"),
-        number("task.interval.ms").map(|millis| millis / 1000.0),
+        copier.or(number("manager.thread.pool.size")),
+        number("reader.threads"),
+        number("manager.copy.max.bytes.per.second"),
+        number("manager.task.interval.ms").map(|millis| millis / 1000.0),
     ]
 }
 

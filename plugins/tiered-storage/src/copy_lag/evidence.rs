@@ -6,6 +6,7 @@ use brokerguard_sdk::prelude::*;
 
 use crate::{
     FAILED, IO, LAG, REQUESTS, TieredStorage,
+    pools::{COPIER_IDLE as IDLE, COPIER_THREADS as THREADS},
     topics::{ByTopic, duration, rise},
 };
 
@@ -17,14 +18,12 @@ const WAITING: &str = "kafka.tiered.copy.waiting";
 const TRANSACTION: &str = "kafka.tiered.copy.transaction.age";
 const REPORTED: &str = "kafka.tiered.copy.lag.reported";
 const ESTIMATED: &str = "kafka.tiered.copy.lag.estimated";
-const THREADS: &str = "kafka.tiered.copier.threads";
-const IDLE: &str = "kafka.tiered.copier.idle";
 const QUOTA: &str = "kafka.tiered.copy.quota";
 const QUOTA_USE: &str = "kafka.tiered.copy.byte_rate";
 const THROTTLED: &str = "kafka.tiered.copy.throttle_time";
 const TASK_INTERVAL: &str = "kafka.tiered.task.interval";
 const INGEST: &str = "kafka.topic.io";
-const USABLE: &str = "kafka.log_dir.usable";
+pub(super) const USABLE: &str = "kafka.log_dir.usable";
 
 pub(super) fn describe(settings: &TieredStorage, policy: &mut Manifest<TieredStorage>) {
     policy.reads([AGE, IDLE, QUOTA_USE, INGEST, USABLE]);
@@ -214,17 +213,19 @@ impl Broker {
             quota,
             waiting: latest(WAITING).unwrap_or(0.0),
             copied: copied.unwrap_or(0.0) / (pace.window / 2).as_secs_f64(),
-            time_to_full: time_to_full(round, pace.window),
+            time_to_full: soonest_full(round, pace.window).map(|(_, left)| left),
         }
     }
 }
 
-/// Of the log dir that will fill first. A shorter trend would be the sawtooth of retention.
-fn time_to_full(round: &Round, window: Duration) -> Option<Duration> {
+/// The trend of the log dir that will fill first, and its time left. A shorter trend would be the
+/// sawtooth of retention.
+pub(super) fn soonest_full(round: &Round, window: Duration) -> Option<(Row, Duration)> {
     let trends = round.query(USABLE).over(window).trend().whole_window().answer().seen();
-    let left = trends.iter().filter(|dir| dir.value < 0.0).filter_map(|dir| {
+    let left = trends.into_iter().filter(|dir| dir.value < 0.0).filter_map(|dir| {
         let usable = round.query(USABLE).matching_all(&dir.labels).answer().sum()?;
-        Some(duration(usable / -dir.value))
+        let left = duration(usable / -dir.value);
+        Some((dir, left))
     });
-    left.min()
+    left.min_by_key(|&(_, left)| left)
 }

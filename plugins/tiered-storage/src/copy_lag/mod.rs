@@ -2,6 +2,7 @@
 
 mod cause;
 mod evidence;
+mod remedy;
 mod words;
 
 use std::time::Duration;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use brokerguard_sdk::{Alert, prelude::*};
 use cause::Cause;
 use evidence::{AGE, Broker, Evidence, Pace, Topic};
+use remedy::Remedy;
 
 use crate::{
     TieredStorage, rule,
@@ -36,7 +38,7 @@ enum Judgement {
 fn copy_lag(policy: &TieredStorage, round: &Round) -> Judged {
     let (ages, open) = (ByTopic::of(round.query(AGE).above(0).rows()?), topics::alerts(round));
     let mended = open.keys().map(String::as_str).filter(|topic| ages.row(topic).is_none());
-    let mut troubles = Vec::new();
+    let (mut behind, mut remedy) = (Vec::new(), Remedy::new());
     for (window, mut names) in topics::by_window(round, ages.topics().chain(mended)) {
         let pace = Pace::new(policy, round, window);
         let suspect = pace.patience.min(pace.longest_wait);
@@ -47,6 +49,7 @@ fn copy_lag(policy: &TieredStorage, round: &Round) -> Judged {
         let Evidence { broker, topics } = Evidence::gather(policy, round, pace, &ages, &names)?;
         for (name, topic) in names.into_iter().zip(topics) {
             let judgement = judge(policy, &broker, &topic, open.get(name));
+            remedy.note(&topic, &judgement);
             let severity = match judgement {
                 Judgement::Well => continue,
                 Judgement::Stands => {
@@ -57,12 +60,15 @@ fn copy_lag(policy: &TieredStorage, round: &Round) -> Judged {
                 Judgement::TooEarly | Judgement::Draining(..) => Severity::Info,
                 Judgement::Fault(_, severity) => severity,
             };
-            let weight = topic.lag;
-            let finding = move || words::finding(round, name, &broker, &topic, &judgement);
-            troubles.push(Trouble { topic: name, severity, weight, finding: Box::new(finding) });
+            behind.push((name, severity, broker, topic, judgement));
         }
     }
-    topics::report(policy, round, troubles, "Uploads are behind");
+    let in_vain = &remedy.wish(policy, round);
+    let troubles = behind.into_iter().map(|(name, severity, broker, topic, judgement)| {
+        let finding = move || words::finding(round, name, &broker, &topic, &judgement, in_vain);
+        Trouble { topic: name, severity, weight: topic.lag, finding: Box::new(finding) }
+    });
+    topics::report(policy, round, troubles.collect(), "Uploads are behind");
     Ok(())
 }
 

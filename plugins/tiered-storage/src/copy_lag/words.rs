@@ -23,6 +23,7 @@ pub(super) fn finding(
     broker: &Broker,
     topic: &Topic,
     judgement: &Judgement,
+    in_vain: &Option<String>,
 ) -> Finding {
     let waits = format!(
         "{name} has {}{} waiting for upload{}, the oldest for {}",
@@ -35,7 +36,9 @@ pub(super) fn finding(
         Judgement::Fault(cause, _) => {
             let full = broker.time_to_full.filter(|left| *left < FAR_OFF);
             let full = full.map(|left| format!(". A log dir will be full in {}", duration(left)));
-            (cause, why(cause, broker, topic) + &full.unwrap_or_default(), advice(cause, broker))
+            let in_vain = in_vain.iter().map(|why| format!(". {why}"));
+            let more: String = full.into_iter().chain(in_vain).collect();
+            (cause, why(cause, broker, topic) + &more, advice(cause, broker))
         }
         Judgement::Draining(cause, left) => (
             cause,

@@ -2,7 +2,10 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use brokerguard_sdk::testing::{Bench, Outcome};
+use brokerguard_sdk::{
+    ActionKind,
+    testing::{Bench, Outcome},
+};
 
 use crate::TieredStorage;
 
@@ -46,6 +49,12 @@ pub(super) struct Partition {
 impl Topic {
     pub(super) fn set(&mut self, store: Store) {
         self.partitions.iter_mut().for_each(|partition| partition.store = store);
+    }
+
+    pub(super) fn not_uploaded(&self) -> f64 {
+        let bytes =
+            |each: &Partition| each.active + each.waiting.iter().map(|it| it.1).sum::<f64>();
+        self.partitions.iter().map(bytes).sum()
     }
 
     /// As when tiering is switched on for an old topic.
@@ -110,6 +119,11 @@ impl Broker {
         }
     }
 
+    pub(super) fn threads(&self) -> usize {
+        let grown = self.bench.in_force(ActionKind::ResizePool, [("pool", "copier")]);
+        grown.map_or(THREADS, |threads| (threads as usize).min(THREADS * 2))
+    }
+
     fn busy(&self) -> usize {
         self.topics
             .iter()
@@ -120,7 +134,7 @@ impl Broker {
 
     fn step(&mut self) -> Outcome {
         self.second += ROUND;
-        let (now, mut busy) = (self.second, self.busy());
+        let (now, mut busy, threads) = (self.second, self.busy(), self.threads());
         let share = self.quota.map_or(f64::MAX, |quota| quota / busy.max(1) as f64);
         for topic in &mut self.topics {
             let (mut copied, mut requests, mut errors) = (0.0, 0, 0);
@@ -142,7 +156,7 @@ impl Broker {
                 let tries = each.store != Store::Skipped && topic.transaction_since.is_none();
                 if each.waiting.is_empty() {
                     each.progress_at = now;
-                } else if tries && each.sent.is_none() && busy < THREADS && now.is_multiple_of(30) {
+                } else if tries && each.sent.is_none() && busy < threads && now.is_multiple_of(30) {
                     requests += 1;
                     match each.store {
                         Store::Fails => errors += 1,
@@ -165,8 +179,8 @@ impl Broker {
 
     fn publish_pool(&mut self) {
         let (busy, quota) = (self.busy(), self.quota.map(|quota| quota * MB));
-        let bench = &mut self.bench;
-        bench.set("kafka.tiered.copier.idle", [], 1.0 - busy as f64 / THREADS as f64);
+        let (threads, bench) = (self.threads() as f64, &mut self.bench);
+        bench.set("kafka.tiered.copier.idle", [], 1.0 - busy as f64 / threads);
         bench.set("kafka.tiered.copy.lag.estimated", [], self.jmx_alone);
         if let Some(quota) = quota {
             bench.set("kafka.tiered.copy.throttle_time", [], 11);
@@ -174,7 +188,7 @@ impl Broker {
             bench.set("kafka.tiered.copy.byte_rate", [], if hung { 0.0 } else { quota });
         }
         if !self.jmx_alone {
-            bench.set("kafka.tiered.copier.threads", [], THREADS as f64);
+            bench.set("kafka.tiered.copier.threads", [], threads);
             bench.set("kafka.tiered.task.interval", [], 30);
             quota.map(|quota| bench.set("kafka.tiered.copy.quota", [], quota));
         }

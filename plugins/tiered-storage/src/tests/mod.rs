@@ -1,6 +1,7 @@
 mod broker;
 mod copy_lag;
 mod other_rules;
+mod remedies;
 
 use brokerguard_sdk::{
     prelude::*,

@@ -41,6 +41,11 @@ class Bench:
         self._fake.floors.append((client, floor))
         return self
 
+    def enforce(self) -> Self:
+        """From now on, each round sees the wishes of the one before as in force."""
+        self._fake.action_state = "active"
+        return self
+
     def set(self, name: str, value: float, /, **labels: str) -> Self:
         """Holds a series at a value from the next round on. For a counter, that is its total."""
         series = self._fake.family(name).series(labels)

@@ -54,6 +54,7 @@ class Fake:
         self._tracked: dict[_Key, _Tracked] = {}
         self._wishes: list[tuple[str, Wish]] = []
         self.topics: dict[str, dict[str, str]] = {}
+        self.action_state = "proposed"
         self.floors: list[tuple[Labels, float]] = []
         self.facts = {
             "node.id": "1",
@@ -133,7 +134,7 @@ class Fake:
 
     def actions(self, rule: str) -> list[Action]:
         wishes = [wish for own, wish in self._wishes if own == rule]
-        return [Action(wish.kind, wish.target, "proposed", wish.value) for wish in wishes]
+        return [Action(wish.kind, wish.target, self.action_state, wish.value) for wish in wishes]
 
     def report(self, rule: str, finding: Finding) -> None:
         self._said.findings.append((rule, finding))

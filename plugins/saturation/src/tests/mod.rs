@@ -1,3 +1,5 @@
+mod shedding;
+
 use brokerguard_sdk::testing::Bench;
 
 use super::{threads::*, *};

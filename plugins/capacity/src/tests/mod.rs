@@ -1,3 +1,5 @@
+mod rescue;
+
 use std::time::Duration;
 
 use brokerguard_sdk::testing::{Bench, Outcome};

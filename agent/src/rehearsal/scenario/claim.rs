@@ -63,7 +63,7 @@ impl Subject {
             Self::Action => (
                 "action",
                 &["state", "labels", "says", "value", "count"],
-                &["allowed", "blocked", NONE],
+                &["proposed", "refused", "active", NONE],
             ),
             Self::Undecided => ("undecided", &["state", "labels", "says"], &[NONE]),
             Self::Emits => ("emits", &["state", "labels", "value", "count"], &[NONE]),
@@ -186,7 +186,7 @@ impl Claim {
         let actions = outcome.actions.iter();
         let actions = actions.filter(|it| self.is_about(if quiet { &it.rule } else { &it.kind }));
         let actions = actions.map(|action| Fact {
-            state: Some(if action.obstacle.is_some() { "blocked" } else { "allowed" }.into()),
+            state: Some(action.state.to_string()),
             labels: action.target.clone(),
             texts: [Some(&action.reason), action.obstacle.as_ref()],
             value: action.value,

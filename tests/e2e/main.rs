@@ -23,6 +23,7 @@ mod policies;
 mod reference;
 mod remedy;
 mod replica_health;
+mod rescue;
 mod sandbox;
 mod service;
 mod setup;

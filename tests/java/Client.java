@@ -101,6 +101,11 @@ abstract class Client extends Thread {
             for (Future<?> each : acknowledgements) each.get();
         }
 
+        boolean isThrottled() {
+            return producer.metrics().values().stream()
+                .anyMatch(each -> each.metricName().name().equals("produce-throttle-time-max") && (double) each.metricValue() > 0);
+        }
+
         void commit() { producer.commitTransaction(); }
 
         @Override int step(int allowed) {

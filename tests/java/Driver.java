@@ -32,6 +32,7 @@ public class Driver {
             case "resume" -> client(fields).setPaused(false);
             case "records" -> { return client(fields).records; }
             case "errors" -> { return client(fields).errors; }
+            case "throttled" -> { return ((Client.Producing) client(fields)).isThrottled(); }
             case "stop" -> client(fields).stop(true);
             case "abandon" -> client(fields).stop(false);
             case "attribute" -> { return attribute(fields); }

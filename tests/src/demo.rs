@@ -1,15 +1,35 @@
-//! The demo: three brokers under traffic, an agent beside each, and one broker that dies.
+//! The demo: a broker that dies among three, and one that is kept alive while its uploads hang.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    time::Instant,
+};
 
 use brokerguard_lab::{
-    Agent, Cluster, Collector, Consumer, Producer, Security, Topic, progress, wait_for,
+    Agent, Cluster, Collector, Consumer, Outage, Producer, Security, Topic, progress, wait_for,
 };
 
 /// Short enough to watch. The defaults are 5m and 30s.
 const TIMING: &str = "[policy.replica-health]\nwindow = \"30s\"\nhold = \"3s\"";
 
-pub(crate) fn run(kafka: &str) {
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Story {
+    /// One of three brokers is killed, and a finding fires and resolves
+    Crash,
+    /// Uploads hang on two small brokers, and the one that has an agent lives
+    Outage,
+}
+
+pub(crate) fn run(kafka: &str, only: Option<Story>) {
+    if only != Some(Story::Outage) {
+        crash(kafka);
+    }
+    if only != Some(Story::Crash) {
+        outage(kafka);
+    }
+}
+
+fn crash(kafka: &str) {
     let collector = Collector::running(Security::Plain);
     let cluster = Cluster::builder(kafka).nodes(3).start();
     let driver = cluster.driver();
@@ -45,6 +65,57 @@ pub(crate) fn run(kafka: &str) {
     });
     println!("\n== The Collector received {} points, and these events", collector.points().len());
     events.iter().for_each(|event| println!("  {}: {}", event.attributes["state"], event.body));
+}
+
+fn outage(kafka: &str) {
+    let (unguarded, guarded) = (Outage::prepare(kafka), Outage::prepare(kafka));
+    let (agent, driver) = (guarded.guard(), guarded.cluster.driver());
+    let before = driver.dump_settings();
+
+    println!("\n== Uploads hang on two brokers, each with 80 MiB of disk and 2 MB/s coming in");
+    println!("  One has no agent. The other's is in enforce:");
+    unguarded.begin();
+    guarded.begin();
+    let (began, mut due) = (Instant::now(), 0);
+    let mut follow = |what: &str, done: &dyn Fn() -> bool| {
+        wait_for(what, || {
+            assert!(guarded.broker_lives(), "the guarded broker died");
+            let seconds = began.elapsed().as_secs();
+            if seconds >= due {
+                due = seconds + 10;
+                println!("  {seconds:>3}s  {}", figures(&guarded, &agent));
+            }
+            done()
+        });
+    };
+    follow("the unguarded broker to die", &|| !unguarded.broker_lives());
+    let lifetime = began.elapsed();
+    drop(unguarded);
+    println!("\n== The broker with no agent has died of a full disk, after {lifetime:.0?}");
+    follow("three times as long", &|| began.elapsed() >= lifetime * 3);
+    println!("\n== The other has lived three times as long");
+    show(&agent, &["actions", "list"]);
+
+    println!("\n== Uploads return");
+    guarded.end();
+    follow("every action to end", &|| agent.status().actions.is_empty());
+    assert_eq!(driver.dump_settings(), before, "the cluster's settings");
+    println!("\n== Every quota, setting and replica order is as it was before");
+}
+
+fn figures(outage: &Outage, agent: &Agent) -> String {
+    let megabytes = |name, labels| match agent.value(name, labels) {
+        Some(bytes) => format!("{:>2.0} MB", bytes / 1e6),
+        None => " ? MB".into(),
+    };
+    let held = |rate: f64| format!("held to {:.0} kB/s", rate / 1e3);
+    format!(
+        "{} free, {} to upload; the shop is {}, the loader {}",
+        megabytes("kafka.log_dir.usable", &[][..]),
+        megabytes("kafka.tiered.copy.lag", &[("topic", "bulk")]),
+        if outage.shop.is_throttled() { "slowed" } else { "free" },
+        outage.loader_quota().map_or("free".into(), held),
+    )
 }
 
 /// Shows each agent's verdict whenever one changes, until `done`.

@@ -15,6 +15,7 @@ mod http;
 pub mod java;
 mod jmx_setup;
 mod kafka;
+mod outage;
 mod permit;
 mod pki;
 mod ports;
@@ -35,6 +36,7 @@ pub use kafka::{
     Cluster, ClusterBuilder, Effect, KAFKA_3_6, KAFKA_3_9, KAFKA_4_1, KAFKA_4_4, Node, Operation,
     RemoteStore, Role, VERSIONS,
 };
+pub use outage::Outage;
 pub use pki::{Identity, Pki, STORE_PASSWORD};
 pub use ports::free_port;
 pub use process::{Process, Signal, run};

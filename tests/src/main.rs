@@ -27,11 +27,14 @@ enum Command {
         #[arg(long, default_value_t = 30)]
         minutes: u32,
     },
-    /// Watch three brokers, kill one, and see a finding fire and resolve
+    /// See the agent find a broker that dies, and keep another alive while its uploads hang
     Demo {
         /// The Kafka version
         #[arg(long, default_value = KAFKA_4_1)]
         kafka: String,
+        /// Only this story
+        #[arg(long, value_name = "STORY")]
+        only: Option<demo::Story>,
     },
     /// Inject faults into real brokers, and print what the agent makes of each
     Faults(Faults),
@@ -72,7 +75,7 @@ fn main() -> ExitCode {
     match Command::parse() {
         Command::Up(options) => up(&options),
         Command::Quiet { kafka, minutes } => return quiet::run(&kafka, minutes),
-        Command::Demo { kafka } => demo::run(&kafka),
+        Command::Demo { kafka, only } => demo::run(&kafka, only),
         Command::Faults(options) => return inject(&options),
     }
     ExitCode::SUCCESS

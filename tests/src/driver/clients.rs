@@ -135,6 +135,11 @@ impl Background {
         self.ask(self.request("errors")).parse().expect("a count")
     }
 
+    /// Whether a broker has told this producer to wait, within the last 30 to 60 seconds.
+    pub fn is_throttled(&self) -> bool {
+        self.ask(self.request("throttled")) == "true"
+    }
+
     pub fn set_rate(&self, records: u32) {
         self.ask(self.request("rate").with("rate", records));
     }

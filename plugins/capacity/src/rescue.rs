@@ -7,6 +7,7 @@ use crate::{
     Capacity, culprits,
     descent::{between, lowest},
     filling::Forecast,
+    firing_severity,
 };
 
 /// Slowing producers does nothing about these.
@@ -48,10 +49,13 @@ pub(crate) fn steer(
     let outlook = outlook(policy, round, disk, *size, threat);
     let steering = throttle.guard_disk(round, outlook, Some(&disk.labels));
     let stated = findings.iter_mut().find(|(finding, _)| finding.labels == disk.labels);
+    // A page that the throttle took back would come again with each of its steps.
+    let earlier = firing_severity(round, &disk.labels);
     match (steering, stated) {
+        (Steering::Wishing, Some((finding, _))) => finding.severity = finding.severity.max(earlier),
         (Steering::InVain(why), Some((finding, _))) => finding.summary += &format!(". {why}"),
         (Steering::Wishing, None) if outlook == Outlook::Unclear => {
-            findings.push((throttled(disk), None));
+            findings.push((throttled(disk).severity(earlier.unwrap_or(Severity::Warning)), None));
         }
         _ => {}
     }

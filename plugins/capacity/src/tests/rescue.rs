@@ -140,6 +140,7 @@ fn a_disk_that_a_throttle_keeps_flat_has_not_recovered() {
     let limit = site.limit().unwrap();
     assert!((50.0..66.0).contains(&limit) && site.swings() == 0, "{limit}, {}", site.swings());
     assert_eq!(cause(outcome.finding("disk-filling")), "throttled");
+    assert_eq!(outcome.finding("disk-filling").severity, Some(Severity::Critical));
     assert_eq!(site.bench.acted(), [MeterClients, ThrottleProducer]);
     assert_eq!(site.bench.fired().iter().filter(|rule| **rule == "disk-filling").count(), 1);
 }

@@ -1,6 +1,7 @@
 //! The built-in policies in `enforce`, from a real fault to the cluster as it was before.
 
 mod outage;
+mod pool;
 mod shedding;
 
 use std::collections::BTreeSet;

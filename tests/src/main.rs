@@ -5,6 +5,7 @@ mod quiet;
 
 use std::{
     env,
+    path::Path,
     process::{self, ExitCode},
     thread,
 };
@@ -65,7 +66,7 @@ struct Up {
 
 fn main() -> ExitCode {
     brokerguard::policy::compile_child_main();
-    if env::args_os().next().is_some_and(|name| name == AGENT_NAME) {
+    if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(AGENT_NAME)) {
         return brokerguard::cli::main();
     }
     std::panic::set_hook(Box::new(|panic| {

@@ -25,6 +25,7 @@ use std::{
 };
 
 use clap::{Args, FromArgMatches, Parser, Subcommand};
+pub use manual::command;
 use serde::Serialize;
 
 use crate::{

@@ -17,7 +17,7 @@ const FIRST_STEPS: &str = "Examples:
   brokerguard help maintenance start";
 
 /// The command line, with its examples.
-pub(super) fn command() -> Command {
+pub fn command() -> Command {
     examples::add_to(Cli::command()).after_help(FIRST_STEPS)
 }
 

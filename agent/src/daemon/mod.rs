@@ -97,10 +97,11 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     )?;
     let mut engine = Engine::new(setup.config.interval, &setup.config.policies());
     let journal = Journal::open(state_dir, true)?;
-    engine.resume(notifier.alerts(), journal.wants());
+    let wants = journal.wants();
     let (clock, (desk, desk_inbox)) = (Clock::start(), actions::Desk::new());
     let steward = Steward::new(Live::new(move || clock.now()), Terms::of(&setup.config), journal);
-    let shared = Arc::new(Shared {
+    engine.resume(notifier.alerts(), wants, steward.report());
+let shared = Arc::new(Shared {
         clock,
         config: Mutex::new(setup.config.clone()),
         engine: Mutex::new(engine),

@@ -112,7 +112,7 @@ fn a_restart_neither_ends_blindness_nor_makes_it_a_warning_again() {
     let before = engine.round(&snapshot(15, refused())).alerts;
 
     let mut engine = Engine::new(MINUTE, &Policies::default());
-    engine.resume(before, Vec::new());
+    engine.resume(before, Vec::new(), Report::default());
     let silent = Sight::Silent { reason: "refused".into() };
     for (count, sight) in [(16, silent.clone()), (17, silent), (18, refused())] {
         let outcome = engine.round(&snapshot(count, sight));

@@ -19,9 +19,8 @@ impl Obstacle {
         if matches!(self, Self::Refused(_)) { Stage::Refused } else { Stage::Proposed }
     }
 
-    pub(super) fn yields_to_approval(&self) -> bool {
-        matches!(self, Self::NotEnforced(_))
-    }
+    /// A person's approval stands in for `enforce` alone.
+pub(super) fn stops(&self, is_approved: bool) -> bool { !(is_approved && matches!(self, Self::NotEnforced(_))) }
 
     pub(super) fn text(&self) -> String {
         let (Self::Refused(text) | Self::NotAllowed(text) | Self::NotEnforced(text)) = self;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::remedy::tests::world::{Drive, client};
+use crate::remedy::tests::{drive::Drive, world::client};
 
 const SIZE: usize = 8 << 10;
 

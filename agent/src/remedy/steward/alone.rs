@@ -45,7 +45,7 @@ impl<C: Cluster> Steward<C> {
         }
         // An agent that has not read the topic since it started lets those go first who have.
         if !self.log.is_whole {
-            return self.cluster.now().since(self.linked_at) < 2 * lease.watch;
+            return self.cluster.now().since(self.linked_at) < lease.watch.saturating_mul(2);
         }
         let now = self.log.now(&self.cluster);
         ledger.claims_on(target).any(|(each, _)| each.agent != agent && now < each.expires)

@@ -36,6 +36,10 @@ enum Run {
     Undo,
 }
 
+impl Runs {
+pub(super) fn is_running(&self) -> bool { !self.running.is_empty() }
+}
+
 pub(super) fn name(want: &Want) -> &str {
     want.target.get("hook").unwrap_or_default()
 }
@@ -118,7 +122,7 @@ impl<C: Cluster> Steward<C> {
                 self.hooks.running.insert(name, (Run::Apply, task));
             }
         }
-        self.pass.is_busy |= !self.hooks.running.is_empty();
+        self.pass.is_busy |= self.hooks.is_running();
     }
 
     /// The first wish that holds this hook in force.

@@ -22,7 +22,7 @@ impl<C: Cluster> Steward<C> {
 
         let memory = self.journal.memory();
         let has_wishes = self.agenda.as_ref().is_some_and(|agenda| !agenda.items.is_empty());
-        let is_asked = needed || self.agenda.is_none() || memory.fleet.pause.is_some();
+        let is_asked = needed || memory.fleet.pause.is_some();
         if self.terms.kafka.is_none() || !(is_asked || has_wishes || self.is_engaged()) {
             return;
         }

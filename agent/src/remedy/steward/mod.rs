@@ -4,6 +4,7 @@
 //! before a crash. What is kept only in memory here affects no more than wording and haste.
 
 mod alone;
+mod claims;
 mod holds;
 mod hooks;
 mod link;
@@ -172,11 +173,11 @@ impl<C: Cluster> Steward<C> {
 
     /// Passes until every undo that is due is done, or has failed.
     async fn settle(&mut self) {
-        for _ in 0..SETTLE_TRIES {
-            self.work().await;
-            if !self.pass.is_busy {
-                break;
-            }
+        for tries in 1.. {
+ self.work().await;
+ // With no daemon to see a hook to its end, only its own timeout bounds the wait.
+ let awaits_hook = self.agenda.is_none() && self.hooks.is_running();
+ if !self.pass.is_busy || (tries >= SETTLE_TRIES && !awaits_hook) { break; }
             self.cluster.sleep(Duration::from_millis(500)).await;
         }
     }

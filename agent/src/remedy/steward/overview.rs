@@ -74,7 +74,7 @@ impl<C: Cluster> Steward<C> {
                 .filter(|(_, lease)| !lease.is_watched())
                 .map(leased)
                 .collect(),
-            warnings: troubles.chain(report.warnings.iter().cloned()).collect(),
+            warnings: troubles.chain(report.warnings.iter().cloned()).chain(self.cut_off().filter(|_| !self.is_engaged())).collect(),
             paused: report.paused,
             ..Overview::default()
         }
@@ -99,12 +99,7 @@ impl<C: Cluster> Steward<C> {
         }
 
         let mut warnings = self.pass.warnings.clone();
-        if self.is_engaged() || self.agenda.is_none() {
-            let cut_off = self.pass.cut_off.as_ref();
-            warnings.extend(cut_off.map(|error| {
-                format!("no action can begin, since the lease topic is out of reach: {error}")
-            }));
-        }
+        warnings.extend(self.cut_off().filter(|_| self.is_engaged()));
         if let Some(Fault::Unwritable(why)) = self.journal.fault().filter(|_| self.is_engaged()) {
             warnings.push(format!("no action can begin, since {why}"));
         }
@@ -160,7 +155,12 @@ impl<C: Cluster> Steward<C> {
         )
     }
 
-    fn is_unwanted(&self, target: &Target) -> bool {
+    fn cut_off(&self) -> Option<String> {
+ let error = self.pass.cut_off.as_ref()?;
+ Some(format!("no action can begin, since the lease topic is out of reach: {error}"))
+}
+
+fn is_unwanted(&self, target: &Target) -> bool {
         let agent = self.agent();
         !self.is_held(target)
             && self

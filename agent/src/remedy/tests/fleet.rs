@@ -11,7 +11,7 @@ use std::{
 
 use super::{
     config, verdict,
-    world::{Drive, Link, World, client, order, quota},
+    drive::Drive, link::Link, world::{World, client, order, quota},
 };
 use crate::{
     config::Config,

@@ -1,10 +1,12 @@
 //! The real gate, journal, fold and steward, on simulated time and a simulated cluster.
 
 mod actions;
+pub(super) mod drive;
 mod fleet;
 mod formats;
 mod hooks;
 mod leases;
+mod link;
 mod schedules;
 mod wishes;
 pub(super) mod world;

@@ -1,0 +1,283 @@
+use std::{cell::RefCell, collections::BTreeMap, future::{pending, poll_fn}, rc::Rc, task::Poll, time::Duration};
+
+use super::world::{COPIERS, EPOCH, Faults, LEASE, Late, World, Write, silence};
+use crate::{
+    kafka::{Address, Entity, Fetched, Partition, PartitionId, Quotas, Result, Setting, Source},
+    remedy::{Cluster, Terms, levers::FETCH_RATE, target::{Target, Value}},
+    series::Timestamp,
+};
+
+/// The cluster as one agent reaches it.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub world: Rc<RefCell<World>>,
+    pub host: usize,
+}
+
+impl Link {
+    pub(super) async fn rest(&self, millis: u64) {
+        let until = self.world.borrow().now + millis;
+        poll_fn(|_| {
+            let mut world = self.world.borrow_mut();
+            world.hosts[self.host].wake = until;
+            if world.now >= until { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    /// One way of a call.
+    async fn travel(&self, loss: fn(&Faults) -> u32) -> Result<()> {
+        let (delay, is_lost) = {
+            let world = &mut *self.world.borrow_mut();
+            let (faults, drive) = (world.faults, world.hosts[self.host].drive.clone());
+            drive.platter().has_crashed |= world.chance(faults.crash);
+            let delay = if world.chance(faults.freeze) { 2 * LEASE } else { 20 };
+            let has_crashed = drive.platter().has_crashed;
+            (Some(world.rng.u64(1..=delay)).filter(|_| !has_crashed), world.chance(loss(&faults)))
+        };
+        match delay {
+            Some(delay) => self.rest(delay).await,
+            None => pending().await,
+        }
+        if is_lost { Err(silence()) } else { Ok(()) }
+    }
+
+    async fn call<T>(&self, serve: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
+        self.travel(|faults| faults.lost_request).await?;
+        let reply = serve(&mut self.world.borrow_mut());
+        self.travel(|faults| faults.lost_reply).await?;
+        reply
+    }
+
+    async fn call_topic<T>(&self, serve: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
+        self.call(|world| {
+            let host = &mut world.hosts[self.host];
+            if std::mem::take(&mut host.lost_the_leader) || host.cut_from_topic {
+                Err(silence())
+            } else {
+                serve(world)
+            }
+        })
+        .await
+    }
+
+    async fn look<T>(
+        &self,
+        at: impl Fn(&Target) -> bool,
+        read: impl FnOnce(&World) -> T,
+    ) -> Result<T> {
+        self.call(|world| {
+            let saw = world.now.saturating_sub(world.staleness);
+            let edited =
+                world.writes.iter().filter(|write| write.by.is_none() && at(&write.target));
+            let seen = Vec::from_iter(edited.map(|write| (write.target.clone(), saw)));
+            world.hosts[self.host].saw.extend(seen);
+            Ok(read(world))
+        })
+        .await
+    }
+
+    async fn write(&self, target: Target, value: Value) -> Result<()> {
+        self.check_journal(&target, &value);
+        self.call(|world| {
+            world.refusal.clone().map_or(Ok(()), Err)?;
+            if world.controller_down {
+                return Err(silence());
+            }
+            let saw = world.hosts[self.host].saw.get(&target).copied().unwrap_or(0);
+            deliver(world, Late::Write(Write { by: Some(self.host), at: 0, target, value, saw }))
+                .map(drop)
+        })
+        .await
+    }
+
+    fn check_journal(&self, target: &Target, value: &Value) {
+        let mut world = self.world.borrow_mut();
+        let drive = world.hosts[self.host].drive.clone();
+        let is_a_persons = *value == Value::Unset
+            || world
+                .writes
+                .iter()
+                .any(|it| it.by.is_none() && (&it.target, &it.value) == (target, value));
+        if is_a_persons || drive.platter().has_crashed {
+            return;
+        }
+        let journal = drive.open();
+        let lease = journal.memory().lease(target);
+        if !lease.is_some_and(|lease| lease.ours.contains(value) || lease.earlier == *value) {
+            world
+                .breaches
+                .push(format!("host {} set {target} to {value} with no journal entry", self.host));
+        }
+    }
+}
+
+fn deliver(world: &mut World, late: Late) -> Result<i64> {
+    if !world.chance(world.faults.late_write) {
+        return world.land(late);
+    }
+    let at = world.now + world.rng.u64(1..LEASE / 3);
+    world.late.push((at, late));
+    Err(silence())
+}
+
+fn setting_target(broker: i32, key: &str) -> Target {
+    if key == FETCH_RATE {
+        Target::FetchLimit { broker }
+    } else {
+        Target::Pool { broker, key: key.into() }
+    }
+}
+
+impl Cluster for Link {
+    fn reconfigure(&mut self, _: &Terms) {}
+
+    fn now(&self) -> Timestamp {
+        let world = self.world.borrow();
+        Timestamp::from_millis(
+            (EPOCH + world.now).saturating_add_signed(world.hosts[self.host].skew),
+        )
+    }
+
+    async fn sleep(&self, time: Duration) {
+        self.rest(time.as_millis() as u64).await;
+    }
+
+    fn peers(&self) -> BTreeMap<i32, Address> {
+        BTreeMap::new()
+    }
+
+    fn remember_peers(&self, _: &BTreeMap<i32, Address>) {}
+
+    fn principal(&self) -> Option<String> {
+        Some("agent".into())
+    }
+
+    async fn has_log(&self) -> Result<bool> {
+        self.call_topic(|world| Ok(world.topic.is_some())).await
+    }
+
+    async fn create_log(&self, _: Option<i32>) -> Result<()> {
+        self.call_topic(|world| {
+            let topic_id = world.rng.u128(..);
+            world.topic.get_or_insert(Fetched { topic_id, start: 0, end: 0, records: Vec::new() });
+            Ok(())
+        })
+        .await
+    }
+
+    async fn fetch(&self, from: Option<i64>) -> Result<Fetched> {
+        self.call_topic(|world| {
+            let topic = world.topic.as_ref().ok_or_else(silence)?;
+            let skipped =
+                usize::try_from(from.unwrap_or(topic.start) - topic.start).unwrap_or(usize::MAX);
+            let records = topic.records.iter().skip(skipped).cloned().collect();
+            Ok(Fetched { records, ..*topic })
+        })
+        .await
+    }
+
+    async fn append(&self, record: &[u8]) -> Result<i64> {
+        self.call_topic(|world| deliver(world, Late::Record(record.into()))).await
+    }
+
+    async fn trim(&self, before: i64) -> Result<()> {
+        self.call_topic(|world| {
+            let topic = world.topic.as_mut().filter(|it| before <= it.end).ok_or_else(silence)?;
+            topic.records.retain(|record| record.offset >= before);
+            topic.start = topic.start.max(before);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn quotas(&self) -> Result<Quotas> {
+        let quota = |(target, value): (Target, Value)| match target {
+            Target::Quota { entity, key } => Some((entity, key, value.number()? as f64)),
+            _ => None,
+        };
+        let read = |world: &World| {
+            let mut quotas = Quotas::new();
+            for (entity, key, limit) in world.shown().into_iter().filter_map(quota) {
+                quotas.entry(entity).or_default().insert(key, limit);
+            }
+            quotas
+        };
+        self.look(|target| matches!(target, Target::Quota { .. }), read).await
+    }
+
+    async fn set_quota(&self, entity: &Entity, key: &str, value: Option<u64>) -> Result<()> {
+        self.write(Target::Quota { entity: entity.clone(), key: key.into() }, value.into()).await
+    }
+
+    async fn setting(&self, broker: i32, key: &str) -> Result<Option<Vec<Setting>>> {
+        let target = setting_target(broker, key);
+        let built_in = match key {
+            "quota.window.num" => 4,
+            "quota.window.size.seconds" => 1,
+            FETCH_RATE => i64::MAX as u64,
+            _ => 10,
+        };
+        let read = |world: &World| {
+            let own = world.shown().get(&target).and_then(Value::number);
+            let default = world.cluster_default.filter(|_| key == COPIERS);
+            let levels = [
+                (Source::Broker, own),
+                (Source::Cluster, default),
+                (Source::BuiltIn, Some(built_in)),
+            ];
+            let level = |(source, value): (_, Option<u64>)| {
+                Some(Setting { source, value: Some(value?.to_string()) })
+            };
+            Some(levels.into_iter().filter_map(level).collect())
+        };
+        self.look(|it| *it == target, read).await
+    }
+
+    async fn set_setting(&self, broker: i32, key: &str, value: Option<u64>) -> Result<()> {
+        self.write(setting_target(broker, key), value.into()).await
+    }
+
+    async fn partitions(&self, _: &[&str]) -> Result<BTreeMap<PartitionId, Partition>> {
+        let read = |world: &World| {
+            let partition = |(target, value)| {
+                let (Target::Order { topic, partition }, Value::Order(replicas)) = (target, value)
+                else {
+                    return None;
+                };
+                let isr =
+                    replicas.iter().copied().filter(|&id| Some(id) != world.out_of_sync).collect();
+                let leader = world.leaders.get(&partition).copied();
+                Some((
+                    PartitionId::new(topic, partition),
+                    Partition { leader, replicas, isr, offline: Vec::new() },
+                ))
+            };
+            world.shown().into_iter().filter_map(partition).collect()
+        };
+        self.look(Target::is_order, read).await
+    }
+
+    async fn moving(&self) -> Result<Vec<PartitionId>> {
+        self.call(|world| {
+            Ok(world.moving.iter().map(|&index| PartitionId::new("orders", index)).collect())
+        })
+        .await
+    }
+
+    async fn reorder(&self, partition: &PartitionId, replicas: &[i32]) -> Result<()> {
+        self.write(Target::order(partition), Value::Order(replicas.into())).await
+    }
+
+    async fn elect(&self, partition: &PartitionId) -> Result<()> {
+        self.call(|world| {
+            if let Some(Value::Order(replicas)) =
+                world.values(world.now).get(&Target::order(partition))
+            {
+                world.leaders.insert(partition.index, replicas[0]);
+            }
+            Ok(())
+        })
+        .await
+    }
+}

@@ -101,7 +101,7 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     let (clock, (desk, desk_inbox)) = (Clock::start(), actions::Desk::new());
     let steward = Steward::new(Live::new(move || clock.now()), Terms::of(&setup.config), journal);
     engine.resume(notifier.alerts(), wants, steward.report());
-let shared = Arc::new(Shared {
+    let shared = Arc::new(Shared {
         clock,
         config: Mutex::new(setup.config.clone()),
         engine: Mutex::new(engine),

@@ -87,7 +87,7 @@ impl Engine {
     /// Takes up what an earlier run left pending, firing or in force. None is withdrawn until a lineup has
     /// been adopted that is not provisional.
     pub fn resume(&mut self, alerts: Vec<Alert>, wants: Vec<Want>, report: Report) {
-self.report = report;
+        self.report = report;
         self.await_policies(!alerts.is_empty() || !wants.is_empty());
         self.wishes.resume(wants);
         self.self_check.resume(&alerts);

@@ -20,7 +20,9 @@ impl Obstacle {
     }
 
     /// A person's approval stands in for `enforce` alone.
-pub(super) fn stops(&self, is_approved: bool) -> bool { !(is_approved && matches!(self, Self::NotEnforced(_))) }
+    pub(super) fn stops(&self, is_approved: bool) -> bool {
+        !(is_approved && matches!(self, Self::NotEnforced(_)))
+    }
 
     pub(super) fn text(&self) -> String {
         let (Self::Refused(text) | Self::NotAllowed(text) | Self::NotEnforced(text)) = self;

@@ -58,7 +58,8 @@ impl<C: Cluster> Steward<C> {
         }
         if lease.is_ours(&seen.value) {
             self.settled_alone.remove(target);
-            self.write(target, &seen, &Lease { phase: Phase::Restoring, ..lease.clone() }).await?;
+            let undo = Lease { phase: Phase::Restoring, ..lease.clone() };
+            self.write(target, &seen, &undo, self.cluster.now() + lease.watch / 2).await?;
             seen = levers::read(&self.cluster, target).await?;
         }
         if seen.value != lease.earlier {

@@ -36,9 +36,15 @@ impl<C: Cluster> Steward<C> {
     }
 
     /// An error is why it is not held, or not as wished for.
-    pub(super) async fn pursue(&mut self, item: &Item, agenda: &Agenda, approver: Option<&str>) -> Result<(), String> {
+    pub(super) async fn pursue(
+        &mut self,
+        item: &Item,
+        agenda: &Agenda,
+        approver: Option<&str>,
+    ) -> Result<(), String> {
         let want = &item.want;
-        let is_fresh = item.stated == Some(agenda.at) && self.cluster.now().since(agenda.at) < self.terms.fresh_for();
+        let is_fresh = item.stated == Some(agenda.at)
+            && self.cluster.now().since(agenda.at) < self.terms.fresh_for();
         let until = agenda.at + self.terms.lease();
         let result = match self.journal.memory().holds.get(&want.id).cloned() {
             Some(_) if !is_fresh => self.take_up_again(want).await,
@@ -50,10 +56,19 @@ impl<C: Cluster> Steward<C> {
                 let gate = match &item.obstacle {
                     Some(obstacle) if obstacle.stops(approver.is_some()) => Err(obstacle.into()),
                     _ if !is_fresh => Err(Setback::waits(STALE)),
-                    _ => self.journal.fault().map(Fault::text).map_or(Ok(()), |why| Err(Setback::waits(why))),
+                    _ => self
+                        .journal
+                        .fault()
+                        .map(Fault::text)
+                        .map_or(Ok(()), |why| Err(Setback::waits(why))),
                 };
                 let approved_by = approver.map(String::from);
-                self.begin(Hold { want: want.clone(), approved_by, until, ..Hold::default() }, gate, agenda).await
+                self.begin(
+                    Hold { want: want.clone(), approved_by, until, ..Hold::default() },
+                    gate,
+                    agenda,
+                )
+                .await
             }
         };
         result.map_err(|Setback { stage, why, proposal }| {
@@ -64,14 +79,20 @@ impl<C: Cluster> Steward<C> {
     }
 
     /// A wish that the gate merely holds back is planned all the same, to show what it would do.
-    async fn begin(&mut self, hold: Hold, gate: Result<(), Setback>, agenda: &Agenda) -> Result<(), Setback> {
+    async fn begin(
+        &mut self,
+        hold: Hold,
+        gate: Result<(), Setback>,
+        agenda: &Agenda,
+    ) -> Result<(), Setback> {
         let want = hold.want.clone();
         if matches!(gate, Err(Setback { stage: Stage::Refused, .. })) {
             return gate;
         }
         if &*want.kind == HOOK {
             let admitted = gate.and_then(|()| self.admit_hook(&want).map_err(Setback::refused));
-            admitted.map_err(|setback| Setback { proposal: self.propose_hook(&want), ..setback })?;
+            admitted
+                .map_err(|setback| Setback { proposal: self.propose_hook(&want), ..setback })?;
             self.keep(hold);
             return Ok(());
         }
@@ -81,7 +102,9 @@ impl<C: Cluster> Steward<C> {
         }
         self.pass.planned += 1;
         if self.pass.planned > MAX_PLANNED {
-            return gate.and(Err(Setback::waits(format!("only {MAX_PLANNED} new wishes are planned a round"))));
+            return gate.and(Err(Setback::waits(format!(
+                "only {MAX_PLANNED} new wishes are planned a round"
+            ))));
         }
         let Plan { aims, ready, measured } = match self.plan(&want, agenda, &[]).await {
             Ok(plan) => plan,
@@ -98,13 +121,20 @@ impl<C: Cluster> Steward<C> {
     }
 
     /// Where it cannot be claimed as now planned, it is renewed as it stands.
-    async fn renew(&mut self, mut hold: Hold, is_due: bool, agenda: &Agenda) -> Result<(), Setback> {
+    async fn renew(
+        &mut self,
+        mut hold: Hold,
+        is_due: bool,
+        agenda: &Agenda,
+    ) -> Result<(), Setback> {
         if &*hold.want.kind == HOOK {
             is_due.then(|| self.keep(hold));
             return Ok(());
         }
         self.require_link()?;
-        let Some(Claimed { claim: before, parked, .. }) = self.claimed(&hold.want).cloned() else { return Ok(()) };
+        let Some(Claimed { claim: before, parked, .. }) = self.claimed(&hold.want).cloned() else {
+            return Ok(());
+        };
         let mut plan = self.plan(&hold.want, agenda, &before.aims).await;
         if let Ok(Plan { measured, .. }) = plan {
             hold.baseline = hold.baseline.or(measured);
@@ -116,7 +146,9 @@ impl<C: Cluster> Steward<C> {
                 return Err(Setback::refused(why));
             }
             Err(Hindrance::Unknown(why)) => Err(Setback::waits(why)),
-            Ok(Plan { aims, ready, .. }) if is_due || parked || differ(&before.aims, &aims[..ready]) => {
+            Ok(Plan { aims, ready, .. })
+                if is_due || parked || differ(&before.aims, &aims[..ready]) =>
+            {
                 self.claim(hold.clone(), aims[..ready].into()).await
             }
             Ok(_) => Ok(()),

@@ -5,7 +5,14 @@ use std::time::Duration;
 use super::Steward;
 use crate::{
     kafka::Result,
-    remedy::{Event, agenda::Item, cluster::Cluster, journal::{Entry, Hold}, kinds::HOOK, lease::{Deed, Ending}},
+    remedy::{
+        Event,
+        agenda::Item,
+        cluster::Cluster,
+        journal::{Entry, Hold},
+        kinds::HOOK,
+        lease::{Deed, Ending},
+    },
 };
 
 /// Longer than any rate is averaged over.
@@ -104,4 +111,3 @@ impl<C: Cluster> Steward<C> {
         })
     }
 }
-

@@ -37,7 +37,9 @@ enum Run {
 }
 
 impl Runs {
-pub(super) fn is_running(&self) -> bool { !self.running.is_empty() }
+    pub(super) fn is_running(&self) -> bool {
+        !self.running.is_empty()
+    }
 }
 
 pub(super) fn name(want: &Want) -> &str {

@@ -11,6 +11,7 @@ mod link;
 mod orders;
 mod overview;
 mod targets;
+mod writes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -174,10 +175,12 @@ impl<C: Cluster> Steward<C> {
     /// Passes until every undo that is due is done, or has failed.
     async fn settle(&mut self) {
         for tries in 1.. {
- self.work().await;
- // With no daemon to see a hook to its end, only its own timeout bounds the wait.
- let awaits_hook = self.agenda.is_none() && self.hooks.is_running();
- if !self.pass.is_busy || (tries >= SETTLE_TRIES && !awaits_hook) { break; }
+            self.work().await;
+            // With no daemon to see a hook to its end, only its own timeout bounds the wait.
+            let awaits_hook = self.agenda.is_none() && self.hooks.is_running();
+            if !self.pass.is_busy || (tries >= SETTLE_TRIES && !awaits_hook) {
+                break;
+            }
             self.cluster.sleep(Duration::from_millis(500)).await;
         }
     }

@@ -86,8 +86,7 @@ impl<C: Cluster> Steward<C> {
             let near = suggestion(id, agenda.items.iter().map(|item| item.want.id.as_str()));
             return Err(format!("`brokerguard actions list` shows no proposal {id:?}{near}"));
         };
-        let is_allowed =
-            item.obstacle.as_ref().is_none_or(|obstacle| !obstacle.stops(true));
+        let is_allowed = item.obstacle.as_ref().is_none_or(|obstacle| !obstacle.stops(true));
         self.pass = Pass::default();
         self.link(is_allowed && &*item.want.kind != HOOK).await;
         let taken = self.pursue(item, &agenda, Some(by)).await;

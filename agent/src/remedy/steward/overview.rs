@@ -74,7 +74,10 @@ impl<C: Cluster> Steward<C> {
                 .filter(|(_, lease)| !lease.is_watched())
                 .map(leased)
                 .collect(),
-            warnings: troubles.chain(report.warnings.iter().cloned()).chain(self.cut_off().filter(|_| !self.is_engaged())).collect(),
+            warnings: troubles
+                .chain(report.warnings.iter().cloned())
+                .chain(self.cut_off().filter(|_| !self.is_engaged()))
+                .collect(),
             paused: report.paused,
             ..Overview::default()
         }
@@ -156,11 +159,11 @@ impl<C: Cluster> Steward<C> {
     }
 
     fn cut_off(&self) -> Option<String> {
- let error = self.pass.cut_off.as_ref()?;
- Some(format!("no action can begin, since the lease topic is out of reach: {error}"))
-}
+        let error = self.pass.cut_off.as_ref()?;
+        Some(format!("no action can begin, since the lease topic is out of reach: {error}"))
+    }
 
-fn is_unwanted(&self, target: &Target) -> bool {
+    fn is_unwanted(&self, target: &Target) -> bool {
         let agent = self.agent();
         !self.is_held(target)
             && self

@@ -1,4 +1,4 @@
-//! Moves each target that is this agent's to move: log, journal, read again, write, read back.
+//! Moves each target that is this agent's to move, one step at a time.
 
 use std::time::Duration;
 
@@ -9,8 +9,8 @@ use crate::{
         Event,
         cluster::Cluster,
         lease::{
-            Aim, Bar, Deed, Lease, Open, Phase,
-            step::{self, READ_BACK, Step},
+            Aim, Deed, Lease, Open, Phase,
+            step::{self, Step},
         },
         levers,
         target::{Seen, Target, Value},
@@ -19,8 +19,6 @@ use crate::{
 
 /// The others leave an undo to its keeper for this long, or a third of the lease if that is less.
 const GRACE: Duration = Duration::from_secs(30);
-const METADATA_LAG: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(250);
 /// A write, the note that it was read back, and an election.
 const STEPS_A_PASS: usize = 3;
 
@@ -71,7 +69,7 @@ impl<C: Cluster> Steward<C> {
                     }
                 }
                 Step::Yield(next) => {
-                    let bar: Bar = self.cooldown(format!("someone else changed {target}"));
+                    let bar = self.cooldown(format!("someone else changed {target}"));
                     if self.append(update(Some(next.clone()), Some(bar))).await? {
                         let ours = lease.map_or(&Value::Unset, Lease::intended);
                         self.record(Event::new("yielded", &next.want).on(
@@ -82,37 +80,9 @@ impl<C: Cluster> Steward<C> {
                     }
                 }
                 Step::Write(next) => {
-                    let began = self.cluster.now();
-                    // No journal, no action. An undo goes on without it.
-                    let may_write = |steward: &Self| {
-                        next.applied().is_none() || steward.journal.fault().is_none()
-                    };
-                    if !may_write(self) || !self.append(update(Some(next.clone()), None)).await? {
-                        return Ok(());
+                    if !self.log_and_write(target, &seen, open, next).await? {
+                        break;
                     }
-                    self.mirror();
-                    if !may_write(self) || self.knows_more_of(target) {
-                        return Ok(());
-                    }
-                    let written = self.write(target, &seen, &next).await;
-                    // The others may have stopped watching for it.
-                    if self.cluster.now().since(began) > next.watch / 2 {
-                        self.doubted.insert(target.clone());
-                        return written;
-                    }
-                    if written.as_ref().is_err_and(Error::is_final) && next.applied().is_some() {
-                        // It never landed, so a person who now sets that value by hand is not taken for us.
-                        let lease = lease.cloned().unwrap_or(next.disowned());
-                        let revision = self.log.ledger.lease(target).map(|open| open.revision);
-                        self.append(Deed::Update {
-                            target: target.clone(),
-                            revision,
-                            lease: Some(lease),
-                            bar: None,
-                        })
-                        .await?;
-                    }
-                    written?;
                 }
             }
         }
@@ -156,67 +126,6 @@ impl<C: Cluster> Steward<C> {
             levers::elect(&self.cluster, target).await?;
         }
         Ok(())
-    }
-
-    /// Writes what `lease` intends, unless the target has changed since it was `seen`.
-    pub(super) async fn write(
-        &mut self,
-        target: &Target,
-        seen: &Seen,
-        lease: &Lease,
-    ) -> Result<()> {
-        if target.is_order() && self.lately_moving().await?.contains(target) {
-            return Ok(());
-        }
-        let again = levers::read(&self.cluster, target).await?;
-        if again.wait.is_some() || again.value != seen.value {
-            return Ok(());
-        }
-        let value = lease.intended();
-        levers::write(&self.cluster, target, value).await?;
-        let event =
-            Event::new(if lease.applied().is_some() { "set" } else { "undid" }, &lease.want);
-        self.record(
-            event
-                .on(target, &seen.value, value)
-                .detail(format!("the old value came from {}", seen.source)),
-        );
-
-        let deadline = self.cluster.now() + READ_BACK;
-        loop {
-            let unread = |error| Error::Unapplied(format!("it cannot be read back: {error}"));
-            let after = levers::read(&self.cluster, target).await.map_err(unread)?;
-            let is_known = after.value == *value || after.value == seen.value;
-            if target.is_order() && (after.wait.is_some() || !is_known) {
-                self.collide(target, lease, &after);
-                return Ok(());
-            }
-            if after.value == *value || !is_known {
-                return Ok(());
-            }
-            if self.cluster.now() >= deadline {
-                return Err(Error::Unapplied(format!("{target} still reads {}", after.value)));
-            }
-            self.cluster.sleep(POLL).await;
-        }
-    }
-
-    /// The controller lists the moves, and a broker shows their result a moment after they end.
-    async fn lately_moving(&mut self) -> Result<&[Target]> {
-        if self.pass.lately_moving.is_none() {
-            let moving = self.cluster.moving().await?;
-            self.cluster.sleep(METADATA_LAG).await;
-            self.pass.lately_moving = Some(moving.iter().map(Target::order).collect());
-        }
-        Ok(self.pass.lately_moving.as_deref().unwrap_or_default())
-    }
-
-    fn collide(&mut self, target: &Target, lease: &Lease, after: &Seen) {
-        let found = after.wait.map_or(format!("they are {}", after.value), String::from);
-        let what =
-            format!("{target} were set to {}, and just afterwards {found}", lease.intended());
-        self.record(Event::new("collided", &lease.want).detail(&what));
-        self.collisions.insert(target.clone(), (self.cluster.now(), what));
     }
 
     pub(super) fn fail(&mut self, target: &Target, error: &Error) {

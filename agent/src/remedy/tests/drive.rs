@@ -1,4 +1,7 @@
-use std::{io, sync::{Arc, Mutex}};
+use std::{
+    io,
+    sync::{Arc, Mutex},
+};
 
 use crate::remedy::{Journal, journal::Disk};
 
@@ -48,4 +51,3 @@ impl Disk for Drive {
         Ok(())
     }
 }
-

@@ -10,8 +10,11 @@ use std::{
 };
 
 use super::{
-    config, verdict,
-    drive::Drive, link::Link, world::{World, client, order, quota},
+    config,
+    drive::Drive,
+    link::Link,
+    verdict,
+    world::{World, client, order, quota},
 };
 use crate::{
     config::Config,

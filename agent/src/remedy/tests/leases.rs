@@ -175,12 +175,12 @@ fn without_the_topic_nothing_begins_and_an_undo_waits_for_the_claims_last_seen()
 
 #[test]
 fn a_restart_without_the_topic_does_not_take_its_own_throttle_for_the_operators() {
- let mut fleet = throttled(1);
- fleet.kill(0);
- fleet.world().hosts[0].cut_from_topic = true;
- fleet.start(0);
- fleet.run(10);
- assert_eq!((fleet.action(0).state, limit(&fleet)), (Stage::Active, 300_000));
+    let mut fleet = throttled(1);
+    fleet.kill(0);
+    fleet.world().hosts[0].cut_from_topic = true;
+    fleet.start(0);
+    fleet.run(10);
+    assert_eq!((fleet.action(0).state, limit(&fleet)), (Stage::Active, 300_000));
 }
 
 #[test]

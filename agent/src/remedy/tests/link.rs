@@ -1,9 +1,20 @@
-use std::{cell::RefCell, collections::BTreeMap, future::{pending, poll_fn}, rc::Rc, task::Poll, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    future::{pending, poll_fn},
+    rc::Rc,
+    task::Poll,
+    time::Duration,
+};
 
 use super::world::{COPIERS, EPOCH, Faults, LEASE, Late, World, Write, silence};
 use crate::{
     kafka::{Address, Entity, Fetched, Partition, PartitionId, Quotas, Result, Setting, Source},
-    remedy::{Cluster, Terms, levers::FETCH_RATE, target::{Target, Value}},
+    remedy::{
+        Cluster, Terms,
+        levers::FETCH_RATE,
+        target::{Target, Value},
+    },
     series::Timestamp,
 };
 

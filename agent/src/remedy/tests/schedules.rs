@@ -71,7 +71,10 @@ impl Schedule {
                 fleet.world().edit(target, Value::Number(900_001));
             }
         }
-        (0..3).for_each(|host| fleet.start(host));
+        for host in 0..3 {
+            fleet.agent(host).wishes = vec![any_wish(&mut rng)];
+            fleet.start(host);
+        }
 
         Self {
             fleet,

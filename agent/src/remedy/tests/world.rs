@@ -153,4 +153,3 @@ impl World {
 pub(super) fn silence() -> Error {
     Error::Unreachable { broker: "the broker".into(), cause: "simulated".into() }
 }
-

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::world::{COPIERS, EPOCH, Faults, LEASE, Late, World, Write, silence};
+use super::world::{COPIERS, EPOCH, Faults, Host, LEASE, Late, World, Write, silence};
 use crate::{
     kafka::{Address, Entity, Fetched, Partition, PartitionId, Quotas, Result, Setting, Source},
     remedy::{
@@ -61,15 +61,14 @@ impl Link {
     }
 
     async fn call_topic<T>(&self, serve: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
-        self.call(|world| {
+        let serve = |world: &mut World| {
             let host = &mut world.hosts[self.host];
-            if std::mem::take(&mut host.lost_the_leader) || host.cut_from_topic {
-                Err(silence())
-            } else {
-                serve(world)
-            }
-        })
-        .await
+            let is_cut = std::mem::take(&mut host.lost_the_leader) || host.cut_from_topic;
+            if is_cut { Err(silence()) } else { serve(world) }
+        };
+        let reply = self.call(serve).await;
+        self.world.borrow_mut().hosts[self.host].is_alone = reply.is_err();
+        reply
     }
 
     async fn look<T>(
@@ -95,9 +94,13 @@ impl Link {
             if world.controller_down {
                 return Err(silence());
             }
-            let saw = world.hosts[self.host].saw.get(&target).copied().unwrap_or(0);
-            deliver(world, Late::Write(Write { by: Some(self.host), at: 0, target, value, saw }))
-                .map(drop)
+            let Host { saw, is_alone, .. } = &world.hosts[self.host];
+            let (saw, is_alone) = (saw.get(&target).copied().unwrap_or(0), *is_alone);
+            deliver(
+                world,
+                Late::Write(Write { by: Some(self.host), at: 0, target, value, saw, is_alone }),
+            )
+            .map(drop)
         })
         .await
     }

@@ -1,6 +1,7 @@
 //! Seeded schedules of wishes, faults and people's edits, with the six promises of docs/actions.md.
 //!
-//! `BROKERGUARD_SCHEDULES` is how many to run, or a range of seeds such as `7..8`.
+//! `BROKERGUARD_SCHEDULES` is how many to run, or a range of seeds. One alone, as in `7..8`,
+//! also prints each agent's history.
 
 use std::{collections::BTreeSet, env, ops::Range};
 
@@ -21,7 +22,12 @@ use crate::{
 fn the_six_promises_hold_in_every_schedule() {
     let (mut writes, mut raced, mut failed) = (0, 0, Vec::new());
     for seed in seeds() {
-        match Schedule::new(seed).play() {
+        let mut schedule = Schedule::new(seed);
+        let played = schedule.play();
+        if seeds().count() == 1 {
+            schedule.print_histories();
+        }
+        match played {
             Ok(tally) => (writes, raced) = (writes + tally.0, raced + usize::from(tally.1)),
             Err(breach) => failed.push(format!("seed {seed}: {breach}")),
         }
@@ -48,6 +54,7 @@ struct Schedule {
     rng: fastrand::Rng,
     /// A lease is lost only if the topic and every journal that has it are, so it is one or the other.
     may_lose_topic: bool,
+    has_lost_topic: bool,
     is_gone: [bool; 3],
     /// Otherwise agents only crash and reads are only stale, so nothing may pass for a person's edit.
     is_disturbed: bool,
@@ -80,13 +87,14 @@ impl Schedule {
             fleet,
             may_lose_topic: is_disturbed && rng.u8(..4) == 0,
             rng,
+            has_lost_topic: false,
             is_gone: [false; 3],
             is_disturbed,
         }
     }
 
     /// Returns how many writes the agents made, and whether one raced a person.
-    fn play(mut self) -> Result<(usize, bool), String> {
+    fn play(&mut self) -> Result<(usize, bool), String> {
         for _ in 0..self.rng.u32(10..40) {
             self.stir();
             self.fleet.run(self.rng.u64(..6));
@@ -104,6 +112,15 @@ impl Schedule {
         Ok((writes.len(), writes.iter().any(|write| races(&world, write))))
     }
 
+    fn print_histories(&self) {
+        for (host, each) in self.fleet.world().hosts.iter().enumerate() {
+            for event in each.drive.open().history().unwrap_or_default() {
+                println!("host {host} at {}: {event}", event.at);
+            }
+        }
+        println!("gone: {:?}; topic lost: {}", self.is_gone, self.has_lost_topic);
+    }
+
     fn stir(&mut self) {
         let (host, fleet, rng) = (self.rng.usize(..3), &mut self.fleet, &mut self.rng);
         let order_of = |change| Order::Change { change, by: "ops".into() };
@@ -117,8 +134,14 @@ impl Schedule {
             13 if host > 0 && !self.may_lose_topic && !fleet.is_running(host) => {
                 self.is_gone[host] = true
             }
-            13 if self.may_lose_topic && rng.bool() => fleet.world().topic = None,
-            13 if self.may_lose_topic => fleet.world().truncate(rng.usize(..20)),
+            13 if self.may_lose_topic && !self.has_lost_topic => {
+                self.has_lost_topic = true;
+                if rng.bool() {
+                    fleet.world().topic = None;
+                } else {
+                    fleet.world().truncate(rng.usize(..20));
+                }
+            }
             14 if self.is_disturbed => fleet.world().hosts[host].cut_from_topic = rng.bool(),
             15 if self.is_disturbed => {
                 // Odd numbers are people's, so that none is also an agent's.
@@ -200,8 +223,9 @@ impl Schedule {
             let writes = world.writes.iter().filter(|write| write.target == *target);
             let edits = writes.clone().filter(|write| write.by.is_none()).map(|write| &write.value);
             let mut theirs = Vec::from_iter([&Value::Unset].into_iter().chain(edits));
-            // Only the race that Kafka leaves open may bring back an older value of a person's.
-            if !writes.clone().any(|write| races(&world, write)) {
+            // An older value of a person's comes back only by the race, or for want of the topic.
+            let is_excused = |write: &Write| write.is_alone || races(&world, write);
+            if !self.has_lost_topic && !writes.clone().any(is_excused) {
                 theirs.drain(..theirs.len() - 1);
             }
             let value = values.get(target).unwrap_or(&Value::Unset);

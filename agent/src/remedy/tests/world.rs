@@ -52,6 +52,8 @@ pub(super) struct Write {
     pub value: Value,
     /// When the cluster was as its writer last saw it.
     pub saw: u64,
+    /// Its writer's last call to the lease topic had failed.
+    pub is_alone: bool,
 }
 
 #[derive(Default)]
@@ -60,6 +62,7 @@ pub(super) struct Host {
     pub skew: i64,
     pub drive: Drive,
     pub cut_from_topic: bool,
+    pub is_alone: bool,
     pub lost_the_leader: bool,
     pub saw: BTreeMap<Target, u64>,
 }
@@ -102,7 +105,14 @@ impl World {
     }
 
     pub(super) fn edit(&mut self, target: Target, value: Value) {
-        self.writes.push(Write { by: None, at: self.now, target, value, saw: self.now });
+        self.writes.push(Write {
+            by: None,
+            at: self.now,
+            target,
+            value,
+            saw: self.now,
+            is_alone: false,
+        });
     }
 
     pub(super) fn advance(&mut self, to: u64) {

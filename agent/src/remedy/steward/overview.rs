@@ -1,6 +1,9 @@
 //! What has come of it all, for the next round and for `actions list`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +47,7 @@ pub struct Leased {
     pub earlier: serde_json::Value,
     pub value: serde_json::Value,
     /// The brokers whose agents claim it.
-    pub claimed_by: Vec<i32>,
+    pub claimed_by: BTreeSet<i32>,
 }
 
 impl<C: Cluster> Steward<C> {

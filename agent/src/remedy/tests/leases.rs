@@ -132,7 +132,7 @@ fn a_release_on_any_host_ends_every_claim() {
     let mut fleet = throttled(3);
     fleet.wish(1, [throttle("batch", 200_000), grow()]);
     let leases = fleet.ask(2, Order::List).leases;
-    assert_eq!((leases.len(), &leases[0].claimed_by), (2, &vec![1, 2]));
+    assert_eq!((leases.len(), &leases[0].claimed_by), (2, &[1, 2].into()));
     let release = |id| Change::Release { id, forget: false };
     assert!(fleet.change(2, release(Some("nothing".into())))[0].contains("no action"));
     assert_eq!(fleet.change(2, release(Some(leases[0].id.clone()))), [""; 0]);

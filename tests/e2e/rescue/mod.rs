@@ -1,5 +1,6 @@
 //! The built-in policies in `enforce`, from a real fault to the cluster as it was before.
 
+mod following;
 mod outage;
 mod pool;
 mod shedding;

@@ -14,8 +14,8 @@ use crate::{
     alert::Alerts,
     config::Policies,
     model::{
-        ActionChange, ActionState, Alert, Maintenance, PolicyStatus, ReadPlan, Snapshot,
-        Transition, Verdict,
+        ActionChange, ActionState, Alert, Maintenance, PolicyState, PolicyStatus, ReadPlan,
+        Snapshot, Transition, Verdict,
     },
     policy::{self, Evidence, Lineup, Roster},
     remedy::{Agenda, Report, Want, Wishes},
@@ -137,6 +137,8 @@ impl Engine {
         verdicts.extend(self.self_check.judge(snapshot, &policies, &verdicts));
 
         let transitions = self.alerts.advance(&verdicts, at);
+        let failed = policies.iter().filter(|each| each.state == PolicyState::Failed);
+        self.wishes.failed_policies = failed.map(|each| each.name.clone()).collect();
         let agenda =
             self.wishes.advance(&verdicts, &self.policies, &snapshot.node, &self.store, at);
         if self.is_rehearsal {

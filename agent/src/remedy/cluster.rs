@@ -10,20 +10,18 @@ use crate::{
     series::Timestamp,
 };
 
-/// With any other value, the topic would lose records or its time would be the agents'.
-const TOPIC_NEEDS: [(&str, &str); 5] = [
+/// Otherwise the topic would lose records, compress them, or keep the agents' time.
+const TOPIC_NEEDS: [(&str, &str); 6] = [
     ("cleanup.policy", "delete"),
+    ("compression.type", "producer"),
     ("message.timestamp.type", "LogAppendTime"),
     ("remote.storage.enable", "false"),
     ("retention.bytes", "-1"),
     ("retention.ms", "-1"),
 ];
-/// Small segments give back what is trimmed. The agent reads no compressed batch.
-const TOPIC_PREFERS: [(&str, &str); 3] = [
-    ("compression.type", "producer"),
-    ("segment.bytes", "16777216"),
-    ("unclean.leader.election.enable", "false"),
-];
+/// Small segments give back what is trimmed.
+const TOPIC_PREFERS: [(&str, &str); 2] =
+    [("segment.bytes", "16777216"), ("unclean.leader.election.enable", "false")];
 
 #[expect(async_fn_in_trait, reason = "the steward never leaves its thread")]
 pub trait Cluster {

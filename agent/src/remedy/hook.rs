@@ -2,12 +2,14 @@
 
 use std::{process::Stdio, time::Duration};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
     time::timeout,
 };
+
+use super::journal::Owner;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// How much of the end of its standard error is kept.
@@ -17,9 +19,14 @@ pub(super) async fn run(
     command: Vec<String>,
     input: String,
     limit: Duration,
+    owner: Option<Owner>,
 ) -> Result<(), String> {
     let Some((program, arguments)) = command.split_first() else { return Ok(()) };
-    let mut child = Command::new(program)
+    let mut child = Command::new(program);
+    if let Some(Owner { user, group }) = owner.filter(|it| it.user != geteuid().as_raw()) {
+        child.uid(user).gid(group);
+    }
+    let mut child = child
         .args(arguments)
         .env_clear()
         .env("PATH", PATH)

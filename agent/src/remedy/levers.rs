@@ -8,7 +8,19 @@ use crate::kafka::{Entity, Name, PartitionId, Quotas, Result, Setting, Source};
 
 pub(super) const FETCH_RATE: &str = "remote.log.manager.fetch.max.bytes.per.second";
 
+/// The moves are listed last, so that one which begins between the two reads is not missed.
 pub(super) async fn read(cluster: &impl Cluster, target: &Target) -> Result<Seen> {
+    let seen = read_value(cluster, target).await?;
+    Ok(if target.is_order() { amid(&cluster.moving().await?, target, seen) } else { seen })
+}
+
+pub(super) fn amid(moving: &[PartitionId], target: &Target, seen: Seen) -> Seen {
+    let is_moving = moving.iter().any(|id| Target::order(id) == *target);
+    Seen { wait: is_moving.then_some("a reassignment is moving it").or(seen.wait), ..seen }
+}
+
+/// Whatever reassignment may be under way.
+pub(super) async fn read_value(cluster: &impl Cluster, target: &Target) -> Result<Seen> {
     match target {
         Target::Quota { entity, key } => Ok(quota(&cluster.quotas().await?, entity, key)),
         Target::FetchLimit { broker } => Ok(setting(cluster.setting(*broker, FETCH_RATE).await?)),
@@ -118,7 +130,6 @@ pub(super) fn number(level: &Setting) -> Option<u64> {
     level.value.as_ref()?.trim().parse().ok()
 }
 
-/// The moves are listed last, so that one which begins between the two reads is not missed.
 async fn order(cluster: &impl Cluster, id: &PartitionId) -> Result<Seen> {
     let Some(partition) = cluster.partitions(&[&id.topic]).await?.remove(id) else {
         return Ok(Seen { source: "no such partition".into(), ..Seen::default() });
@@ -128,7 +139,6 @@ async fn order(cluster: &impl Cluster, id: &PartitionId) -> Result<Seen> {
         needs_election: preferred.is_some_and(|&first| Some(first) != partition.leader),
         value: Value::Order(partition.replicas),
         source: "the partition's assignment".into(),
-        beneath: None,
-        wait: cluster.moving().await?.contains(id).then_some("a reassignment is moving it"),
+        ..Seen::default()
     })
 }

@@ -22,6 +22,8 @@ const MAX_WISHES: usize = 1_000;
 pub struct Wishes {
     /// Plugins are still being compiled, so a policy that is missing may yet come.
     pub awaits_policies: bool,
+    /// These give no verdict, and have not thereby let go.
+    pub failed_policies: Vec<Arc<str>>,
     held: BTreeMap<Key, Held>,
 }
 
@@ -67,7 +69,8 @@ impl Wishes {
         self.held.retain(|(policy, ..), held| {
             let mode = match verdicts.iter().find(|verdict| verdict.policy == *policy) {
                 Some(verdict) => held.lasts(verdict, now).then_some(verdict.mode),
-                None => self.awaits_policies.then(|| policies.get(policy).mode.unwrap_or_default()),
+                None => (self.awaits_policies || self.failed_policies.contains(policy))
+                    .then(|| policies.get(policy).mode.unwrap_or_default()),
             };
             items.extend(mode.map(|mode| held.item(policy, mode, policies)));
             mode.is_some()

@@ -3,11 +3,11 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::Path,
 };
 
-use super::{Disk, Journal};
+use super::{Disk, Journal, Owner};
 use crate::files;
 
 const SIZE: usize = 2 << 20;
@@ -24,6 +24,12 @@ pub(super) fn open(path: &Path, create: bool) -> io::Result<Locked> {
     let file = File::options().read(true).write(true).open(path)?;
     file.try_lock()?;
     Ok(Locked(file))
+}
+
+impl Locked {
+    pub(super) fn owner(&self) -> io::Result<Owner> {
+        self.0.metadata().map(|it| Owner { user: it.uid(), group: it.gid() })
+    }
 }
 
 impl Disk for Locked {

@@ -22,6 +22,14 @@ pub struct Journal {
     pages: Option<Pages>,
     /// While there is one, the disk lacks some of `memory`, and nothing new may be applied.
     fault: Option<Fault>,
+    owner: Option<Owner>,
+}
+
+/// Whoever can write the journal can name a command in it, so that runs with no more than their rights.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Owner {
+    pub user: u32,
+    pub group: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +82,8 @@ pub(super) struct Hooked {
     pub want: Want,
     pub undo: Vec<String>,
     pub timeout: Duration,
+    /// Its command ran to the end, and no undo has begun.
+    pub is_done: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,12 +113,15 @@ pub struct Event {
 
 impl Journal {
     /// Opens the journal in `state_dir`. With `create`, a missing one is made at its full size.
-    /// Fails only if another process has it open.
+    /// Then it fails only if another process has it open: the agent still watches without one.
     pub fn open(state_dir: &Path, create: bool) -> io::Result<Self> {
         let path = state_dir.join("journal");
         let shown = path.display();
         match file::open(&path, create) {
-            Ok(file) => Ok(Self::on(Box::new(file), &shown.to_string())),
+            Ok(file) => Ok(Self {
+                owner: Some(file.owner()?),
+                ..Self::on(Box::new(file), &shown.to_string())
+            }),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 Err(io::Error::other(format!(
                     "another process has {shown} open; stop it, or set state_dir to another folder"
@@ -117,6 +130,9 @@ impl Journal {
             Err(error) if error.kind() == io::ErrorKind::NotFound && !create => {
                 Ok(Self::without(Fault::Unwritable(format!("there is no {shown}"))))
             }
+            Err(error) if !create => Err(io::Error::other(format!(
+                "cannot open {shown}: {error}; run this as root, or as the agent's user"
+            ))),
             Err(error) => Ok(Self::without(Fault::Unwritable(format!(
                 "cannot open {shown}: {error}; set state_dir to a folder that the agent owns"
             )))),
@@ -128,7 +144,7 @@ impl Journal {
             Ok((pages, entries)) => {
                 let mut memory = Memory::default();
                 entries.into_iter().for_each(|entry| memory.apply(entry));
-                Self { memory, pages: Some(pages), fault: None }
+                Self { memory, pages: Some(pages), fault: None, owner: None }
             }
             Err(why) => Self::without(Fault::Damaged(format!("{name} {why}"))),
         }
@@ -141,7 +157,7 @@ impl Journal {
 
     fn without(fault: Fault) -> Self {
         let memory = Memory { instance: fastrand::u32(..), ..Memory::default() };
-        Self { memory, pages: None, fault: Some(fault) }
+        Self { memory, pages: None, fault: Some(fault), owner: None }
     }
 
     /// The wishes behind the actions that an earlier run held.
@@ -159,6 +175,10 @@ impl Journal {
 
     pub(super) fn memory(&self) -> &Memory {
         &self.memory
+    }
+
+    pub(super) fn owner(&self) -> Option<Owner> {
+        self.owner
     }
 
     pub(super) fn fault(&self) -> Option<&Fault> {

@@ -82,6 +82,7 @@ pub(super) async fn throttle(
     let mut plan = Plan::all(meter.into_iter().collect());
     for entity in entities {
         let (seen, rate) = (levers::quota(&quotas, &entity, key), rates.at_most(&entity));
+        let own = rates.own(&entity);
         let target = target(entity);
         let earlier = survey.ledger.lease(&target).map_or(&seen.value, |open| &open.lease.earlier);
         let shadowed = earlier.number().or(seen.beneath);
@@ -92,7 +93,7 @@ pub(super) async fn throttle(
                 "a quota of {limit} bytes a second holds it already"
             )));
         }
-        plan.measured = plan.measured.max(Some(rate));
+        plan.measured = plan.measured.max(own);
         let rate = claimed.map_or(rate, |claimed| claimed.rate.max(rate));
         let pace = Pace { rate, window, longest_pause: survey.terms.remedy.longest_pause };
         plan.aims.push(Aim { target, goal, pace: Some(pace) });
@@ -155,11 +156,14 @@ impl Rates {
         rows.map(|(row, _)| row.clone()).collect()
     }
 
-    /// All that may be this entity's. Too high a rate only makes the first step gentler.
+    /// What a quota on this very entity counts.
+    fn own(&self, entity: &Entity) -> Option<u64> {
+        self.0.iter().find(|(row, _)| row == entity).map(|(_, rate)| rate.ceil() as u64)
+    }
+
+    /// Without that, all that may be its. Too high a rate only makes the first step gentler.
     fn at_most(&self, entity: &Entity) -> u64 {
         let rows = self.0.iter().filter(|(row, _)| levers::may_overlap(row, entity));
-        let is_own = |(row, _): &&(Entity, f64)| row == entity;
-        let own = rows.clone().find(is_own).filter(|_| entity.client_id.is_some());
-        own.map_or_else(|| rows.map(|(_, rate)| rate).sum(), |(_, rate)| *rate).ceil() as u64
+        self.own(entity).unwrap_or_else(|| rows.map(|(_, rate)| rate).sum::<f64>().ceil() as u64)
     }
 }

@@ -175,7 +175,16 @@ impl Ledger {
                     return false;
                 }
                 bar.iter().for_each(|bar| self.release(agent, &target, bar));
-                self.set(offset, agent, target, lease.map(|lease| Lease { at: now, ..lease }));
+                let lease = lease.map(|lease| {
+                    let same =
+                        self.lease(&target).filter(|open| open.lease.earlier == lease.earlier);
+                    Lease {
+                        at: now,
+                        earlier_at: same.map_or(now, |open| open.lease.earlier_at),
+                        ..lease
+                    }
+                });
+                self.set(offset, agent, target, lease);
             }
             Deed::Release { targets, bar, forget } => {
                 targets.iter().for_each(|target| self.release(agent, target, &bar));
@@ -306,16 +315,18 @@ impl Ledger {
     }
 }
 
-/// The later lease, unless it mistook a value of the other's for the earlier one.
+/// The later lease with the values of both, and the latest earlier value that is no agent's.
 fn merged(known: Lease, recalled: Lease) -> Lease {
-    let (older, mut later) =
-        if recalled.at > known.at { (known, recalled) } else { (recalled, known) };
-    if older.is_ours(&later.earlier) {
-        (later.earlier, later.source) = (older.earlier.clone(), older.source.clone());
-    }
+    let mut both = [&recalled, &known];
+    both.sort_by_key(|lease| lease.earlier_at);
+    let [first, second] = both;
+    let truer =
+        if first.earlier == second.earlier || first.has_misled(second) { first } else { second };
+    let Lease { earlier, source, earlier_at, .. } = truer.clone();
+    let (older, later) = if recalled.at > known.at { (known, recalled) } else { (recalled, known) };
     let forgotten = older.ours.into_iter().filter(|value| !later.ours.contains(value));
-    later.ours = forgotten.chain(later.ours.iter().cloned()).collect();
-    later
+    let ours = forgotten.chain(later.ours.iter().cloned()).collect();
+    Lease { earlier, source, earlier_at, ours, ..later }
 }
 
 impl Claimed {

@@ -141,6 +141,12 @@ impl Log {
             for record in fetched.records {
                 let is_awaited = Some(record.offset) == awaited;
                 self.next = record.offset + 1;
+                if is_awaited && record.value.is_empty() {
+                    return Err(Error::Config(
+                        "its records come back unreadable; set its compression.type to producer"
+                            .into(),
+                    ));
+                }
                 taken |= self.fold(record, fetched.start) && is_awaited;
             }
             if self.next >= fetched.end {

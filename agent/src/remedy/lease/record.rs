@@ -115,6 +115,8 @@ pub(in crate::remedy) struct Lease {
     pub earlier: Value,
     /// Where the earlier value in effect came from.
     pub source: String,
+    /// When the earlier value was first logged. The fold sets it.
+    pub earlier_at: Timestamp,
     /// Every value that an agent set out to write, the latest last. Any other is a person's.
     pub ours: Vec<Value>,
     pub phase: Phase,
@@ -168,6 +170,11 @@ impl Lease {
 
     pub(in crate::remedy) fn is_watched(&self) -> bool {
         matches!(self.phase, Phase::Restored | Phase::Yielded)
+    }
+
+    /// The other was opened with no knowledge of this one, and took its value for the earlier one.
+    pub(in crate::remedy) fn has_misled(&self, other: &Self) -> bool {
+        self.earlier_at < other.earlier_at && self.is_ours(&other.earlier)
     }
 
     pub(in crate::remedy) fn is_ours(&self, value: &Value) -> bool {

@@ -52,7 +52,7 @@ impl<C: Cluster> Steward<C> {
     }
 
     async fn restore(&mut self, target: &Target, lease: Lease) -> Result<()> {
-        let mut seen = levers::read(&self.cluster, target).await?;
+        let mut seen = self.read(target).await?;
         if seen.wait.is_some() {
             return Ok(());
         }

@@ -97,12 +97,21 @@ impl<C: Cluster> Steward<C> {
             self.note_end(&name, run, result);
         }
         let now = self.cluster.now();
-        for (name, Hooked { want, undo, timeout }) in self.journal.memory().hooks.in_force.clone() {
+        for (name, Hooked { want, undo, timeout, is_done }) in
+            self.journal.memory().hooks.in_force.clone()
+        {
             let rests =
                 self.hooks.failures.get(&name).is_some_and(|(at, _)| now.since(*at) < RETRY_UNDO);
-            let is_due = self.wisher(&name).is_none() || self.hooks.failures.contains_key(&name);
+            // One that was cut short is undone first, and runs anew if it is still wished for.
+            let is_due = self.wisher(&name).is_none() || !is_done;
             if is_due && !rests && !self.hooks.running.contains_key(&name) {
-                let task = tokio::spawn(hook::run(undo, input(&want, Run::Undo), timeout));
+                is_done.then(|| self.set_done(&name, false));
+                let task = tokio::spawn(hook::run(
+                    undo,
+                    input(&want, Run::Undo),
+                    timeout,
+                    self.journal.owner(),
+                ));
                 self.hooks.running.insert(name, (Run::Undo, task));
             }
         }
@@ -115,12 +124,17 @@ impl<C: Cluster> Steward<C> {
                 continue;
             };
             let input = input(&want, Run::Apply);
-            let hooked = Hooked { want, undo: hook.undo, timeout: hook.timeout };
+            let hooked = Hooked { want, undo: hook.undo, timeout: hook.timeout, is_done: false };
             self.change_hooks(|hooks| drop(hooks.in_force.insert(name.clone(), hooked)));
             if self.journal.fault().is_some() {
                 self.change_hooks(|hooks| drop(hooks.in_force.remove(&name)));
             } else {
-                let task = tokio::spawn(hook::run(hook.command, input, hook.timeout));
+                let task = tokio::spawn(hook::run(
+                    hook.command,
+                    input,
+                    hook.timeout,
+                    self.journal.owner(),
+                ));
                 self.hooks.running.insert(name, (Run::Apply, task));
             }
         }
@@ -140,7 +154,10 @@ impl<C: Cluster> Steward<C> {
             return;
         };
         match (run, result) {
-            (Run::Apply, Ok(())) => self.record(Event::new("ran", &want)),
+            (Run::Apply, Ok(())) => {
+                self.set_done(name, true);
+                self.record(Event::new("ran", &want));
+            }
             (Run::Apply, Err(why)) => {
                 while let Some(id) = self.wisher(name).map(|want| want.id.clone()) {
                     self.end_hold(&id, why.clone());
@@ -162,6 +179,12 @@ impl<C: Cluster> Steward<C> {
                 }
             }
         }
+    }
+
+    fn set_done(&mut self, name: &str, is_done: bool) {
+        self.change_hooks(|hooks| {
+            hooks.in_force.get_mut(name).into_iter().for_each(|it| it.is_done = is_done)
+        });
     }
 
     pub(super) fn change_hooks(&mut self, change: impl FnOnce(&mut Hooks)) {

@@ -83,7 +83,7 @@ impl<C: Cluster> Steward<C> {
         let Some(copy) = self.journal.memory().lease(target) else { return false };
         self.doubted.contains(target)
             || self.log.ledger.lease(target).map_or(!copy.is_watched(), |open| {
-                copy.at > open.lease.at || copy.is_ours(&open.lease.earlier)
+                copy.at > open.lease.at || copy.has_misled(&open.lease)
             })
     }
 

@@ -75,7 +75,8 @@ struct Pass {
     /// How many wishes that are not held have been planned.
     planned: usize,
     budget_spent: bool,
-    lately_moving: Option<Vec<Target>>,
+    /// The partitions that were being moved, and when.
+    moving: Option<(kafka::Result<Vec<kafka::PartitionId>>, Timestamp)>,
     /// Another pass in a moment would get further.
     is_busy: bool,
     warnings: Vec<String>,

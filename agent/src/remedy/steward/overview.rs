@@ -163,7 +163,9 @@ impl<C: Cluster> Steward<C> {
 
     fn cut_off(&self) -> Option<String> {
         let error = self.pass.cut_off.as_ref()?;
-        Some(format!("no action can begin, since the lease topic is out of reach: {error}"))
+        Some(format!(
+            "no action in Kafka can begin, since the lease topic is out of reach: {error}"
+        ))
     }
 
     fn is_unwanted(&self, target: &Target) -> bool {

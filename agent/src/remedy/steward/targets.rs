@@ -47,7 +47,7 @@ impl<C: Cluster> Steward<C> {
                 self.failures.remove(target);
                 return Ok(());
             };
-            let seen = levers::read(&self.cluster, target).await?;
+            let seen = self.read(target).await?;
             let open = self.log.ledger.lease(target).cloned();
             let (lease, now) = (open.as_ref().map(|open| &open.lease), self.log.now(&self.cluster));
             let update = |lease, bar| Deed::Update {

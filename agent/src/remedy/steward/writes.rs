@@ -41,7 +41,8 @@ impl<C: Cluster> Steward<C> {
             return Ok(false);
         }
         self.mirror();
-        let is_latest = |it: &Lease| *it == Lease { at: it.at, ..next.clone() };
+        let is_latest =
+            |it: &Lease| *it == Lease { at: it.at, earlier_at: it.earlier_at, ..next.clone() };
         if !may_write(&self.journal) || !self.journal.memory().lease(target).is_some_and(is_latest)
         {
             return Ok(false);
@@ -65,8 +66,9 @@ impl<C: Cluster> Steward<C> {
         lease: &Lease,
         deadline: Timestamp,
     ) -> Result<()> {
-        if target.is_order() && self.lately_moving().await?.contains(target) {
-            return Ok(());
+        // A broker shows the result of a move only a moment after the controller stops listing it.
+        if let Some((_, listed_at)) = self.pass.moving.as_ref().filter(|_| target.is_order()) {
+            self.cluster.sleep((*listed_at + METADATA_LAG).since(self.cluster.now())).await;
         }
         let again = levers::read(&self.cluster, target).await?;
         if again.wait.is_some() || again.value != seen.value || self.cluster.now() > deadline {
@@ -101,14 +103,17 @@ impl<C: Cluster> Steward<C> {
         }
     }
 
-    /// The controller lists the moves, and a broker shows their result a moment after they end.
-    async fn lately_moving(&mut self) -> Result<&[Target]> {
-        if self.pass.lately_moving.is_none() {
-            let moving = self.cluster.moving().await?;
-            self.cluster.sleep(METADATA_LAG).await;
-            self.pass.lately_moving = Some(moving.iter().map(Target::order).collect());
+    /// Only the controller lists the moves, and it may be slow or away, so a pass asks it once.
+    pub(super) async fn read(&mut self, target: &Target) -> Result<Seen> {
+        let seen = levers::read_value(&self.cluster, target).await?;
+        if !target.is_order() {
+            return Ok(seen);
         }
-        Ok(self.pass.lately_moving.as_deref().unwrap_or_default())
+        let (moving, _) = match &self.pass.moving {
+            Some(listed) => listed,
+            None => self.pass.moving.insert((self.cluster.moving().await, self.cluster.now())),
+        };
+        Ok(levers::amid(moving.as_ref().map_err(Error::clone)?, target, seen))
     }
 
     fn collide(&mut self, target: &Target, lease: &Lease, after: &Seen) {

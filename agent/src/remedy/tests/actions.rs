@@ -128,6 +128,15 @@ fn a_limit_without_effect_is_released_and_reported() {
 }
 
 #[test]
+fn the_traffic_of_other_clients_does_not_make_a_users_throttle_look_futile() {
+    let (mut fleet, alice) = (Fleet::of(1), quota(Some(Name::Exact("alice".into())), None));
+    fleet.world().edit(alice.clone(), Value::Number(400_000));
+    fleet.wish(0, [wish("throttle-producer", &[("user", "alice")], 200_000)]);
+    fleet.run(300);
+    assert_eq!(fleet.written(&alice), [Some(200_000)]);
+}
+
+#[test]
 fn a_pool_stays_within_half_to_double_and_a_default_may_show_through_its_undo() {
     let resize = |threads| [wish("resize-pool", &[("pool", "copier")], threads)];
     let mut fleet = Fleet::of(1);

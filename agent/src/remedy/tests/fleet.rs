@@ -253,7 +253,7 @@ fn measure(world: &World, leaks: bool) -> Measures {
             limit.unwrap_or(DEMAND).min(DEMAND) as f64,
         )
     };
-    let clients = if values.contains_key(&quota(Some(Name::Default), None)) {
+    let mut clients = if values.contains_key(&quota(Some(Name::Default), None)) {
         ["etl", "agent"]
             .map(|user| row("user", user, quota(Some(Name::Exact(user.into())), None)))
             .into()
@@ -262,6 +262,10 @@ fn measure(world: &World, leaks: bool) -> Measures {
     } else {
         Vec::new()
     };
+    let of_its_own = quota(Some(Name::Exact("alice".into())), None);
+    if values.contains_key(&of_its_own) {
+        clients.push(row("user", "alice", of_its_own));
+    }
     Measures {
         clients,
         topics: vec![(Labels::new([("topic", "orders")]), 1e6)],

@@ -9,7 +9,9 @@ use std::{
 use super::{config, verdict, wish};
 use crate::{
     model::{Mode, Node, Wish},
-    remedy::{Change, Journal, Live, Order, Report, Steward, Terms, Trouble, Wishes, hook},
+    remedy::{
+        Change, Journal, Live, Order, Report, Steward, Terms, Trouble, Wishes, hook, journal::Owner,
+    },
     series::{Labels, Store},
 };
 
@@ -33,7 +35,7 @@ impl Hooked {
         Self { steward: Steward::new(cluster, Terms::of(&config), journal), config }
     }
 
-    async fn wish(&mut self, wishes: &[Wish]) -> Report {
+    async fn pass(&mut self, wishes: &[Wish]) -> Report {
         let verdicts = [verdict(Mode::Enforce, wishes.into())];
         let (policies, now) = (self.config.policies(), SystemTime::now().into());
         let agenda = Wishes::default().advance(
@@ -43,7 +45,11 @@ impl Hooked {
             &Store::default(),
             now,
         );
-        let mut report = self.steward.pass(Some(agenda)).await;
+        self.steward.pass(Some(agenda)).await
+    }
+
+    async fn wish(&mut self, wishes: &[Wish]) -> Report {
+        let mut report = self.pass(wishes).await;
         while self.steward.is_busy() {
             tokio::time::sleep(Duration::from_millis(5)).await;
             report = self.steward.pass(None).await;
@@ -83,6 +89,28 @@ async fn a_hook_gets_its_values_as_data_runs_once_and_is_undone_after_a_crash() 
     assert!(refused.obstacle.unwrap().contains("cooldown"));
 }
 
+#[test]
+fn a_hook_that_a_restart_cut_short_is_undone_and_run_anew() {
+    let folder = tempfile::tempdir().unwrap();
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime().block_on(Hooked::start(folder.path()).pass(&[note()]));
+    runtime().block_on(Hooked::start(folder.path()).wish(&[note()]));
+    assert_eq!(
+        Vec::from_iter(runs(folder.path()).iter().map(|it| it["run"].clone())),
+        ["undo", "apply"]
+    );
+}
+
+#[tokio::test]
+async fn a_hook_never_runs_with_more_rights_than_the_journals_owner() {
+    let command = ["/bin/sh", "-c", "id -u >&2; id -G >&2; exit 1"].map(String::from).into();
+    let owner = Some(Owner { user: 65_533, group: 65_532 });
+    let said = hook::run(command, String::new(), Duration::from_secs(60), owner).await.unwrap_err();
+    let expected =
+        if rustix::process::geteuid().is_root() { ": 65533\n65532" } else { "(os error 1)" };
+    assert!(said.ends_with(expected), "{said}");
+}
+
 #[tokio::test]
 async fn an_undo_that_fails_pages_until_it_is_given_up() {
     let folder = tempfile::tempdir().unwrap();
@@ -101,7 +129,7 @@ async fn an_undo_that_fails_pages_until_it_is_given_up() {
 async fn a_hook_has_a_bare_environment_and_is_killed_with_its_children_at_the_timeout() {
     let shell = |script: &str, millis| {
         let command = ["/bin/sh", "-c", script].map(String::from).into();
-        hook::run(command, "x".repeat(1 << 20), Duration::from_millis(millis))
+        hook::run(command, "x".repeat(1 << 20), Duration::from_millis(millis), None)
     };
     let failed = shell("head -c 99999 /dev/zero >&2; echo \"home=$HOME\" >&2; exit 3", 60_000)
         .await
@@ -124,6 +152,7 @@ async fn a_hook_has_a_bare_environment_and_is_killed_with_its_children_at_the_ti
     };
     tokio::time::timeout(Duration::from_secs(60), gone).await.unwrap();
 
-    let missing = hook::run(vec!["/no/such".into()], String::new(), Duration::from_secs(1)).await;
+    let missing =
+        hook::run(vec!["/no/such".into()], String::new(), Duration::from_secs(1), None).await;
     assert!(missing.unwrap_err().starts_with("/no/such cannot be run"));
 }

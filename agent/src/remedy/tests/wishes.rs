@@ -77,6 +77,16 @@ fn a_wish_outlasts_blindness_and_ends_after_the_hold() {
 }
 
 #[test]
+fn a_policy_that_fails_to_load_keeps_its_wishes_and_one_that_is_gone_does_not() {
+    let mut wishes = Wishes::default();
+    advance(&mut wishes, ALLOWED, verdict(Mode::Enforce, vec![wish("resize-pool", &[], 20)]), 0);
+    for (failed, kept) in [("p", 1), ("another", 0)] {
+        wishes.failed_policies = vec![failed.into()];
+        assert_eq!(advance(&mut wishes, ALLOWED, Verdict::default(), 3_600).items.len(), kept);
+    }
+}
+
+#[test]
 fn a_bad_setting_is_refused_with_its_key_and_the_fix() {
     for (text, key, fix) in [
         ("policy.p.allow = ['resize-pol']", "policy.p.allow", "did you mean \"resize-pool\""),

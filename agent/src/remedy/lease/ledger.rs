@@ -12,6 +12,9 @@ const MAX_CLAIMS: usize = 2_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::remedy) struct Ledger {
+    /// The first record's time.
+    #[serde(default)]
+    began: Option<Timestamp>,
     /// The latest record's time. It never goes back.
     pub now: Timestamp,
     pub pause: Option<Pause>,
@@ -82,6 +85,11 @@ pub(in crate::remedy) enum Refusal {
 impl Ledger {
     pub(in crate::remedy) fn lease(&self, target: &Target) -> Option<&Open> {
         self.open.iter().find(|open| open.target == *target)
+    }
+
+    /// Whether this log can have had the lease to its end.
+    pub(in crate::remedy) fn may_have_closed(&self, lease: &Lease) -> bool {
+        lease.is_watched() && self.began <= Some(lease.at) && lease.at + lease.watch <= self.now
     }
 
     /// Live or parked.
@@ -163,6 +171,7 @@ impl Ledger {
     ) -> bool {
         let now = self.now.max(at);
         self.now = now;
+        self.began.get_or_insert(now);
         self.claims.retain(|each| now < each.expires);
         self.cooldowns.retain(|each| now < each.until);
         self.spent.retain(|each| now.since(each.at) < HOUR);

@@ -82,9 +82,13 @@ impl<C: Cluster> Steward<C> {
     pub(super) fn knows_more_of(&self, target: &Target) -> bool {
         let Some(copy) = self.journal.memory().lease(target) else { return false };
         self.doubted.contains(target)
-            || self.log.ledger.lease(target).map_or(!copy.is_watched(), |open| {
-                copy.at > open.lease.at || copy.has_misled(&open.lease)
-            })
+            || self
+                .log
+                .ledger
+                .lease(target)
+                .map_or(!self.log.ledger.may_have_closed(copy), |open| {
+                    copy.at > open.lease.at || copy.has_misled(&open.lease)
+                })
     }
 
     fn lost_pause(&self) -> Option<&Pause> {

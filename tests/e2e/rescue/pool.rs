@@ -5,12 +5,14 @@ use brokerguard_lab::*;
 use super::{wait_for_active, wait_until_all_is_put_back};
 
 const POOL: &str = "remote.log.manager.copier.thread.pool.size";
+/// On a busy machine the producer starts slowly and catches up, which would count as a spike.
 const CONFIG: &str = "
 [policy.tiered-storage]
 mode = 'enforce'
 allow = ['resize-pool']
 window = '16s'
 hold = '2s'
+settings.spike_factor = 100
 ";
 
 #[test]

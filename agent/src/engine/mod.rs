@@ -139,6 +139,7 @@ impl Engine {
         let transitions = self.alerts.advance(&verdicts, at);
         let failed = policies.iter().filter(|each| each.state == PolicyState::Failed);
         self.wishes.failed_policies = failed.map(|each| each.name.clone()).collect();
+        self.wishes.note_shown(&self.actions);
         let agenda =
             self.wishes.advance(&verdicts, &self.policies, &snapshot.node, &self.store, at);
         if self.is_rehearsal {

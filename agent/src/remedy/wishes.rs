@@ -11,7 +11,7 @@ use super::{
 use crate::{
     config::Policies,
     files,
-    model::{Demand, Mode, Node, Verdict, Wish},
+    model::{ActionState, Demand, Mode, Node, Stage, Verdict, Wish},
     series::{Labels, Store, Timestamp},
 };
 
@@ -43,6 +43,18 @@ impl Wishes {
         for Want { policy, rule, kind, target, value, reason, data, .. } in wants {
             let value = value.map(|value| value as f64);
             self.hold(&policy, Wish { rule, kind, target, value, reason, data }, None);
+        }
+    }
+
+    /// A policy cannot let go of an earlier run's action while it is shown as not yet back in force.
+    pub fn note_shown(&mut self, actions: &[ActionState]) {
+        let returning =
+            actions.iter().filter(|it| it.state == Stage::Proposed && it.expires.is_some());
+        for ActionState { policy, rule, kind, target, .. } in returning.cloned() {
+            let held = self.held.get_mut(&(policy, rule, kind, target));
+            held.filter(|held| held.stated.is_none())
+                .into_iter()
+                .for_each(|held| held.gone_since = None);
         }
     }
 

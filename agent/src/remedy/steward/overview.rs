@@ -155,10 +155,8 @@ impl<C: Cluster> Steward<C> {
         } else {
             "it is being applied"
         };
-        want.state(
-            Stage::Proposed,
-            obstacle.or(self.journal.fault().map(Fault::text)).or(Some(waits.into())),
-        )
+        let obstacle = obstacle.or(self.journal.fault().map(Fault::text)).or(Some(waits.into()));
+        ActionState { expires: Some(*until), ..want.state(Stage::Proposed, obstacle) }
     }
 
     fn cut_off(&self) -> Option<String> {

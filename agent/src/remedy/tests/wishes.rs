@@ -1,6 +1,6 @@
 use super::*;
 use crate::{
-    model::{Node, Stage, Undecided},
+    model::{ActionState, Node, Stage, Undecided},
     remedy::{Agenda, Report, Wishes},
     series::{Store, Timestamp},
 };
@@ -74,6 +74,26 @@ fn a_wish_outlasts_blindness_and_ends_after_the_hold() {
     );
     assert!(at(3_610, &quiet).is_some() && at(3_639, &quiet).is_some());
     assert_eq!(at(3_640, &quiet), None);
+}
+
+#[test]
+fn the_hold_of_an_earlier_runs_wish_waits_until_its_action_is_back_in_force() {
+    let stating = verdict(Mode::Enforce, vec![wish("resize-pool", &[], 20)]);
+    let want = advance(&mut Wishes::default(), ALLOWED, stating, 0).items.remove(0).want;
+    let mut wishes = Wishes::default();
+    wishes.resume(vec![want.clone()]);
+    for (second, stage, kept) in
+        [(0, Stage::Proposed, 1), (60, Stage::Proposed, 1), (90, Stage::Active, 0)]
+    {
+        wishes.note_shown(&[ActionState {
+            expires: Some(Timestamp::default()),
+            ..want.state(stage, None)
+        }]);
+        assert_eq!(
+            advance(&mut wishes, ALLOWED, verdict(Mode::Enforce, vec![]), second).items.len(),
+            kept
+        );
+    }
 }
 
 #[test]

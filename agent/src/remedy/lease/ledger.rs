@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Aim, Bar, Claim, Deed, Ending, Lease, Pause};
+use super::record::{Aim, Bar, Claim, Deed, Ending, Lease, Pause, Phase};
 use crate::{remedy::target::Target, series::Timestamp};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -207,6 +207,10 @@ impl Ledger {
             Deed::Recall { target, lease } => {
                 let lease = match self.lease(&target) {
                     Some(open) => merged(open.lease.clone(), lease),
+                    // Others may have undone it and closed it meanwhile, which is no person's edit.
+                    None if lease.phase == Phase::Holding => {
+                        Lease { phase: Phase::Writing, ..lease }
+                    }
                     None => lease,
                 };
                 self.set(offset, agent, target, Some(lease));

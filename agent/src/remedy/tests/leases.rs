@@ -45,6 +45,17 @@ fn the_strictest_wish_holds_and_nothing_is_lifted_while_still_wanted() {
 }
 
 #[test]
+fn an_agent_that_returns_late_does_not_take_a_survivors_undo_for_a_persons() {
+    let mut fleet = throttled(2);
+    fleet.kill(0);
+    fleet.run(120);
+    fleet.start(0);
+    fleet.wish(0, []);
+    assert!(fleet.ask(0, Order::History).history.iter().all(|each| each.event != "yielded"));
+    assert_eq!(limit(&fleet), OPERATORS);
+}
+
+#[test]
 fn a_persons_change_stays_and_starts_a_cooldown_for_all() {
     let mut fleet = throttled(2);
     fleet.wish(1, [throttle("batch", 200_000)]);

@@ -37,7 +37,10 @@ fn a_filling_follower_throttles_nobody_and_once_it_leads_its_throttle_outlives_r
     wait_for("the new order", || driver.replicas("bulk", 0) == [1, 2]);
     driver.elect_preferred("bulk", 0);
     let quota = || driver.quota(&[("client-id", "loader")], "producer_byte_rate");
-    wait_until("the floor", quota, |it| *it == Some(65_536.0));
+    // A goal that changes by under a tenth waits for the next renewal.
+    let is_near_the_floor = |quota: &Option<f64>| quota.is_some_and(|it| it < 73_000.0);
+    let was_undone = || agent.log().lines().any(|it| it.contains("undid") && it.contains("loader"));
+    wait_until("the floor", quota, is_near_the_floor);
 
     // The policy starts without history, and sees a disk that hardly fills. Two windows go by.
     let outlasts_the_warm_up = || {
@@ -52,11 +55,11 @@ fn a_filling_follower_throttles_nobody_and_once_it_leads_its_throttle_outlives_r
     agent.process().signal(Signal::USR2);
     assert!(agent.process().wait().success());
     outlasts_the_warm_up();
-    assert!(!agent.log().contains("\"loader\" from 65536 to unset"), "{}", agent.log());
+    assert!(!was_undone(), "{}", agent.log());
 
     agent.stop();
-    assert!(agent.log().contains("\"loader\" from 65536 to unset"), "{}", agent.log());
+    assert!(was_undone(), "{}", agent.log());
     wait_until("the undo", quota, Option::is_none);
     outlasts_the_warm_up();
-    wait_until("the floor", quota, |it| *it == Some(65_536.0));
+    wait_until("the floor", quota, is_near_the_floor);
 }

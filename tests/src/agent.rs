@@ -38,6 +38,7 @@ pub fn warm_loader(series: impl IntoIterator<Item = Arc<str>>) -> Loader {
 
 pub struct Agent {
     folder: Scratch,
+    binary: Option<PathBuf>,
     process: Mutex<Option<Arc<Process>>>,
 }
 
@@ -61,9 +62,14 @@ impl Agent {
     }
 
     pub fn stopped(config: &str) -> Self {
-        let agent = Self { folder: Scratch::new("agent"), process: Mutex::default() };
+        let agent = Self { folder: Scratch::new("agent"), binary: None, process: Mutex::default() };
         agent.configure(config);
         agent
+    }
+
+    /// Runs that file, such as a release build, in place of the lab's own agent.
+    pub fn with_binary(self, binary: &Path) -> Self {
+        Self { binary: Some(binary.into()), ..self }
     }
 
     /// Holds `brokerguard.toml`, `plugins/` and `state/`.
@@ -122,7 +128,7 @@ impl Agent {
 
     /// `brokerguard ARGUMENTS --config` this agent's, with none of the machine's `OTEL_*` variables.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = agent_command();
+        let mut command = self.binary.as_deref().map_or_else(agent_command, command_of);
         command.args(arguments).arg("--config").arg(self.folder.join("brokerguard.toml"));
         command
     }
@@ -201,7 +207,7 @@ impl Agent {
 
     fn seed_cache(&self) {
         let (state, cache) = (self.folder.join("state"), self.folder.join("state/compiled"));
-        if state.exists() {
+        if state.exists() || self.binary.is_some() {
             return;
         }
         let seed = || -> std::io::Result<()> {
@@ -223,8 +229,11 @@ pub fn agent_command() -> Command {
     let mut folders = this.ancestors().skip(1).take(2);
     let lab =
         folders.find_map(|folder: &Path| Some(folder.join("lab")).filter(|lab| lab.is_file()));
-    let mut command =
-        Command::new(lab.expect("the lab's binary, which cargo builds with the tests"));
+    command_of(&lab.expect("the lab's binary, which cargo builds with the tests"))
+}
+
+fn command_of(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
     command.arg0(AGENT_NAME);
     for (name, _) in
         env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OTEL_"))

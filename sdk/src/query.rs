@@ -1,4 +1,4 @@
-use std::{fmt::Display, time::Duration};
+use std::{collections::BTreeSet, fmt::Display, time::Duration};
 
 use crate::{Labels, Round, Unknown};
 
@@ -36,8 +36,10 @@ pub(crate) struct Question {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
     /// It exists.
+    #[non_exhaustive]
     Values {
-        /// Empty if none was above the threshold.
+        /// Sorted by their labels, or after [`Query::top`] the greatest first. Empty if none was
+        /// above the threshold.
         rows: Vec<Row>,
         /// Others may exist that could not be read.
         partial: bool,
@@ -230,7 +232,7 @@ impl<'a> Query<'a> {
         let matching = self.question.matching.clone();
         let rows = self.answer().seen();
         let keys = rows.first().map(|row| row.labels.clone()).unwrap_or_default();
-        let seen: std::collections::BTreeSet<_> = rows.into_iter().map(|row| row.labels).collect();
+        let seen: BTreeSet<_> = rows.into_iter().map(|row| row.labels).collect();
         for labels in open {
             let about: Labels = labels.iter().chain(matching.iter()).collect();
             if !seen.contains(&about.only(keys.iter().map(|(key, _)| key))) {

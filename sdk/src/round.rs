@@ -32,6 +32,7 @@ impl std::error::Error for Unknown {}
 /// That of a line in the agent's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Level {
     Debug,
     Info,

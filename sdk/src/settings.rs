@@ -44,6 +44,11 @@ pub(crate) fn defaults<P: Policy>() -> Map<String, Value> {
 pub(crate) fn parse<P: Policy>(json: &str) -> Result<P, Invalid> {
     let given: Map<String, Value> = serde_json::from_str(json)
         .map_err(|error| Invalid { key: String::new(), message: error.to_string() })?;
+    // This runs in every round, and most policies are left at their defaults.
+    if given.is_empty() {
+        let policy = P::default();
+        return policy.check().map(|()| policy);
+    }
     let mut merged = defaults::<P>();
     let known: Vec<_> = merged.keys().map(|key| format!("`{key}`")).collect();
     // In serde's words, which the host turns into a suggestion.
@@ -56,11 +61,8 @@ pub(crate) fn parse<P: Policy>(json: &str) -> Result<P, Invalid> {
     };
     merged.extend(given);
     // A struct with no fields is no JSON object.
-    if serde_json::from_value::<P>(Value::Null).is_ok() {
-        return merged
-            .into_iter()
-            .next()
-            .map_or(Ok(P::default()), |(key, _)| Err(unknown_field(key)));
+    if let (Ok(_), Some(key)) = (serde_json::from_value::<P>(Value::Null), merged.keys().next()) {
+        return Err(unknown_field(key.clone()));
     }
 
     let mut unknown = None;

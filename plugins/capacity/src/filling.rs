@@ -80,9 +80,26 @@ fn judge(policy: &Capacity, round: &Round) -> Judged {
         findings.extend(finding.map(|finding| (finding.labels(&dir.labels), lasting)));
     }
     rescue::steer(policy, round, &disks, &mut findings);
-    findings.into_iter().for_each(|(finding, _)| round.report(finding));
+    for (dir, _) in &disks {
+        match findings.iter().position(|(finding, _)| finding.labels == dir.labels) {
+            Some(place) => round.report(findings.remove(place).0),
+            None if is_too_early_to_end(round, dir) => {
+                let reason = "there is too little history yet to say that it has stopped filling";
+                round.undecided(&dir.labels, reason);
+            }
+            None => {}
+        }
+    }
     round.remember("swings", &swings);
     Ok(())
+}
+
+/// A restart of the agent keeps its findings, but not the history that showed them.
+fn is_too_early_to_end(round: &Round, dir: &Row) -> bool {
+    dir.span < round.window()
+        && round.alerts().iter().any(|alert| {
+            alert.firing && alert.labels == dir.labels && alert.since + dir.span < round.now()
+        })
 }
 
 /// The soonest of three views: the window, a third of it, and the last moments.

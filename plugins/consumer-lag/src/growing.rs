@@ -16,8 +16,10 @@ pub(crate) const FLAG: &str = "kafka.topic.lag.growing";
 
 pub(crate) fn judge(policy: &ConsumerLag, round: &Round) -> Judged {
     wait_for_turn(policy, round, 0)?;
-    let lags = round.query(LAG).over(hours(7 * 24)).above(policy.min_lag).rows()?;
     let survey = Survey::new(policy, round);
+    let all_young = survey.all_is_younger_than(*policy.min_delay);
+    let least = if all_young { f64::MAX } else { policy.min_lag.into() };
+    let lags = round.query(LAG).over(hours(7 * 24)).above(least).rows()?;
     survey.hand_over("growing-left");
     let floors = Table::new(round.query(LAG).min().above(0.0));
     let stuck = Table::new(round.query(STALL_LAG).above(0.0));

@@ -18,6 +18,8 @@ enum Danger {
     Deleted(f64),
     /// Seconds.
     Within(f64),
+    /// It was near before the agent restarted, and the group has not gained since.
+    AsBefore,
 }
 
 pub(crate) fn judge(policy: &ConsumerLag, round: &Round) -> Judged {
@@ -37,7 +39,7 @@ pub(crate) fn judge(policy: &ConsumerLag, round: &Round) -> Judged {
             && best.with_span(two_rounds, &margin.labels).is_some_and(again)
         {
             true => Some(Danger::Deleted(-margin.value)),
-            false => outlook.time_left(margin).map(Danger::Within),
+            false => outlook.danger(margin),
         };
         cases.extend(
             danger.filter(|_| !survey.gives_up(&margin.labels)).map(|danger| (margin, danger)),
@@ -77,6 +79,7 @@ const REMEMBERED: usize = 200;
 
 struct Outlook<'r> {
     survey: &'r Survey<'r>,
+    all_fresh: bool,
     lag: Table<'r>,
     lag_change: Table<'r>,
     commit_change: Table<'r>,
@@ -88,6 +91,7 @@ impl<'r> Outlook<'r> {
         let round = survey.round;
         Self {
             survey,
+            all_fresh: survey.all_is_younger_than(round.window()),
             lag: Table::new(round.query(LAG)),
             lag_change: Table::new(round.query(LAG).increase()),
             commit_change: Table::new(round.query(OFFSET).increase()),
@@ -95,8 +99,11 @@ impl<'r> Outlook<'r> {
         }
     }
 
-    /// Seconds until unread data is deleted, if that is soon.
-    fn time_left(&self, margin: &Row) -> Option<f64> {
+    /// If unread data will soon be deleted.
+    fn danger(&self, margin: &Row) -> Option<Danger> {
+        if self.all_fresh {
+            return None;
+        }
         let (Survey { policy, round, .. }, labels) = (self.survey, &margin.labels);
         // Whoever reads fresh data is safe, however short the log.
         let age = self.survey.lag_time.latest(labels).unwrap_or(f64::INFINITY);
@@ -112,14 +119,16 @@ impl<'r> Outlook<'r> {
         }
         // The start of the log moves a segment at a time, so the pace that it shows wavers.
         let slack = if firing { 2.0 } else { 1.0 };
-        let by_pace = self.margin_change.with_span(*policy.retention_notice, labels).and_then(
-            |(change, span)| {
-                let left = margin.value.max(0.0) / -change * span.as_secs_f64();
-                (change < 0.0 && margin.value <= -change * slack && left <= age * slack)
-                    .then_some(left)
-            },
-        );
-        by_pace.or_else(|| self.by_settings(margin, age))
+        let pace = self.margin_change.with_span(*policy.retention_notice, labels);
+        let by_pace = pace.and_then(|(change, span)| {
+            let left = margin.value.max(0.0) / -change * span.as_secs_f64();
+            (change < 0.0 && margin.value <= -change * slack && left <= age * slack).then_some(left)
+        });
+        let left = by_pace.or_else(|| self.by_settings(margin, age));
+        left.map(Danger::Within).or_else(|| {
+            let (_, watched) = pace.filter(|&(_, span)| span < *policy.retention_notice)?;
+            (change >= 0.0 && self.survey.predates(labels, watched)).then_some(Danger::AsBefore)
+        })
     }
 
     /// A topic that rolls seldom shows no pace. Its settings are known only if it has a replica here.
@@ -143,18 +152,24 @@ fn finding(survey: &Survey, labels: &Labels, danger: Danger) -> Finding {
     let keep = format!(
         "raise retention.ms, and retention.bytes if it is set, with kafka-configs --alter --entity-type topics --entity-name {topic}"
     );
+    let near = |when: &str| {
+        Finding::new(format!(
+            "{subject} is so far behind that retention may delete unread data {when}"
+        ))
+        .cause("deletion-near")
+        .advice(format!(
+            "If the disks have room, {keep}. Then get the consumers running, or add more."
+        ))
+    };
     let finding = match danger {
         Danger::Deleted(lost) => {
             Finding::new(format!("{subject} has lost data: at least {} were deleted unread", human::count(lost, "offset")))
                 .cause("data-deleted")
                 .advice(format!("Its consumers go on from where auto.offset.reset says, and the gap can be filled only from the data's source. To stop the loss, {keep}."))
         }
-        Danger::Within(left) => {
-            let when = if left < 1.0 { "at its next pass".into() } else { format!("in about {}", in_words(left)) };
-            Finding::new(format!("{subject} is so far behind that retention may delete unread data {when}"))
-                .cause("deletion-near")
-                .advice(format!("If the disks have room, {keep}. Then get the consumers running, or add more."))
-        }
+        Danger::Within(..1.0) => near("at its next pass"),
+        Danger::Within(left) => near(&format!("in about {}", in_words(left))),
+        Danger::AsBefore => near("soon"),
     };
     if survey.is_unattended(labels) { finding.severity(Severity::Warning) } else { finding }
 }

@@ -33,12 +33,12 @@ pub(crate) fn judge(policy: &ConsumerLag, round: &Round) -> Judged {
     let read = Table::new(round.query(OFFSET).increase().above(0.0));
     survey.report(cases, |stall, time| {
         let window = round.window_for(&stall.labels).unwrap_or(time);
+        let stuck = format!(
+            "Find the partition with kafka-consumer-groups --describe. Look for a record that its consumer retries for ever, and for an open transaction with kafka-transactions find-hanging --topic {}.",
+            stall.label("topic")
+        );
         let (cause, state, advice) = match (read.over(window / 3, &stall.labels), survey.members(&stall.labels)) {
-            (Some(_), _) => (
-                "partition-stuck",
-                "Its other partitions move",
-                "Find the partition with kafka-consumer-groups --describe. Look for a record that its consumer retries for ever, and for an open transaction with kafka-transactions find-hanging.",
-            ),
+            (Some(_), _) => ("partition-stuck", "Its other partitions move", stuck.as_str()),
             (None, Some(0.0)) => (
                 "no-members",
                 "The group has no members",

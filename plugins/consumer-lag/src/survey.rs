@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    time::Duration,
 };
 
 use brokerguard_sdk::{Alert, prelude::*};
@@ -58,6 +59,18 @@ impl<'r> Survey<'r> {
 
     pub(crate) fn is_firing(&self, labels: &Labels) -> bool {
         self.alerts.get(labels).is_some_and(|alert| alert.firing)
+    }
+
+    /// Whether it has been firing for longer than the agent has `watched`, as after a restart.
+    pub(crate) fn predates(&self, labels: &Labels, watched: Duration) -> bool {
+        let is_older = |alert: &Alert| alert.firing && alert.since + watched < self.round.now();
+        self.alerts.get(labels).is_some_and(is_older)
+    }
+
+    /// Whether all unread data is known to be younger. In health it is, and no row need be copied.
+    pub(crate) fn all_is_younger_than(&self, age: Duration) -> bool {
+        let older = self.round.query(LAG_TIME).above(age.as_secs_f64().next_down()).top(1);
+        matches!(older.answer(), Answer::Values { rows, partial: false, .. } if rows.is_empty())
     }
 
     pub(crate) fn members(&self, labels: &Labels) -> Option<f64> {

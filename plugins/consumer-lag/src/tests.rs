@@ -174,7 +174,9 @@ fn one_stuck_partition_is_a_stall_and_one_that_rests_on_a_marker_is_not() {
             .reduce(|_, last| last)
             .unwrap()
     };
-    assert_eq!(cause(&outcome([4_000.0, 9_000.0]), "consumer-stalled"), "partition-stuck");
+    let stuck = outcome([4_000.0, 9_000.0]);
+    assert_eq!(cause(&stuck, "consumer-stalled"), "partition-stuck");
+    assert!(stuck.finding("consumer-stalled").advice.ends_with("find-hanging --topic orders."));
     assert!(outcome([1.0, 9_000.0]).is_quiet());
 }
 
@@ -266,6 +268,19 @@ fn retention_pages_before_it_deletes_and_again_says_when_it_has() {
         assert_eq!(cause(&group.run(hours(4)), "lag-past-retention"), "data-deleted");
         assert_eq!(group.bench.fired().len(), 2);
     }
+}
+
+#[test]
+fn a_restart_of_the_agent_takes_back_no_page_until_the_group_gains() {
+    let mut group = Group::healthy();
+    group.retention = hours(12);
+    group.run(hours(5));
+    group.reads = 0.0;
+    assert!(group.run(hours(9)).firing().contains(&"lag-past-retention"));
+    group.bench.restart();
+    assert!((0..360).all(|_| group.step().firing().contains(&"lag-past-retention")));
+    group.reads = 50_000.0;
+    assert!(!group.run(minutes(5)).firing().contains(&"lag-past-retention"));
 }
 
 #[test]

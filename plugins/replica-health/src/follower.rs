@@ -20,7 +20,8 @@ pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
 /// One restart shrinks and expands a thousand partitions, so it is the turns that count.
 fn isr_churn(settings: &ReplicaHealth, round: &Round) -> Judged {
     let (mut changes, mut shrinks) = (Vec::new(), 0.0);
-    for row in round.query(ISR_CHANGES).points().rows()? {
+    let (rows, firing) = (round.query(ISR_CHANGES).points().rows()?, round.is_firing([]));
+    for row in &rows {
         let expands = row.label("operation") == "expand";
         for pair in row.points.windows(2).filter(|pair| pair[1].value > pair[0].value) {
             changes.push((pair[1].at, expands));
@@ -30,7 +31,7 @@ fn isr_churn(settings: &ReplicaHealth, round: &Round) -> Judged {
     changes.sort_unstable();
     let cycles = changes.windows(2).filter(|pair| !pair[0].1 && pair[1].1).count() as u32;
     // A steady flap has now one cycle more in the window, now one fewer.
-    let enough = settings.churn_cycles - u32::from(round.is_firing([]));
+    let enough = settings.churn_cycles - u32::from(firing);
     if cycles >= enough {
         let summary = format!(
             "Followers left and rejoined {} in {}, with {} in all",
@@ -42,6 +43,8 @@ fn isr_churn(settings: &ReplicaHealth, round: &Round) -> Judged {
             "\"Shrinking ISR\" in this broker's log names the follower. Look there, and here, for \
             GC pauses, a slow disk or a full link, before you raise replica.lag.time.max.ms.",
         ));
+    } else if firing && rows.iter().any(|row| row.span < round.window()) {
+        return Err(Unknown::new("too little history of the in-sync sets"));
     }
     Ok(())
 }

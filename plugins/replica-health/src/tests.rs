@@ -300,9 +300,12 @@ fn dead_threads_and_abandoned_partitions_page() {
 }
 
 #[test]
-fn a_follower_that_flaps_warns_once_and_resolves_when_it_stops() {
+fn a_follower_that_flaps_warns_once_across_a_restart_and_resolves_when_it_stops() {
     let mut bench = healthy();
-    for _ in 0..20 {
+    for flap in 0..20 {
+        if flap == 10 {
+            bench.restart();
+        }
         change_isr(&mut bench, "shrink", 2);
         bench.run(seconds(40));
         change_isr(&mut bench, "expand", 2);

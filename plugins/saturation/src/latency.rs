@@ -56,14 +56,17 @@ pub(crate) fn judge(policy: &Saturation, round: &Round) -> Judged {
     let mut usual: BTreeMap<String, f64> = round.recall("usual");
     let (rates, phases) =
         (round.query(REQUESTS).rate().rows()?, round.query(PHASES).points().rows()?);
-    for requests in rates.iter().filter(|rate| rate.value >= policy.min_request_rate) {
-        let kind = requests.label("type");
+    for requests in &rates {
+        let (kind, firing) = (requests.label("type"), round.is_firing(&requests.labels));
+        // Requests that grow slower also grow fewer, which is no recovery.
+        if requests.value < policy.min_request_rate && !(firing && requests.value > 0.0) {
+            continue;
+        }
         // A fetch waits for data on purpose.
         let counts = |row: &&Row| {
             row.label("type") == kind && (kind == "Produce" || row.label("phase") != "remote")
         };
         let phases: Vec<_> = phases.iter().filter(counts).collect();
-        let firing = round.is_firing(&requests.labels);
         if phases.is_empty() || !phases.iter().all(|phase| has_history(round, phase, firing)) {
             continue;
         }

@@ -46,8 +46,16 @@ impl Load {
 }
 
 /// The finding, for as long as cold reads starve the broker or are held back so that they do not.
-pub(crate) fn steer(policy: &TieredStorage, round: &Round) -> Option<Finding> {
+pub(crate) fn steer(policy: &TieredStorage, round: &Round) -> Result<Option<Finding>, Unknown> {
     let limit = round.in_force(ActionKind::LimitRemoteFetch).pop().and_then(|action| action.value);
+    // Reads that cannot be counted have not ended.
+    if round.alerts().iter().any(|alert| alert.cause.as_deref() == Some(CAUSE)) {
+        round.query(REMOTE).value()?;
+    }
+    Ok(hold_back(policy, round, limit))
+}
+
+fn hold_back(policy: &TieredStorage, round: &Round, limit: Option<f64>) -> Option<Finding> {
     let (rate, summary) = match Load::read(round) {
         Some(load) => (next_limit(policy, &load, limit)?, summary(&load, limit)),
         None => (limit?, "Remote reads stay limited until the agent has watched a window".into()),

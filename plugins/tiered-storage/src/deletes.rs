@@ -1,5 +1,7 @@
 //! Expired segments that stay in the remote store.
 
+use std::cell::LazyCell;
+
 use brokerguard_sdk::prelude::*;
 
 use crate::{
@@ -26,7 +28,7 @@ fn stalled(policy: &TieredStorage, round: &Round) -> Judged {
     let lag = ByTopic::of(round.query(DELETE_LAG).above(0).rows()?);
     let mut failing = Failures::persistent(round, "delete")?;
     // Kafka cleans up after a failed upload, which is then the fault to look at.
-    let uploads = ByTopic::seen(rise(round, FAILED, "copy", round.window()));
+    let uploads = LazyCell::new(|| ByTopic::seen(rise(round, FAILED, "copy", round.window())));
     failing.retain(|each| lag.get(&each.topic) > 0.0 || uploads.get(&each.topic) == 0.0);
 
     let expired = |topic| format!("{} of expired data", human::bytes(lag.get(topic)));
@@ -63,13 +65,15 @@ fn stalled(policy: &TieredStorage, round: &Round) -> Judged {
 fn hanging<'t>(round: &Round, lag: &'t ByTopic) -> Vec<&'t str> {
     let earlier: Vec<String> = round.recall("deleting");
     let (mut deleting, mut hanging, open) = (Vec::new(), Vec::new(), topics::alerts(round));
+    let led = LazyCell::new(|| ByTopic::seen(round.query(LAG)));
     for (window, topics) in topics::by_window(round, lag.topics()) {
-        let led = ByTopic::seen(round.query(LAG));
         let begun = ByTopic::seen(rise(round, REQUESTS, "delete", window));
-        let least = ByTopic::seen(round.query(DELETE_LAG).over(window).min().whole_window());
-        for topic in topics.into_iter().filter(|topic| led.row(topic).is_some()) {
+        let least =
+            ByTopic::seen(round.query(DELETE_LAG).over(window).min().whole_window().above(0));
+        for topic in topics {
             let (busy, was_stated) = (begun.get(topic) > 0.0, open.contains_key(topic));
-            if busy || was_stated || earlier.iter().any(|each| each == topic) {
+            let has_begun = busy || was_stated || earlier.iter().any(|each| each == topic);
+            if has_begun && led.row(topic).is_some() {
                 deleting.push(topic);
                 hanging.extend((!busy && (was_stated || least.get(topic) > 0.0)).then_some(topic));
             }

@@ -1,6 +1,6 @@
 //! Calls to the remote store that keep failing, however well the others go.
 
-use std::time::Duration;
+use std::{cell::LazyCell, time::Duration};
 
 use brokerguard_sdk::prelude::*;
 
@@ -34,7 +34,7 @@ impl Failures {
         for (window, topics) in topics::by_window(round, ever.topics()) {
             let thirds = [1, 2, 3].map(|thirds| window * thirds / 3);
             let failed = thirds.map(|over| ByTopic::seen(rise(round, FAILED, operation, over)));
-            let tried = ByTopic::seen(rise(round, REQUESTS, operation, window));
+            let tried = LazyCell::new(|| ByTopic::seen(rise(round, REQUESTS, operation, window)));
             let open = topics::alerts(round);
             for topic in topics {
                 let [last, later, failed] = failed.each_ref().map(|each| each.get(topic));

@@ -26,20 +26,22 @@ pub(crate) enum Work {
 }
 
 /// Over all topics, in the later half of the window.
-pub(crate) fn is_failing(policy: &TieredStorage, round: &Round, operation: &str) -> bool {
+fn is_failing(policy: &TieredStorage, round: &Round, operation: &str) -> bool {
     let [failed, begun] = [FAILED, REQUESTS]
         .map(|name| rise(round, name, operation, round.window() / 2).sum_by([]).answer().sum());
     failed.is_some_and(|failed| failed >= begun.unwrap_or_default() * policy.error_share)
 }
 
 pub(crate) fn steer(policy: &TieredStorage, round: &Round, pool: Pool, work: Work) {
-    let (name, threads, idle) = match pool {
-        Pool::Copier => ("copier", COPIER_THREADS, COPIER_IDLE),
-        _ => ("reader", READER_THREADS, READER_IDLE),
+    let (name, operation, threads, idle) = match pool {
+        Pool::Copier => ("copier", "copy", COPIER_THREADS, COPIER_IDLE),
+        _ => ("reader", "fetch", READER_THREADS, READER_IDLE),
     };
     let wish = |threads: f64, why: &str| {
-        let reason = format!("The {name} pool {why}");
-        round.wish(Wish::resize_pool(pool, threads.ceil() as u32).because(reason));
+        if !is_failing(policy, round, operation) {
+            let reason = format!("The {name} pool {why}");
+            round.wish(Wish::resize_pool(pool, threads.ceil() as u32).because(reason));
+        }
     };
     // Each rule has one pool.
     let grown = round.in_force(ActionKind::ResizePool).pop().and_then(|action| action.value);

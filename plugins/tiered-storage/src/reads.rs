@@ -22,9 +22,8 @@ pub(crate) fn describe(policy: &mut Manifest<TieredStorage>) {
 
 fn saturated(policy: &TieredStorage, round: &Round) -> Judged {
     let Some(idle) = round.query(IDLE).mean().rows()?.pop() else { return Ok(()) };
-    let finding = cold_reads::steer(policy, round).or_else(|| held_up(policy, round, &idle));
+    let finding = cold_reads::steer(policy, round)?.or_else(|| held_up(policy, round, &idle));
     let work = match finding.as_ref().and_then(|finding| finding.cause.as_deref()) {
-        _ if pools::is_failing(policy, round, "fetch") => Work::NotForThreads,
         Some(cold_reads::CAUSE) => Work::NotForThreads,
         Some(POOL_SATURATED) => Work::WaitsForThreads,
         _ => Work::Done,

@@ -30,4 +30,6 @@ def percent(fraction: float) -> str:
 
 def duration(value: timedelta) -> str:
     """In its two largest units."""
-    return " ".join(write_duration(value).split()[:2])
+    total = value.total_seconds()
+    least = 3_600 if total >= 86_400 else 60 if total >= 3_600 else 1
+    return write_duration(value if total < 1 else timedelta(seconds=total - total % least))

@@ -17,6 +17,7 @@ class Invalid(Exception):
 
     def __init__(self, key: str, message: str) -> None:
         super().__init__(f"{key}: {message}")
+        self.key, self.message = key, message
 
 
 def require(holds: bool, key: str, message: str) -> None:

@@ -17,7 +17,7 @@ from .round import Round
 Outlook = Literal["danger", "unclear", "passed"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Throttle:
     """A controller of producer quotas. Call `steer` or `guard_disk` in every round of one rule."""
 
@@ -45,7 +45,8 @@ class Throttle:
     def describe_for_disks(self, policy: Manifest) -> None:
         """In place of `describe`, for `guard_disk`."""
         self.describe(policy)
-        policy.reads(disk.USABLE, disk.CAPACITY)
+        policy.reads(disk.USABLE)
+        policy.reads(disk.CAPACITY, history=timedelta())
 
     def guard_disk(self, now: Round, outlook: Outlook, log_dir: Labels | None = None) -> str | None:
         """Steers so that a log dir lasts the horizon.
@@ -58,6 +59,9 @@ class Throttle:
             now.state.pop(key, None)
             return self.steer(now, "passed", "")
         memory = now.state.setdefault(key, {})
+        # Another disk's reserve may be more than this one has in all.
+        if log_dir and log_dir != memory.get("dir"):
+            memory.clear()
         try:
             memory["dir"] = log_dir or memory.get("dir") or disk.fullest(now)
             space = disk.Space(now, memory["dir"])

@@ -111,6 +111,23 @@ class RoundTest(unittest.TestCase):
         Bench(Judge(reduce)).ramp("depth", 2).run(seconds(80))
         self.assertEqual(seen, [[140, 120, 2, 2, 20, 140, 80], [160, 120, 2, 2, 40, 160, 100]])
 
+    def test_no_more_history_is_kept_than_was_declared(self):
+        spans = []
+
+        def look_back(now):
+            spans.extend(row.span for row in now.query("depth").over(minutes(9)).rows())
+
+        Bench(Judge(look_back)).set("depth", 1).run(minutes(5))
+        self.assertEqual(max(spans), minutes(1))
+
+    def test_two_findings_with_one_identity_are_refused(self):
+        def twice(now):
+            now.report(Finding("one"))
+            now.report(Finding("another"))
+
+        with self.assertRaisesRegex(AssertionError, "two findings"):
+            Bench(Judge(twice)).step()
+
     def test_state_lasts_from_round_to_round(self):
         def count(now):
             now.state["rounds"] = now.state.get("rounds", 0) + 1
@@ -130,3 +147,5 @@ class RoundTest(unittest.TestCase):
     def test_numbers_read_well(self):
         shown = human.size(1_600_000), human.percent(0.073), human.duration(seconds(7_530))
         self.assertEqual((*shown, human.number(12_000)), ("1.5 MiB", "7.3%", "2h 5m", "12,000"))
+        times = [human.duration(seconds(it)) for it in (0, 0.25, 1.5, 60, 3_659, 90_000)]
+        self.assertEqual(times, ["0s", "250ms", "1s", "1m", "1h", "1d 1h"])

@@ -92,6 +92,19 @@ class ThrottleTest(unittest.TestCase):
         blind = broker.bench.unreadable("kafka.log_dir.usable").step()
         self.assertEqual((blind.wishes, len(blind.undecided)), ([], 1))
 
+    def test_a_small_disk_is_not_held_to_the_reserve_of_a_large_one(self):
+        broker = Broker(Guard, batch=100)
+        broker.each_round = lambda intake: broker.bench.ramp(
+            "kafka.log_dir.usable", -intake * MB, **broker.policy.log_dir
+        )
+        for name, size, free in ("/large", 1e13, 6e11), ("/small", 1e12, 9e10):
+            broker.policy.log_dir = {"log_dir": name}
+            broker.bench.set("kafka.log_dir.capacity", size, log_dir=name)
+            broker.bench.set("kafka.log_dir.usable", free, log_dir=name)
+            broker.run("danger", None, 10)
+        # It has about 35 GB above its own reserve, for an hour.
+        self.assertIn(broker.wishes["batch"], range(8, 12))
+
     def test_it_says_when_it_would_be_in_vain(self):
         unlisted = Broker(batch=5, shop=100)
         self.assertIn("The heaviest: shop", unlisted.run("danger", 10, 5).finding("told").summary)

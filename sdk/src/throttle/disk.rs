@@ -61,6 +61,10 @@ impl Throttle {
             return leave_undecided(round, &held(round), &format!("{name} could not be read"));
         };
         let mut memory: Memory = round.recall_own(MEMORY);
+        // Another disk's reserve may be more than this one has in all.
+        if memory.dir.as_ref() != Some(&dir) {
+            memory = Memory::default();
+        }
         let bearable = self.bearable(round, &dir, free, outlook, &mut memory);
         let why = format!("{name} has {} free", human::bytes(free));
         let why = match bearable {

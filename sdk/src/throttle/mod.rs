@@ -51,6 +51,7 @@ const MEMORY: &str = "throttle";
 /// ```
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
+#[non_exhaustive]
 pub struct Throttle {
     /// A producer that sends under this share of what the heaviest does is left alone.
     pub light_share: f64,
@@ -87,6 +88,7 @@ impl Default for Throttle {
 
 /// How a rule sees the danger that it throttles against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outlook {
     /// It is there at the present rates. Only this begins a throttle.
     Danger,
@@ -98,6 +100,7 @@ pub enum Outlook {
 
 /// What the broker can bear from all of its producers, in bytes a second.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Limit {
     /// This much.
     AtMost(f64),
@@ -109,6 +112,7 @@ pub enum Limit {
 
 /// What a [`Throttle`] did in one round.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Steering {
     /// It wished for nothing.
     Idle,

@@ -266,3 +266,37 @@ fn one_setting_can_be_given_alone_and_a_bad_one_is_named() {
     assert_eq!(refused(r#"{"throttle": {"reserve": 1}}"#).unwrap(), "throttle.reserve");
     assert_eq!(refused(r#"{"throttle": {"resrve": 0.1}}"#).unwrap(), "throttle.resrve");
 }
+
+/// It guards the dir that will be full first.
+#[derive(Default, Serialize, Deserialize)]
+struct Guard;
+
+impl Policy for Guard {
+    fn describe(&self, policy: &mut Manifest<Self>) {
+        Throttle::default().describe_for_disks(policy);
+        policy.rule("guard", |_, round| {
+            let dirs = round.query("kafka.log_dir.usable").rows()?.into_iter();
+            let dir = dirs.min_by(|a, b| a.value.total_cmp(&b.value)).map(|dir| dir.labels);
+            Throttle::default().guard_disk(round, Outlook::Danger, dir.as_ref());
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_small_disk_is_not_held_to_the_reserve_of_a_large_one() {
+    let (mut bench, mut producers) = (Bench::new(Guard), Producers::default());
+    bench.enforce().throttleable(Client::id("batch"), MB);
+    producers.send(Client::id("batch"), 100.0 * MB);
+    for (name, size, free) in [("/large", 1e13, 6e11), ("/small", 1e12, 1.94e11)] {
+        let dir = [("log_dir", name)];
+        bench.set("kafka.log_dir.capacity", dir, size).set("kafka.log_dir.usable", dir, free);
+        for _ in 0..60 {
+            let intake = producers.step(&mut bench);
+            bench.ramp("kafka.log_dir.usable", dir, -intake).step();
+        }
+    }
+    // It has about 140 GB above its own reserve, for four hours.
+    let rate = producers.rate(&Client::id("batch")) / MB;
+    assert!((8.0..12.0).contains(&rate), "{rate}");
+}

@@ -96,7 +96,7 @@ fn the_bench_answers_as_the_agent_does() {
                 | (Answer::Unreadable, sdk::Answer::Unreadable) => {}
                 (
                     Answer::Values { rows, partial },
-                    sdk::Answer::Values { rows: fake_rows, partial: fake_partial },
+                    sdk::Answer::Values { rows: fake_rows, partial: fake_partial, .. },
                 ) => {
                     let real: Vec<_> = rows
                         .into_iter()

@@ -173,6 +173,19 @@ fn a_disk_that_will_fill_within_the_window_does_not_wait_for_it() {
 }
 
 #[test]
+fn a_restart_of_the_agent_does_not_resolve_a_disk_that_still_fills() {
+    for (goes_on, firing) in [(1.0, vec!["disk-filling"]), (0.0, vec![])] {
+        let mut broker = Broker::with_free(2_000.0);
+        broker.growth = broker.free / (10.0 * 3_600.0);
+        assert_eq!(broker.run(hours(1)).firing(), ["disk-filling"]);
+        broker.bench.restart();
+        broker.growth *= goes_on;
+        assert_eq!(broker.run(minutes(70)).firing(), firing);
+        assert_eq!(broker.bench.fired(), ["disk-filling"]);
+    }
+}
+
+#[test]
 fn one_bulk_load_is_not_a_trend() {
     let mut broker = Broker::with_free(2_000.0);
     broker.run(hours(2) + minutes(3));

@@ -134,6 +134,16 @@ fn a_long_poll_a_pause_and_a_trickle_are_not_latency() {
 }
 
 #[test]
+fn requests_that_slow_to_a_trickle_have_not_recovered() {
+    let mut broker = healthy();
+    phase(&mut broker, "Produce", "local", 2.0);
+    broker.run(minutes(5));
+    let trickle = broker.ramp(REQUESTS, [("type", "Produce")], 0.1).run(hours(1));
+    assert_eq!(trickle.firing(), ["request-latency"]);
+    assert!(broker.ramp(REQUESTS, [("type", "Produce")], 0).run(minutes(6)).firing().is_empty());
+}
+
+#[test]
 fn a_cluster_that_was_always_slow_is_told_only_past_the_limit() {
     for (usual, fired) in [(0.15, 0), (1.5, 1)] {
         let mut broker = Bench::new(Saturation::default());

@@ -45,13 +45,8 @@ impl Cause {
         matches!(self, CopyQuota | PoolSaturated | IngestSpike)
     }
 
-    /// The first that the evidence shows. `before` is the last round's.
-    pub(super) fn of(
-        policy: &TieredStorage,
-        broker: &Broker,
-        topic: &Topic,
-        before: Option<Self>,
-    ) -> Self {
+    /// The first that the evidence shows.
+    pub(super) fn of(policy: &TieredStorage, broker: &Broker, topic: &Topic) -> Self {
         let stalled = topic.stall >= broker.pace.hung_after;
         // Kafka does not count the errors that it deems retriable, but it does count each retry.
         let retries = stalled && topic.copied == 0.0 && topic.requests > topic.waiting;
@@ -76,11 +71,10 @@ impl Cause {
             // A hung upload holds its thread.
             return if broker.rested { Unknown } else { UploadHung };
         }
-        if is_spike(policy, topic, before) {
-            return IngestSpike;
-        }
         match (queued, broker.threads) {
+            // More threads help, whatever brought the work.
             (true, Some(_)) => PoolSaturated,
+            _ if is_spike(policy, topic) => IngestSpike,
             _ if queued || topic.copied == 0.0 || broker.rested => Unknown,
             _ if broker.estimated => slow_or_partly_hung(broker, topic),
             _ => BackendSlow,
@@ -97,13 +91,11 @@ impl Cause {
     }
 }
 
-/// Uploads would keep up with the usual traffic. A spike that lasts becomes the baseline, so it
-/// stays the cause for as long as uploads fall behind.
-fn is_spike(policy: &TieredStorage, topic: &Topic, before: Option<Cause>) -> bool {
-    let jumped = topic
+/// Uploads would keep up with the usual traffic.
+fn is_spike(policy: &TieredStorage, topic: &Topic) -> bool {
+    topic
         .usual_ingest
-        .is_some_and(|usual| topic.ingest >= usual * policy.spike_factor && topic.copied >= usual);
-    jumped || (before == Some(IngestSpike) && topic.copied > 0.0 && topic.ingest > topic.copied)
+        .is_some_and(|usual| topic.ingest >= usual * policy.spike_factor && topic.copied >= usual)
 }
 
 /// An estimate cannot see single partitions. But up to 4.2 Kafka writes its own gauge after each

@@ -5,7 +5,7 @@ mod evidence;
 mod remedy;
 mod words;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use brokerguard_sdk::{Alert, prelude::*};
 use cause::Cause;
@@ -16,6 +16,9 @@ use crate::{
     TieredStorage, rule,
     topics::{self, ByTopic, Trouble},
 };
+
+/// With the longest names, these fit the policy's memory beside the deletes.
+const REMEMBERED_SPIKES: usize = 200;
 
 pub(crate) fn describe(settings: &TieredStorage, policy: &mut Manifest<TieredStorage>) {
     evidence::describe(settings, policy);
@@ -39,6 +42,9 @@ fn copy_lag(policy: &TieredStorage, round: &Round) -> Judged {
     let (ages, open) = (ByTopic::of(round.query(AGE).above(0).rows()?), topics::alerts(round));
     let mended = open.keys().map(String::as_str).filter(|topic| ages.row(topic).is_none());
     let (mut behind, mut remedy) = (Vec::new(), Remedy::new());
+    // A spike that lasts would become its own baseline, so the traffic from before it is kept.
+    let usual: BTreeMap<String, f64> = round.recall("before-spike");
+    let mut spiking = BTreeMap::new();
     for (window, mut names) in topics::by_window(round, ages.topics().chain(mended)) {
         let pace = Pace::new(policy, round, window);
         let suspect = pace.patience.min(pace.longest_wait);
@@ -47,8 +53,13 @@ fn copy_lag(policy: &TieredStorage, round: &Round) -> Judged {
             continue;
         }
         let Evidence { broker, topics } = Evidence::gather(policy, round, pace, &ages, &names)?;
-        for (name, topic) in names.into_iter().zip(topics) {
+        for (name, mut topic) in names.into_iter().zip(topics) {
+            topic.usual_ingest = usual.get(name).copied().or(topic.usual_ingest);
             let judgement = judge(policy, &broker, &topic, open.get(name));
+            let is_spike = matches!(judgement, Judgement::Fault(Cause::IngestSpike, _));
+            if is_spike && spiking.len() < REMEMBERED_SPIKES {
+                spiking.extend(topic.usual_ingest.map(|usual| (name, usual)));
+            }
             remedy.note(&topic, &judgement);
             let severity = match judgement {
                 Judgement::Well => continue,
@@ -63,6 +74,7 @@ fn copy_lag(policy: &TieredStorage, round: &Round) -> Judged {
             behind.push((name, severity, broker, topic, judgement));
         }
     }
+    round.remember("before-spike", &spiking);
     let in_vain = &remedy.wish(policy, round);
     let troubles = behind.into_iter().map(|(name, severity, broker, topic, judgement)| {
         let finding = move || words::finding(round, name, &broker, &topic, &judgement, in_vain);
@@ -91,7 +103,7 @@ fn judge(
     }
 
     let before = earlier.and_then(|alert| Cause::named(alert.cause.as_deref()?));
-    let cause = Cause::of(policy, broker, topic, before);
+    let cause = Cause::of(policy, broker, topic);
     let stuck = topic.stall >= pace.hung_after && !cause.is_a_queue();
     if cause != Cause::BackendErrors && !stuck {
         if let Some(left) = topic.time_to_drain().filter(|left| *left <= *policy.drain_within) {

@@ -43,9 +43,7 @@ impl Remedy {
 
     /// Returns why no throttle would help, if one is needed.
     pub(super) fn wish(self, policy: &TieredStorage, round: &Round) -> Option<String> {
-        let work =
-            if pools::is_failing(policy, round, "copy") { Work::NotForThreads } else { self.work };
-        pools::steer(policy, round, Pool::Copier, work);
+        pools::steer(policy, round, Pool::Copier, self.work);
 
         let dir = self.endangered(policy, round);
         let all_seen = || {

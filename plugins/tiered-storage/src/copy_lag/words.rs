@@ -38,7 +38,7 @@ pub(super) fn finding(
             let full = full.map(|left| format!(". A log dir will be full in {}", duration(left)));
             let in_vain = in_vain.iter().map(|why| format!(". {why}"));
             let more: String = full.into_iter().chain(in_vain).collect();
-            (cause, why(cause, broker, topic) + &more, advice(cause, broker))
+            (cause, why(cause, broker, topic) + &more, advice(cause, broker, name))
         }
         Judgement::Draining(cause, left) => (
             cause,
@@ -53,7 +53,7 @@ pub(super) fn finding(
             Cause::InitialBacklog,
             "It was there when the agent first looked, and it is too early to say if it drains"
                 .into(),
-            advice(Cause::InitialBacklog, broker),
+            advice(Cause::InitialBacklog, broker, name),
         ),
     };
     Finding::new(format!("{waits}. {why}")).cause(cause.name()).advice(advice)
@@ -122,7 +122,7 @@ fn why(cause: Cause, broker: &Broker, topic: &Topic) -> String {
     }
 }
 
-fn advice(cause: Cause, broker: &Broker) -> String {
+fn advice(cause: Cause, broker: &Broker, topic: &str) -> String {
     const QUOTA: &str = "remote.log.manager.copy.max.bytes.per.second";
     const HOLDS_DISK: &str = "Shorter local retention frees nothing that is not uploaded.";
     let threads = match broker.release {
@@ -155,11 +155,11 @@ fn advice(cause: Cause, broker: &Broker) -> String {
         Cause::CopyQuota => format!(
             "Raise or remove {QUOTA}; it needs no restart. More copier threads will not help."
         ),
-        Cause::OpenTransaction => {
-            "Find the producer with `kafka-transactions.sh find-hanging`, or \
-            `describe-producers`. Have it commit, or abort the transaction."
-                .into()
-        }
+        Cause::OpenTransaction => format!(
+            "Find the producer with `kafka-transactions.sh describe-producers --topic {topic} \
+            --partition N`, and have it commit. If `find-hanging --topic {topic}` lists the \
+            transaction, abort it."
+        ),
         Cause::Unknown if broker.rested => "Kafka is not always trying to upload. Check that the \
             broker has loaded __remote_log_metadata, that the partition has its minimum of in-sync \
             replicas, and the broker's log for RemoteLogManager."

@@ -204,7 +204,21 @@ fn a_spike_stays_the_cause_after_it_has_become_the_baseline() {
     broker.orders().set(Store::Takes(30.0));
     broker.orders().ingest = 60.0;
     assert_eq!(cause(&broker.run(minutes(20))), "ingest-spike");
-    assert_eq!(cause(&broker.run(hours(2))), "ingest-spike");
+    let outcome = broker.run(hours(2));
+    assert_eq!(cause(&outcome), "ingest-spike");
+    let summary = &outcome.finding(RULE).summary;
+    assert!(summary.contains("to 114 MiB/s") && !summary.contains("from 114"), "{summary}");
+}
+
+#[test]
+fn a_spike_that_is_over_is_not_the_cause_of_a_store_that_has_grown_slow() {
+    let mut broker = Broker::with(2, 10.0);
+    broker.orders().set(Store::Takes(30.0));
+    broker.orders().ingest = 60.0;
+    assert_eq!(cause(&broker.run(minutes(20))), "ingest-spike");
+    broker.orders().set(Store::Takes(5.0));
+    broker.orders().ingest = 10.0;
+    assert_eq!(cause(&broker.run(minutes(20))), "backend-slow");
 }
 
 #[test]
@@ -249,7 +263,9 @@ fn a_first_backlog_that_does_not_drain_is_a_fault() {
 fn a_transaction_is_the_cause_only_if_it_has_been_open_for_long() {
     let mut broker = Broker::with(2, 10.0);
     broker.orders().transaction_since = Some(broker.second);
-    assert_eq!(cause(&broker.run(minutes(18))), "open-transaction");
+    let outcome = broker.run(minutes(18));
+    assert_eq!(cause(&outcome), "open-transaction");
+    assert!(outcome.finding(RULE).advice.contains("find-hanging --topic orders"));
 
     let mut broker = Broker::with(2, 10.0);
     broker.orders().set(Store::Hangs);

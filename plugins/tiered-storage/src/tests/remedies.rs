@@ -160,6 +160,15 @@ fn a_saturated_copier_pool_is_grown_until_its_old_size_would_do() {
 }
 
 #[test]
+fn a_pool_that_a_spike_saturates_is_grown_too() {
+    // Ten threads upload 150 MB/s, and twenty would keep up with the 225 that now come.
+    let mut broker = crowded(Store::Takes(15.0));
+    broker.orders().ingest = 7.5;
+    broker.run(minutes(40));
+    assert_eq!(broker.threads(), 20);
+}
+
+#[test]
 fn threads_are_not_added_for_anything_else() {
     type Fault = fn(&mut Broker);
     let faults: [Fault; 5] = [
@@ -221,6 +230,15 @@ fn cold_reads_that_starve_the_broker_get_what_is_left_until_they_end() {
     read_cold(&mut bench, 0.0, 0.2, minutes(10));
     assert!(bench.step().is_quiet());
     assert_eq!((bench.fired(), bench.acted()), (vec!["read-saturated"], &[LimitRemoteFetch][..]));
+}
+
+#[test]
+fn cold_reads_that_cannot_be_counted_have_not_ended() {
+    let mut bench = bench();
+    read_cold(bench.enforce(), 1e3, 0.3, minutes(30));
+    let blind = bench.unreadable("kafka.tiered.io").run(minutes(5));
+    assert!(blind.is_undecided("read-saturated") && blind.firing() == ["read-saturated"]);
+    assert!(bench.in_force(LimitRemoteFetch, []).is_some());
 }
 
 #[test]

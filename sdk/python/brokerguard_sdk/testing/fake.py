@@ -59,7 +59,7 @@ class Fake:
         self.facts = {
             "node.id": "1",
             "cluster.id": "bench",
-            "kafka.version": "4.1.0",
+            "kafka.version": "4.1.1",
             "kafka.release": "4.1",
             "node.broker": "true",
             "node.controller": "false",
@@ -75,19 +75,24 @@ class Fake:
     def begin_round(self) -> None:
         self._now += self._interval
         self._wishes, self._said = self._said.wishes, Outcome()
-        for family in self._families.values():
-            family.advance(self._now, self._interval)
+        longest = max((rule.window for rule in self._manifest.rules), default=timedelta())
+        for name, family in self._families.items():
+            declared = [history for own, history in self._manifest.inputs if own == name]
+            retention = max(longest if history is None else history for history in declared)
+            family.advance(self._now, self._interval, retention)
 
     def end_round(self) -> Outcome:
         now = self._now
         stated: dict[_Key, _Tracked] = {}
         for name, finding in self._said.findings:
             key, rule = (name, frozenset(finding.labels.items())), self._rules[name]
+            if key in stated:
+                raise AssertionError(f"two findings of {name!r} have the labels {finding.labels}")
             earlier = self._tracked.pop(key, None)
             since = earlier.alert.since if earlier else now
             severity = finding.severity or rule.severity
             alert = Alert(finding.labels, now - since >= rule.hold, since, severity, finding.cause)
-            stated.setdefault(key, _Tracked(rule, alert))
+            stated[key] = _Tracked(rule, alert)
         self._tracked = {key: it for key, it in self._tracked.items() if self._stays(it)} | stated
         self._said.firing = [it.rule.name for it in self._tracked.values() if it.alert.firing]
         return self._said

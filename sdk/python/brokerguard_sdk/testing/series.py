@@ -60,10 +60,12 @@ class Family:
     def remove(self, labels: Labels) -> None:
         self.members = [each for each in self.members if not includes(each.labels, labels)]
 
-    def advance(self, now: timedelta, interval: timedelta) -> None:
+    def advance(self, now: timedelta, interval: timedelta, retention: timedelta) -> None:
         for each in self.members:
             each.value += each.slope * interval.total_seconds()
             if not self.unreadable:
+                while len(each.points) > 1 and each.points[1][0] + retention <= now:
+                    del each.points[0]
                 each.points.append((now, each.value))
 
     def answer(self, question: Question, now: timedelta) -> Answer:

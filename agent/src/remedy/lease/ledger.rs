@@ -184,15 +184,8 @@ impl Ledger {
                     return false;
                 }
                 bar.iter().for_each(|bar| self.release(agent, &target, bar));
-                let lease = lease.map(|lease| {
-                    let same =
-                        self.lease(&target).filter(|open| open.lease.earlier == lease.earlier);
-                    Lease {
-                        at: now,
-                        earlier_at: same.map_or(now, |open| open.lease.earlier_at),
-                        ..lease
-                    }
-                });
+                let before = self.lease(&target).map(|open| &open.lease);
+                let lease = lease.map(|lease| lease.following(before, now));
                 self.set(offset, agent, target, lease);
             }
             Deed::Release { targets, bar, forget } => {
@@ -206,7 +199,7 @@ impl Ledger {
             }
             Deed::Recall { target, lease } => {
                 let lease = match self.lease(&target) {
-                    Some(open) => merged(open.lease.clone(), lease),
+                    Some(open) => open.lease.merged(&lease),
                     // Others may have undone it and closed it meanwhile, which is no person's edit.
                     None if lease.phase == Phase::Holding => {
                         Lease { phase: Phase::Writing, ..lease }
@@ -326,20 +319,6 @@ impl Ledger {
         let (keeper, kept_since) = (agent.into(), self.now);
         self.open.extend(lease.map(|lease| Open { target, lease, revision, keeper, kept_since }));
     }
-}
-
-/// The later lease with the values of both, and the latest earlier value that is no agent's.
-fn merged(known: Lease, recalled: Lease) -> Lease {
-    let mut both = [&recalled, &known];
-    both.sort_by_key(|lease| lease.earlier_at);
-    let [first, second] = both;
-    let truer =
-        if first.earlier == second.earlier || first.has_misled(second) { first } else { second };
-    let Lease { earlier, source, earlier_at, .. } = truer.clone();
-    let (older, later) = if recalled.at > known.at { (known, recalled) } else { (recalled, known) };
-    let forgotten = older.ours.into_iter().filter(|value| !later.ours.contains(value));
-    let ours = forgotten.chain(later.ours.iter().cloned()).collect();
-    Lease { earlier, source, earlier_at, ours, ..later }
 }
 
 impl Claimed {

@@ -7,6 +7,7 @@
 //!   it is never another agent's throttle.
 //! - [`step`] decides what that writer does next, and [`Log`] keeps the ledger up to date.
 
+mod earlier;
 mod ledger;
 mod log;
 mod record;

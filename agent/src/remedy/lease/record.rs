@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Ledger;
+use super::{Ledger, earlier::Earlier};
 use crate::{
     remedy::{
         Want,
@@ -117,6 +117,9 @@ pub(in crate::remedy) struct Lease {
     pub source: String,
     /// When the earlier value was first logged. The fold sets it.
     pub earlier_at: Timestamp,
+    /// The earlier values before that one, the oldest first. The fold sets them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<Earlier>,
     /// Every value that an agent set out to write, the latest last. Any other is a person's.
     pub ours: Vec<Value>,
     pub phase: Phase,
@@ -170,11 +173,6 @@ impl Lease {
 
     pub(in crate::remedy) fn is_watched(&self) -> bool {
         matches!(self.phase, Phase::Restored | Phase::Yielded)
-    }
-
-    /// The other was opened with no knowledge of this one, and took its value for the earlier one.
-    pub(in crate::remedy) fn has_misled(&self, other: &Self) -> bool {
-        self.earlier_at < other.earlier_at && self.is_ours(&other.earlier)
     }
 
     pub(in crate::remedy) fn is_ours(&self, value: &Value) -> bool {

@@ -87,7 +87,7 @@ impl<C: Cluster> Steward<C> {
                 .ledger
                 .lease(target)
                 .map_or(!self.log.ledger.may_have_closed(copy), |open| {
-                    copy.at > open.lease.at || copy.has_misled(&open.lease)
+                    copy.at > open.lease.at || copy.corrects(&open.lease)
                 })
     }
 

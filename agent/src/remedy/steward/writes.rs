@@ -41,8 +41,9 @@ impl<C: Cluster> Steward<C> {
             return Ok(false);
         }
         self.mirror();
-        let is_latest =
-            |it: &Lease| *it == Lease { at: it.at, earlier_at: it.earlier_at, ..next.clone() };
+        let is_latest = |it: &Lease| {
+            (&it.earlier, &it.ours, it.phase) == (&next.earlier, &next.ours, next.phase)
+        };
         if !may_write(&self.journal) || !self.journal.memory().lease(target).is_some_and(is_latest)
         {
             return Ok(false);

@@ -1,4 +1,4 @@
-//! Seeded schedules of wishes, faults and people's edits, with the six promises of docs/actions.md.
+//! Seeded schedules of wishes, faults and people's edits, with the six promises of docs/leases.md.
 //!
 //! `BROKERGUARD_SCHEDULES` is how many to run, or a range of seeds. One alone, as in `7..8`,
 //! also prints each agent's history.
@@ -41,6 +41,16 @@ fn the_six_promises_hold_in_every_schedule() {
         failed[..failed.len().min(20)].join("\n")
     );
     assert!(writes > count, "the agents hardly acted");
+}
+
+/// In each, the topic is lost and two agents take each other's values for a person's.
+#[test]
+fn the_rarest_schedules_leave_nothing_behind() {
+    for seed in [74_687, 76_364, 80_302] {
+        let mut schedule = Schedule::new(seed);
+        assert_eq!(schedule.play().err(), None, "seed {seed}");
+        assert!(schedule.has_lost_topic, "seed {seed} is no longer that schedule");
+    }
 }
 
 fn seeds() -> Range<u64> {

@@ -1,0 +1,82 @@
+//! Which value a target goes back to.
+//!
+//! An agent that has lost sight of a lease takes another agent's value for a person's. So a lease
+//! keeps the earlier values that it has given up, and can return to one when the mistake shows.
+
+use serde::{Deserialize, Serialize};
+
+use super::Lease;
+use crate::{remedy::target::Value, series::Timestamp};
+
+/// The first, and the latest ones.
+const KEPT: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(in crate::remedy) struct Earlier {
+    value: Value,
+    source: String,
+    at: Timestamp,
+}
+
+impl Lease {
+    /// As the fold keeps it, when it follows `before` at `now`.
+    pub(super) fn following(self, before: Option<&Self>, now: Timestamp) -> Self {
+        let mut known = before.map_or(Vec::new(), Self::earlier_values);
+        let at = known.pop_if(|it| it.value == self.earlier).map_or(now, |same| same.at);
+        let latest = Earlier { value: self.earlier.clone(), source: self.source.clone(), at };
+        Self { at: now, ..self }.going_back_to(latest, known)
+    }
+
+    /// The later lease with the values of both, and the latest earlier value that is no agent's.
+    pub(super) fn merged(&self, recalled: &Self) -> Self {
+        let (older, later) =
+            if recalled.at > self.at { (self, recalled) } else { (recalled, self) };
+        let mut known = Vec::new();
+        for each in recalled.earlier_values().into_iter().chain(self.earlier_values()) {
+            if !known.contains(&each) {
+                known.push(each);
+            }
+        }
+        known.sort_by_key(|each| each.at);
+        // No agent's value can have come before the first.
+        let first = known[0].clone();
+        known.retain(|it| *it == first || !(older.wrote(&it.value) || later.wrote(&it.value)));
+        known.dedup_by(|next, before| next.value == before.value);
+
+        let forgotten = older.ours.iter().filter(|value| !later.ours.contains(value));
+        let ours = forgotten.chain(&later.ours).cloned().collect();
+        Self { ours, ..later.clone() }.going_back_to(known.pop().unwrap_or(first), known)
+    }
+
+    /// The other took an agent's value for the earlier one, and this one shows it.
+    pub(in crate::remedy) fn corrects(&self, other: &Self) -> bool {
+        self.wrote(&other.earlier) && other.merged(self).earlier != other.earlier
+    }
+
+    fn wrote(&self, value: &Value) -> bool {
+        self.is_ours(value) && self.replaced.iter().all(|each| each.value != *value)
+    }
+
+    /// The oldest first.
+    fn earlier_values(&self) -> Vec<Earlier> {
+        let (value, source) = (self.earlier.clone(), self.source.clone());
+        self.replaced
+            .iter()
+            .cloned()
+            .chain([Earlier { value, source, at: self.earlier_at }])
+            .collect()
+    }
+
+    fn going_back_to(self, latest: Earlier, mut replaced: Vec<Earlier>) -> Self {
+        if replaced.len() > KEPT {
+            replaced.drain(1..=replaced.len() - KEPT);
+        }
+        Self {
+            earlier: latest.value,
+            source: latest.source,
+            earlier_at: latest.at,
+            replaced,
+            ..self
+        }
+    }
+}

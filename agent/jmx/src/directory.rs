@@ -36,13 +36,16 @@ impl Directory {
         &self.beans
     }
 
-    /// Follows other patterns from now on.
+    /// Follows other patterns from now on. Only the new ones are listed.
     pub fn follow(
         &mut self,
         session: &mut Session,
         patterns: Vec<ObjectName>,
     ) -> Result<(), Error> {
-        self.beans = list(session, &patterns)?;
+        let new = patterns.iter().filter(|pattern| !self.patterns.contains(pattern));
+        let listed = list(session, &Vec::from_iter(new.cloned()))?;
+        let kept = patterns.iter().flat_map(|pattern| pattern.select(&self.beans)).cloned();
+        self.beans = kept.chain(listed).collect();
         self.patterns = patterns;
         Ok(())
     }

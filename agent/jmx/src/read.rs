@@ -36,6 +36,10 @@ impl Read {
         Self { call, attributes: attributes.iter().map(|&name| name.into()).collect() }
     }
 
+    pub fn attributes(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.attributes.iter().map(|name| &**name)
+    }
+
     fn outcome(&self, reply: &Reply) -> Outcome {
         match (reply.value(), &self.attributes[..]) {
             (Ok(value), [_]) => Outcome::Values(vec![Some(value)]),

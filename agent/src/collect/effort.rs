@@ -1,6 +1,6 @@
 //! What a round of collection took, and what it lost.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use super::{Found, Round, jmx::Loss};
 use crate::series::Labels;
@@ -14,9 +14,9 @@ pub(super) struct Effort {
 }
 
 impl Effort {
-    pub(super) fn note(&mut self, source: &str, started: Instant, went_well: bool) {
+    pub(super) fn note(&mut self, source: &str, took: Duration, went_well: bool) {
         let labels = Labels::new([("source", source)]);
-        self.durations.push((labels.clone(), started.elapsed().as_secs_f64()));
+        self.durations.push((labels.clone(), took.as_secs_f64()));
         self.errors.push((labels, f64::from(!went_well)));
     }
 

@@ -26,9 +26,9 @@ use capacity::Capacity;
 use catalog::{Catalog, Entry, Source};
 use effort::Effort;
 use host::Host;
+use jmx::Jmx;
 pub(crate) use jmx::RUNNING;
 pub use jmx::{Access as JmxAccess, Glance};
-use jmx::{Harvest, Jmx};
 use listener::Listener;
 use round::{Found, Readings, Round};
 use tiered::Tiered;
@@ -90,23 +90,34 @@ impl Collector {
         let allowance = (self.config.interval * 2 / 5).max(LEAST_ALLOWANCE);
 
         let request = jmx::Request { at, catalog, wanted, allowance };
-        let (harvest, mut sight) = self.jmx.read(&request, &mut self.node);
-        let Harvest { mut readings, mut cuts, reads, losses, mut warnings } = harvest;
-        let mut effort = Effort { reads, losses, ..Effort::default() };
-        effort.note("jmx", started, sight == Sight::Clear);
+        let (mut harvest, mut sight) = self.jmx.read(&request, &mut self.node);
 
-        let (node, mut listener_sight) = (&self.node, Sight::Clear);
+        let (node, mut effort, mut heard) = (&self.node, Effort::default(), None);
         let mut listener = self.listener.as_mut().filter(|_| node.broker || !node.controller);
+        let mut listening = Duration::ZERO;
         if let Some(listener) = &mut listener {
             let started = Instant::now();
-            let round = Round { at, catalog, wanted, node, readings: &readings };
+            let round = Round { at, catalog, wanted, node, readings: &harvest.readings };
             let (found, seen) = self.runtime.block_on(listener.read(round, allowance));
-            effort.note("kafka", started, seen == Sight::Clear && found.warnings.is_empty());
-            let running = readings.value("kafka.broker.state") == Some(RUNNING);
-            (sight, listener_sight) = sight::together(sight, seen, running);
-            readings.extend(found.readings);
-            warnings.extend(found.warnings);
+            listening = started.elapsed();
+            effort.note("kafka", listening, seen == Sight::Clear && found.warnings.is_empty());
+            harvest.readings.extend(found.readings);
+            harvest.warnings.extend(found.warnings);
+            heard = Some(seen);
         }
+        sight = self.jmx.fill_in(&request, node, &mut harvest).err().unwrap_or(sight);
+        effort.note("jmx", started.elapsed() - listening, sight == Sight::Clear);
+        (effort.reads, effort.losses) = (harvest.reads(), harvest.losses);
+        let (mut readings, mut cuts, mut warnings) =
+            (harvest.readings, harvest.cuts, harvest.warnings);
+
+        let running = readings.value("kafka.broker.state") == Some(RUNNING);
+        let (sight, listener_sight) = match heard {
+            Some(heard) => sight::together(sight, heard, running),
+            None => (sight, Sight::Clear),
+        };
+        let sizes = capacity::log_sizes(Round { at, catalog, wanted, node, readings: &readings });
+        readings.extend(sizes);
 
         let round = Round { at, catalog, wanted, node, readings: &readings };
         let listener = listener.as_deref();
@@ -123,6 +134,7 @@ impl Collector {
         budget::enforce(&mut readings, self.config.export.max_series, &mut cuts);
         warnings.extend(budget::warning(&cuts));
         warnings.extend(self.config.jmx.warning().map(String::from));
+        warnings.extend(self.config.export.partitions.misspelt(catalog.names()));
         readings.push(budget::reading(catalog, cuts));
 
         let certificates = listener.into_iter().flat_map(Listener::certificates);

@@ -130,7 +130,8 @@ impl Rehearsal {
     pub(super) fn play(&mut self, source: impl FnOnce(Round) -> Found) {
         self.at = self.at + std::time::Duration::from_secs(10);
         let Self { readings, at, catalog, .. } = &*self;
-        let (wanted, node) = &Default::default();
+        let export = toml::from_str("partitions = true").unwrap();
+        let (wanted, node) = &(Wanted::new(catalog, &export, &Default::default()), Node::default());
         let found = source(Round { at: *at, catalog, wanted, node, readings });
         self.found = Readings::default();
         self.found.extend(found.readings);

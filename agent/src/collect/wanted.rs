@@ -82,13 +82,20 @@ impl Wanted {
 
     /// Whether one series of a wanted name is worth reading.
     pub(super) fn admits(&self, name: &str, labels: &Labels) -> bool {
-        let listed = |lists: &BTreeMap<&str, Topics>| {
-            lists
-                .get(name)
-                .is_some_and(|list| labels.get("topic").is_none_or(|it| list.contains(it)))
-        };
-        let wanted = |want: &Want| want.judged || self.export.wants_labels(labels);
-        listed(&self.added) || (self.series.get(name).is_some_and(wanted) && !listed(&self.skipped))
+        self.admission(name)(labels)
+    }
+
+    /// The same, for many series of one name.
+    pub(super) fn admission(&self, name: &str) -> impl Fn(&Labels) -> bool {
+        let (want, added, skipped) =
+            (self.series.get(name), self.added.get(name), self.skipped.get(name));
+        move |labels| {
+            let listed = |list: Option<&Topics>| {
+                list.is_some_and(|list| labels.get("topic").is_none_or(|it| list.contains(it)))
+            };
+            let wanted = |want: &Want| want.judged || self.export.wants_labels(labels);
+            listed(added) || (want.is_some_and(wanted) && !listed(skipped))
+        }
     }
 
     pub(super) fn keeps(&self, name: &str) -> bool {
@@ -119,6 +126,8 @@ mod tests {
         let name = "kafka.partition.replicas_in_sync";
         assert!(!wanted("", &[], 0).contains(name));
         assert!(wanted("partitions = true", &[], 0).keeps(name));
+        let sizes = wanted("partitions = ['kafka.log.s?ze']", &[], 0);
+        assert!(sizes.keeps("kafka.log.size") && !sizes.contains(name));
         assert!(wanted("", &[name], 10).keeps(name));
     }
 

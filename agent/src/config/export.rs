@@ -1,6 +1,6 @@
 //! What is exported, and where to: `[export]` and `[otlp]`.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
@@ -14,7 +14,7 @@ use crate::series::{Labels, Metric, Scope};
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Export {
-    pub partitions: bool,
+    pub partitions: Partitions,
     /// Adds Kafka's own 1, 5 and 15 minute rates.
     pub rates: bool,
     pub topics: Filter,
@@ -26,7 +26,7 @@ pub struct Export {
 impl Default for Export {
     fn default() -> Self {
         Self {
-            partitions: false,
+            partitions: Partitions::default(),
             rates: false,
             topics: Filter::default(),
             groups: Filter::default(),
@@ -37,13 +37,48 @@ impl Default for Export {
 
 impl Export {
     pub fn wants_metric(&self, metric: &Metric) -> bool {
-        (self.partitions || metric.scope != Scope::Partition)
+        (metric.scope != Scope::Partition || self.partitions.admits(&metric.name))
             && (self.rates || !metric.name.ends_with(".moving_rate"))
     }
 
     pub fn wants_labels(&self, labels: &Labels) -> bool {
         labels.get("topic").is_none_or(|topic| self.topics.admits(topic))
             && labels.get("group").is_none_or(|group| self.groups.admits(group))
+    }
+}
+
+/// Which of the series with a `partition` label: all, none, or those whose names match a glob.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Partitions(Vec<(String, Glob)>);
+
+impl Partitions {
+    fn admits(&self, name: &str) -> bool {
+        self.0.iter().any(|(_, glob)| glob.matches(name))
+    }
+
+    /// A warning about a name of Kafka's that selects nothing. Plugins may have any other.
+    pub fn misspelt(&self, known: impl Iterator<Item = Arc<str>>) -> Option<String> {
+        let mut unused = Vec::from_iter(self.0.iter().filter(|(it, _)| it.starts_with("kafka.")));
+        known.for_each(|name| unused.retain(|(_, glob)| !glob.matches(&name)));
+        let (name, _) = unused.first()?;
+        Some(format!(
+            "export.partitions has {name:?}, but there is no such series; see docs/metrics.md"
+        ))
+    }
+}
+
+impl TryFrom<toml::Value> for Partitions {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let names: Vec<String> = match value {
+            toml::Value::Boolean(all) => all.then(|| "*".into()).into_iter().collect(),
+            other => other.try_into().map_err(
+                |_| "expected true, false, or a list of series such as [\"kafka.log.size\"]",
+            )?,
+        };
+        Ok(Self(names.into_iter().map(|name| (name.clone(), name.into())).collect()))
     }
 }
 

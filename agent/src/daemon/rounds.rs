@@ -21,7 +21,6 @@ use crate::{
     model::Snapshot,
     policy::Lineup,
     remedy::Terms,
-    series::Sample,
 };
 
 /// A change brings the next round forward, but never closer than this to the last.
@@ -140,14 +139,9 @@ impl Rounds {
         });
         if let Some((_, exporter)) = &mut self.export {
             let export = &self.config.export;
-            let wanted = |each: &Sample| {
-                export.wants_metric(each.metric) && export.wants_labels(each.labels)
-            };
-            exporter.push(
-                &snapshot.node,
-                engine.store().samples().filter(wanted),
-                &outcome.transitions,
-            );
+            let samples = engine.store().samples_of(|metric| export.wants_metric(metric));
+            let samples = samples.filter(|each| export.wants_labels(each.labels));
+            exporter.push(&snapshot.node, samples, &outcome.transitions);
             exporter.push_actions(&outcome.action_changes);
         }
 

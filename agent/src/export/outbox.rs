@@ -1,7 +1,7 @@
 //! The queue and its ledger, shared between the round's thread and the senders.
 
 use std::{
-    sync::{Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Condvar, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,7 @@ use super::{
     request::{Body, Request, Signal},
     transport::Outcome,
 };
-use crate::series::Reading;
+use crate::{locked, series::Reading};
 
 const QUEUE_FULL: &str = "the OTLP queue overflowed and lost data, finest detail first; mend the \
                           collector, export fewer series, or raise otlp.queue_size";
@@ -41,11 +41,11 @@ impl Outbox {
             self.lose(signal, Loss::Invalid, items - encoded, INVALID);
         }
         let Some(mut request) = request else { return };
-        let should_compress = lock(&self.queue).should_compress(&request);
+        let should_compress = locked(&self.queue).should_compress(&request);
         if should_compress && let Ok(compressed) = request.body.gzip() {
             request.body = Body::Gzip(compressed);
         }
-        let shed = lock(&self.queue).add(request);
+        let shed = locked(&self.queue).add(request);
         for request in shed {
             self.lose(request.cargo.signal(), Loss::QueueFull, request.items, QUEUE_FULL);
         }
@@ -56,7 +56,7 @@ impl Outbox {
     pub(super) async fn next(&self, signal: Signal) -> (Ticket, Request) {
         loop {
             let filled = self.filled.notified();
-            if let Some(taken) = lock(&self.queue).take(signal) {
+            if let Some(taken) = locked(&self.queue).take(signal) {
                 return taken;
             }
             filled.await;
@@ -67,14 +67,14 @@ impl Outbox {
         let signal = request.cargo.signal();
         match outcome {
             Outcome::Retry { why, .. } => {
-                lock(&self.queue).put_back(ticket, request);
-                lock(&self.ledger).count_retry(signal);
+                locked(&self.queue).put_back(ticket, request);
+                locked(&self.ledger).count_retry(signal);
                 return self.report(Trouble::Undelivered, signal, why);
             }
-            Outcome::Accepted => lock(&self.ledger).count_sent(signal, request.items),
+            Outcome::Accepted => locked(&self.ledger).count_sent(signal, request.items),
             Outcome::Partial { rejected, why } => {
                 let rejected = request.items.min(*rejected);
-                lock(&self.ledger).count_sent(signal, request.items - rejected);
+                locked(&self.ledger).count_sent(signal, request.items - rejected);
                 match rejected {
                     0 => self.report(Trouble::Remark, signal, why),
                     _ => self.lose(signal, Loss::PartlyRejected, rejected, why),
@@ -83,46 +83,42 @@ impl Outbox {
             Outcome::Dropped { loss, why } => self.lose(signal, *loss, request.items, why),
         }
         self.mended(Trouble::Undelivered, signal, "the collector answers again");
-        lock(&self.queue).release(&request);
+        locked(&self.queue).release(&request);
         self.emptied.notify_all();
     }
 
     pub(super) fn report(&self, trouble: Trouble, signal: Signal, message: &str) {
-        let is_news = lock(&self.ledger).open((trouble, signal), message, Instant::now());
+        let is_news = locked(&self.ledger).open((trouble, signal), message, Instant::now());
         if is_news {
             tracing::warn!(signal = signal.name(), "{message}");
         }
     }
 
     pub(super) fn mended(&self, trouble: Trouble, signal: Signal, message: &str) {
-        let is_news = lock(&self.ledger).close((trouble, signal));
+        let is_news = locked(&self.ledger).close((trouble, signal));
         if is_news {
             tracing::info!(signal = signal.name(), "{message}");
         }
     }
 
     pub(super) fn problem(&self, now: Instant) -> Option<String> {
-        lock(&self.ledger).problem(now)
+        locked(&self.ledger).problem(now)
     }
 
     pub(super) fn readings(&self) -> Vec<Reading> {
-        let bytes = lock(&self.queue).bytes();
-        lock(&self.ledger).take_readings(bytes)
+        let bytes = locked(&self.queue).bytes();
+        locked(&self.ledger).take_readings(bytes)
     }
 
     /// Returns how many points and events are left.
     pub(super) fn wait_until_empty(&self, limit: Duration) -> usize {
         let waited =
-            self.emptied.wait_timeout_while(lock(&self.queue), limit, |queue| queue.items() > 0);
+            self.emptied.wait_timeout_while(locked(&self.queue), limit, |queue| queue.items() > 0);
         waited.unwrap_or_else(PoisonError::into_inner).0.items()
     }
 
     fn lose(&self, signal: Signal, loss: Loss, items: usize, why: &str) {
-        lock(&self.ledger).count_dropped(signal, loss, items);
+        locked(&self.ledger).count_dropped(signal, loss, items);
         self.report(Trouble::Lost(loss), signal, why);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -11,14 +11,14 @@ use rustls::pki_types::ServerName;
 use super::{
     Address, Error, PartitionId, Result,
     connection::Connection,
-    pool::{Attempt, Pool, lock},
+    pool::{Attempt, Pool},
     records::Leader,
     requests::{Request, Since},
     roaming::Detour,
     sasl::Tokens,
     settings::Security,
 };
-use crate::{config, series::Timestamp};
+use crate::{config, locked, series::Timestamp};
 
 const LOCAL_CONNECTIONS: usize = 4;
 const PEER_CONNECTIONS: usize = 2;
@@ -92,35 +92,35 @@ impl Client {
     }
 
     pub fn certificates(&self) -> Certificates {
-        *lock(&self.0.certificates)
+        *locked(&self.0.certificates)
     }
 
     /// The agent's own user as quotas name it, where the settings tell: the SASL user name or the
     /// certificate's subject. A broker's mapping rules may make another name of it.
     pub fn principal(&self) -> Option<String> {
-        let known = lock(&self.0.principal).clone();
+        let known = locked(&self.0.principal).clone();
         known.unwrap_or_else(|| self.security().ok()?.principal)
     }
 
     /// The brokers of the latest metadata.
     pub fn peers(&self) -> BTreeMap<i32, Address> {
-        lock(&self.0.peers).iter().map(|(&id, pool)| (id, pool.address.clone())).collect()
+        locked(&self.0.peers).iter().map(|(&id, pool)| (id, pool.address.clone())).collect()
     }
 
     /// Addresses from an earlier run, which serve until there is metadata.
     pub fn remember_peers(&self, peers: &BTreeMap<i32, Address>) {
-        if lock(&self.0.peers).is_empty() {
+        if locked(&self.0.peers).is_empty() {
             self.set_peers(peers);
         }
     }
 
     /// Kafka has no request for a broker's own id. Whoever knows it spares the client the search.
     pub fn set_local_id(&self, id: i32) {
-        *lock(&self.0.local_id) = Some(id);
+        *locked(&self.0.local_id) = Some(id);
     }
 
     pub(super) fn known_local_id(&self) -> Option<i32> {
-        *lock(&self.0.local_id)
+        *locked(&self.0.local_id)
     }
 
     pub(super) fn bootstrap(&self) -> &Address {
@@ -162,7 +162,7 @@ impl Client {
     ) -> Attempt<R::Response> {
         match broker {
             Broker::Id(id) if Some(id) != self.known_local_id() => {
-                let pool = lock(&self.0.peers).get(&id).cloned();
+                let pool = locked(&self.0.peers).get(&id).cloned();
                 let pool = pool.ok_or(Error::failed(ResponseError::BrokerNotAvailable))?;
                 pool.call(request, since, self.open(&pool.address, None)).await
             }
@@ -173,7 +173,7 @@ impl Client {
     /// Makes sure that the client has looked for `broker`'s address.
     pub(super) async fn locate(&self, broker: Broker) -> Result<()> {
         let known = |id| match self.known_local_id() {
-            Some(local) => id == local || lock(&self.0.peers).contains_key(&id),
+            Some(local) => id == local || locked(&self.0.peers).contains_key(&id),
             None => false,
         };
         match broker {
@@ -184,7 +184,7 @@ impl Client {
 
     /// Closes the connections to brokers that are gone or have moved, and those that have lapsed.
     pub(super) fn set_peers(&self, brokers: &BTreeMap<i32, Address>) {
-        let mut peers = lock(&self.0.peers);
+        let mut peers = locked(&self.0.peers);
         peers.retain(|id, pool| brokers.get(id) == Some(&pool.address));
         peers.values().for_each(|pool| pool.close_stale());
         for (&id, address) in brokers.iter().take(MAX_PEERS) {
@@ -194,7 +194,7 @@ impl Client {
 
     async fn open_local(&self) -> Result<Connection> {
         let connection = self.open(self.bootstrap(), self.0.config.server_name.as_ref()).await?;
-        lock(&self.0.certificates).broker = connection.certificate_expires;
+        locked(&self.0.certificates).broker = connection.certificate_expires;
         Ok(connection)
     }
 
@@ -215,8 +215,8 @@ impl Client {
     fn security(&self) -> Result<Security> {
         let path = self.0.config.properties_file.as_deref();
         let security = path.map(Security::load).transpose()?.unwrap_or_default();
-        lock(&self.0.certificates).agent = security.certificate_expires;
-        *lock(&self.0.principal) = Some(security.principal.clone());
+        locked(&self.0.certificates).agent = security.certificate_expires;
+        *locked(&self.0.principal) = Some(security.principal.clone());
         Ok(security)
     }
 }

@@ -1,9 +1,6 @@
 //! The connections to one broker, and the pause between failed attempts to open one.
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
 use tokio::{
     sync::Semaphore,
@@ -15,6 +12,7 @@ use super::{
     connection::Connection,
     requests::{Request, Since},
 };
+use crate::locked;
 
 /// For each of: waiting for a free connection, opening one, and the reply.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
@@ -59,7 +57,7 @@ impl Pool {
         // Lets the runtime notice the connections that the broker has closed.
         tokio::task::yield_now().await;
         self.close_stale();
-        let idle = lock(&self.idle).pop();
+        let idle = locked(&self.idle).pop();
         let mut connection = match idle {
             Some(connection) => connection,
             None => {
@@ -72,25 +70,25 @@ impl Pool {
         let reply = timeout(DEADLINE, connection.call_since(request, since)).await;
         let reply = reply.map_err(silent).flatten();
         if matches!(reply, Ok(_) | Err(Error::Unsupported { .. })) {
-            lock(&self.idle).push(connection);
+            locked(&self.idle).push(connection);
         }
         Ok(reply)
     }
 
     pub(super) fn close_stale(&self) {
-        lock(&self.idle).retain_mut(Connection::is_usable);
+        locked(&self.idle).retain_mut(Connection::is_usable);
     }
 
     /// During a pause, calls fail at once as the last attempt did.
     fn check_pause(&self) -> Result<()> {
-        match &*lock(&self.failure) {
+        match &*locked(&self.failure) {
             Some(failure) if failure.at.elapsed() < failure.pause => Err(failure.error.clone()),
             _ => Ok(()),
         }
     }
 
     fn record(&self, error: Option<&Error>) {
-        let mut failure = lock(&self.failure);
+        let mut failure = locked(&self.failure);
         *failure = error.map(|error| {
             // A refused login costs the broker work and a log line. A refused connection is free.
             let longest = if matches!(error, Error::Rejected { .. }) { 30 } else { 4 };
@@ -100,9 +98,4 @@ impl Pool {
             Failure { error: error.clone(), at: Instant::now(), pause }
         });
     }
-}
-
-/// No value behind these locks is ever left half changed.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -16,11 +16,10 @@ use kafka_protocol::{
 use uuid::Uuid;
 
 use super::{
-    Acl, Broker, Client, Error, Offset, PartitionId, Record, Result, batch,
-    pool::{WRITE_TIMEOUT_MS, lock},
-    requests::Request,
-    wire::text,
+    Acl, Broker, Client, Error, Offset, PartitionId, Record, Result, batch, pool::WRITE_TIMEOUT_MS,
+    requests::Request, wire::text,
 };
+use crate::locked;
 
 const ALL_IN_SYNC: i16 = -1;
 const FETCH_BYTES: i32 = 1 << 20;
@@ -98,7 +97,7 @@ impl Client {
     /// About 1 MiB of what is there now, from the log's start unless `from` is given. An offset
     /// outside the log gives no records.
     pub async fn read(&self, partition: &PartitionId, from: Option<i64>) -> Result<Fetched> {
-        let known = lock(self.leaders()).get(partition).copied();
+        let known = locked(self.leaders()).get(partition).copied();
         if let Some(leader) = known {
             match self.fetch(leader, partition, from).await {
                 Ok(fetched) => return Ok(fetched),
@@ -168,7 +167,7 @@ impl Client {
     }
 
     async fn leader(&self, id: &PartitionId) -> Result<Leader> {
-        if let Some(&known) = lock(self.leaders()).get(id) {
+        if let Some(&known) = locked(self.leaders()).get(id) {
             return Ok(known);
         }
         let unknown = || Error::failed(ResponseError::UnknownTopicOrPartition);
@@ -178,11 +177,11 @@ impl Client {
         let broker = Broker::Id(broker.ok_or(Error::failed(ResponseError::LeaderNotAvailable))?);
         self.locate(broker).await?;
         let leader = Leader { broker, topic_id: Uuid::from_u128(topic.id) };
-        lock(self.leaders()).insert(id.clone(), leader);
+        locked(self.leaders()).insert(id.clone(), leader);
         Ok(leader)
     }
 
     fn forget_leader(&self, id: &PartitionId) {
-        lock(self.leaders()).remove(id);
+        locked(self.leaders()).remove(id);
     }
 }

@@ -5,9 +5,10 @@ use tokio::time::Instant;
 
 use super::{
     Broker, Client, Error, Result,
-    pool::{Attempt, lock},
+    pool::Attempt,
     requests::{Request, Since},
 };
+use crate::locked;
 
 /// How many other brokers one call tries.
 const STAND_INS: usize = 3;
@@ -49,7 +50,7 @@ impl Client {
         let Some(detour) = self.detour() else {
             return self.call_since(Broker::Local, request, since).await;
         };
-        let mut next = *lock(detour);
+        let mut next = *locked(detour);
         let mut first_error = None;
         for broker in self.itinerary(next) {
             let started = Instant::now();
@@ -59,7 +60,7 @@ impl Client {
                         Broker::Local => next.until = None,
                         Broker::Id(id) => next.stand_in = Some(id),
                     }
-                    *lock(detour) = next;
+                    *locked(detour) = next;
                     return reply;
                 }
                 Err(error) => drop(first_error.get_or_insert(error)),

@@ -11,10 +11,11 @@ use crate::{
     series::{Kind, Labels, Metric, Reading, Timestamp},
 };
 
-static METRICS: LazyLock<[Arc<Metric>; 3]> = LazyLock::new(|| {
+static METRICS: LazyLock<[Arc<Metric>; 4]> = LazyLock::new(|| {
     [
         ("fuel", Kind::Gauge, "{instruction}", "The fuel that a policy's last evaluation used."),
         ("memory", Kind::Gauge, "By", "The memory that a policy's last evaluation used."),
+        ("time", Kind::Counter, "s", "The time that a policy's evaluations took."),
         ("failures", Kind::Counter, "{evaluation}", "Evaluations of a policy that failed."),
     ]
     .map(|(name, kind, unit, help)| {
@@ -84,9 +85,10 @@ impl Roster {
 
     /// About the last evaluation. Record them once a round.
     pub fn readings(&self) -> Vec<Reading> {
-        let values: [fn(&Member) -> f64; 3] = [
+        let values: [fn(&Member) -> f64; 4] = [
             |member| member.usage.fuel as f64,
             |member| member.usage.memory as f64,
+            |member| member.usage.time.as_secs_f64(),
             |member| member.trouble.as_ref().is_some_and(|trouble| trouble.just_failed).into(),
         ];
         let labels =

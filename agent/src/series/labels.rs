@@ -1,9 +1,14 @@
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A set of labels, sorted by key. Cloning one is cheap, and its text is never altered.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, Eq, PartialOrd, Ord)]
 pub struct Labels(Arc<[(Arc<str>, Arc<str>)]>);
 
 impl Labels {
@@ -36,6 +41,19 @@ impl Labels {
     pub fn only(&self, keys: &[impl AsRef<str>]) -> Labels {
         let kept = self.0.iter().filter(|(key, _)| keys.iter().any(|each| each.as_ref() == &**key));
         Self(kept.cloned().collect())
+    }
+}
+
+/// Sources hand in the very same set round after round, so its text is seldom compared.
+impl PartialEq for Labels {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
+
+impl Hash for Labels {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
     }
 }
 

@@ -58,14 +58,13 @@ impl Store {
         });
         (family.metric, family.coverage, family.at) = (metric.clone(), reading.coverage, at);
 
-        for (labels, value) in &reading.values {
-            let series = family.series.entry(labels.clone()).or_default();
-            let mut value = *value;
+        let (ended, last_readable) = (&mut self.ended, family.last_readable);
+        let mut add = |series: &mut Series, labels: &Labels, mut value: f64| {
             if metric.kind == Kind::Counter {
                 let before = series.history.last().map(|last| last.value).unwrap_or_else(|| {
-                    let total = self.ended.take(metric, labels);
+                    let total = ended.take(metric, labels);
                     // So that the first increase of a new counter shows in its rate.
-                    if let Some(at) = family.last_readable {
+                    if let Some(at) = last_readable {
                         series.history.push(Point { at, value: total }, retention);
                     }
                     total
@@ -74,6 +73,14 @@ impl Store {
                 value += before;
             }
             series.history.push(Point { at, value }, retention);
+        };
+        // Most readings are sorted and have the series of the round before, so need no search.
+        let pairs = family.series.iter_mut().zip(&reading.values);
+        let in_step = pairs.take_while(|((own, _), (labels, _))| *own == labels);
+        let done =
+            in_step.map(|((_, series), (labels, value))| add(series, labels, *value)).count();
+        for (labels, value) in &reading.values[done..] {
+            add(family.series.entry(labels.clone()).or_default(), labels, *value);
         }
 
         let oldest = match reading.coverage {
@@ -98,7 +105,12 @@ impl Store {
 
     /// Every series that had a value in its last reading, by name and then by labels.
     pub fn samples(&self) -> impl Iterator<Item = Sample<'_>> {
-        self.families.values().flat_map(|family| {
+        self.samples_of(|_| true)
+    }
+
+    pub fn samples_of(&self, chosen: impl Fn(&Metric) -> bool) -> impl Iterator<Item = Sample<'_>> {
+        let families = self.families.values().filter(move |family| chosen(&family.metric));
+        families.flat_map(|family| {
             family.current().map(|(labels, series, value)| Sample {
                 metric: &family.metric,
                 labels,

@@ -5,13 +5,12 @@ mod flow;
 mod moves;
 mod shares;
 mod sizes;
-mod space;
 
 use factors::Factors;
 use flow::Flow;
 pub(super) use moves::Moves;
 pub(super) use shares::Shares;
-pub(super) use space::SpaceQuery;
+pub(super) use sizes::{REPLICA_SIZE, by_partition as log_sizes};
 
 use super::{Found, Round};
 use crate::kafka::LogDir;

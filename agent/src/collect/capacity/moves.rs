@@ -76,9 +76,10 @@ pub(super) fn remaining(
 ) -> Option<Reading> {
     let online = dirs.iter().filter(|dir| dir.error.is_none());
     let mut sums: BTreeMap<_, _> = online.map(|dir| (&dir.path, 0.0)).collect();
-    let mut copies = round.readings.all("kafka.replica.size")?.iter();
-    if !sources.is_empty() || copies.any(|(labels, _)| labels.get("future").is_some()) {
-        let (sizes, places) = (sizes::of_copies(round)?, sizes::dir_of_copies(dirs));
+    let copies = dirs.iter().flat_map(|dir| &dir.replicas);
+    if !sources.is_empty() || copies.clone().any(|each| each.future) {
+        let sizes = copies.map(|each| ((each.partition.clone(), each.future), each.bytes as f64));
+        let (sizes, places) = (BTreeMap::from_iter(sizes), sizes::dir_of_copies(dirs));
         let size = |copy: &Copy| sizes.get(copy).copied().unwrap_or(0.0);
         let futures = sizes.keys().filter(|(_, future)| *future);
         let between_dirs = futures.map(|copy| (copy.clone(), size(&(copy.0.clone(), false))));

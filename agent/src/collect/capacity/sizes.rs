@@ -1,4 +1,4 @@
-//! Local bytes by topic, and by log dir.
+//! Local bytes by partition, by topic, and by log dir.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,8 @@ use crate::{
     series::{Coverage, Labels, Reading},
 };
 
-const REPLICAS: &str = "kafka.replica.size";
+pub(crate) const REPLICA_SIZE: &str = "kafka.replica.size";
+const BY_PARTITION: &str = "kafka.log.size";
 const BY_DIR: &str = "kafka.log_dir.topic.size";
 
 /// A replica, or with `true` its copy that is moving into another dir.
@@ -16,12 +17,33 @@ pub(super) type Copy = (PartitionId, bool);
 
 /// If any size is missing there are no sums, since a smaller one would pass for the truth.
 fn replicas(round: Round<'_>) -> Option<impl Iterator<Item = &(Labels, f64)>> {
-    // The metadata log has a bean like any other, but is no topic, and no log dir lists it.
-    let all = round.readings.all(REPLICAS)?.iter();
-    Some(all.filter(|(labels, _)| labels.get("topic") != Some("__cluster_metadata")))
+    Some(round.readings.all(REPLICA_SIZE)?.iter().filter(|(labels, _)| is_of_a_topic(labels)))
 }
 
-pub(super) fn of_copies(round: Round) -> Option<BTreeMap<Copy, f64>> {
+/// The metadata log has a bean like any other, but is no topic, and no log dir lists it.
+fn is_of_a_topic(labels: &Labels) -> bool {
+    labels.get("topic") != Some("__cluster_metadata")
+}
+
+pub(crate) fn by_partition(round: Round) -> Option<Reading> {
+    let copies =
+        round.readings.get(REPLICA_SIZE).filter(|_| round.wanted.contains(BY_PARTITION))?;
+    let admits = round.wanted.admission(BY_PARTITION);
+    let all = copies.values.iter().filter(|(labels, _)| is_of_a_topic(labels) && admits(labels));
+    let (moving, mut sizes): (Vec<_>, Vec<_>) =
+        all.cloned().partition(|(labels, _)| labels.get("future").is_some());
+    if !moving.is_empty() {
+        let moving =
+            moving.iter().map(|(labels, bytes)| (labels.only(&["topic", "partition"]), bytes));
+        let moving = BTreeMap::from_iter(moving);
+        for (labels, bytes) in &mut sizes {
+            *bytes += moving.get(labels).map_or(0.0, |more| **more);
+        }
+    }
+    Some(Reading::new(round.catalog.metric(BY_PARTITION), copies.coverage, sizes))
+}
+
+fn of_copies(round: Round) -> Option<BTreeMap<Copy, f64>> {
     let size = |(labels, bytes): &(Labels, f64)| {
         let id = PartitionId::new(labels.get("topic")?, labels.get("partition")?.parse().ok()?);
         Some(((id, labels.get("future").is_some()), *bytes))

@@ -60,18 +60,18 @@ fn what_a_counter_gains_across_a_gap_is_no_spike() {
 
 #[test]
 fn a_move_has_still_to_bring_its_source_less_its_copy() {
-    let dir = |path: &str, copies: &[(i32, bool)]| LogDir {
+    let dir = |path: &str, copies: &[(i32, bool, u64)]| LogDir {
         path: path.into(),
         error: None,
         total_bytes: None,
         usable_bytes: None,
-        replicas: Vec::from_iter(copies.iter().map(|&(index, future)| Replica {
+        replicas: Vec::from_iter(copies.iter().map(|&(index, future, bytes)| Replica {
             partition: PartitionId::new("a", index),
-            bytes: 0,
+            bytes,
             future,
         })),
     };
-    let dirs = [dir("/one", &[(0, false), (1, false)]), dir("/two", &[(0, true)])];
+    let dirs = [dir("/one", &[(0, false, 100), (1, false, 5)]), dir("/two", &[(0, true, 30)])];
     let mut stage = Rehearsal::default();
     stage.given(
         "kafka.log_dir.offline",
@@ -84,11 +84,14 @@ fn a_move_has_still_to_bring_its_source_less_its_copy() {
     stage.play(|round| {
         let sources = BTreeMap::from([(PartitionId::new("a", 1), 50.0)]);
         let remaining = moves::remaining(round, &dirs, sources);
-        Capacity::default().read(round, Some(&dirs)).and(remaining.into_iter().collect())
+        Capacity::default()
+            .read(round, Some(&dirs))
+            .and(remaining.into_iter().chain(log_sizes(round)).collect())
     });
     let in_each_dir =
         |name| ["/one", "/two"].map(|dir| stage.value(name, &[("log_dir", dir)]).unwrap());
     assert_eq!(in_each_dir("kafka.reassignment.remaining"), [45.0, 70.0]);
     assert_eq!(in_each_dir("kafka.log_dir.topic.size"), [105.0, 30.0]);
     assert_eq!(stage.value("kafka.topic.size", &[]), Some(135.0));
+    assert_eq!(stage.value("kafka.log.size", &[("partition", "0")]), Some(130.0));
 }

@@ -49,6 +49,8 @@ pub struct Entry {
     /// It has a bean for each replica but is a setting, not a measurement, so a large broker is
     /// spared most reads.
     pub slow: bool,
+    /// The Kafka listener gives it more cheaply, so its beans are read only where that fails.
+    pub fallback: bool,
     pub skip_zero: bool,
     /// Only this many of the highest values exist.
     pub top: Option<usize>,
@@ -169,6 +171,7 @@ fn own_entry(bean: &config::Bean) -> Result<Entry, String> {
         beans: vec![source],
         only_if: None,
         slow: false,
+        fallback: false,
         skip_zero: false,
         top: None,
         combine: Combine::usual(bean.kind),

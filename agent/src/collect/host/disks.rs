@@ -21,7 +21,7 @@ use crate::{
     series::{Coverage, Labels, Reading, Timestamp},
 };
 
-pub(crate) const USABLE: &str = "kafka.log_dir.usable";
+const USABLE: &str = "kafka.log_dir.usable";
 const CAPACITY: &str = "kafka.log_dir.capacity";
 
 const PATIENCE: Duration = Duration::from_secs(1);

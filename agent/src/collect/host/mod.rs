@@ -5,7 +5,7 @@ mod links;
 mod mounts;
 
 use disks::Disks;
-pub(super) use disks::{Space, USABLE, space_readings};
+pub(super) use disks::{Space, space_readings};
 use links::Links;
 
 use super::{Found, Round};

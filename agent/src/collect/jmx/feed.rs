@@ -1,4 +1,4 @@
-//! The beans behind one series name, and how their values become its reading.
+//! The beans behind one series name.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,20 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use brokerguard_jmx::{Change, Error, ObjectName, Outcome, Read};
+use brokerguard_jmx::{Change, ObjectName};
 
-use super::{
-    reader::Loss,
-    take::{Memory, Taken},
-    tap::Tap,
-};
+use super::{take::Memory, tap::Tap};
 use crate::{
-    collect::{
-        Wanted,
-        catalog::{Combine, Entry, Take},
-    },
-    model::{Node, text::printable},
-    series::{Coverage, Labels, Reading, Timestamp},
+    collect::catalog::Entry,
+    series::{Coverage, Reading, Timestamp},
 };
 
 /// A slow series costs about this many reads a round, unless it would then get too old.
@@ -31,7 +23,7 @@ pub(super) type Feeds = BTreeMap<Arc<str>, Feed>;
 pub(super) struct Feed {
     pub entry: Arc<Entry>,
     /// By bean, and by the place of its source in the entry.
-    taps: BTreeMap<(ObjectName, usize), Tap>,
+    pub taps: BTreeMap<(ObjectName, usize), Tap>,
     watching_since: Instant,
     /// Whether the beans have ever been listed for it.
     pub listed: bool,
@@ -47,20 +39,12 @@ struct Kept {
     rounds_left: usize,
 }
 
-/// What reading a feed came to.
-pub(super) struct Yield {
-    pub reading: Reading,
-    /// Beans past the limit.
-    pub cut: usize,
-    pub losses: Vec<Loss>,
-    /// About the first bean that gave no number.
-    pub warning: Option<String>,
-    /// Patterns that this node should have a bean for.
-    pub missing: Vec<ObjectName>,
+pub(super) fn watch(feeds: &mut Feeds, entry: &Arc<Entry>) {
+    feeds.entry(entry.metric.name.clone()).or_insert_with(|| Feed::new(entry.clone()));
 }
 
 impl Feed {
-    pub(super) fn new(entry: Arc<Entry>) -> Self {
+    fn new(entry: Arc<Entry>) -> Self {
         Self {
             entry,
             taps: BTreeMap::new(),
@@ -131,100 +115,4 @@ impl Feed {
         let sources = self.entry.beans.iter().enumerate();
         sources.filter(|(_, source)| source.pattern.matches(bean)).map(|(place, _)| place).collect()
     }
-
-    pub(super) fn read(
-        &mut self,
-        node: &Node,
-        wanted: &Wanted,
-        ask: impl FnOnce(&[(&ObjectName, &Read)]) -> Result<Vec<Result<Outcome, Loss>>, Error>,
-    ) -> Result<Yield, Error> {
-        let entry = &*self.entry;
-        let name = &entry.metric.name;
-        let applies: Vec<_> = entry.beans.iter().map(|source| source.applies_to(node)).collect();
-        let mut present = vec![false; applies.len()];
-        let (mut taken, mut due, mut cut) = (Vec::new(), Vec::new(), 0);
-        let limit = wanted.beans(name);
-        for ((bean, place), tap) in &mut self.taps {
-            present[*place] = true;
-            let source = &entry.beans[*place];
-            if applies[*place] != Some(true) {
-                continue;
-            } else if !wanted.admits(name, &tap.labels) {
-                tap.memory = Memory::default();
-            } else if source.take == Take::One {
-                taken.push((tap.labels.clone(), Taken::Value(1.0)));
-            } else if due.len() < limit {
-                due.push((bean, source, tap));
-            } else {
-                cut += 1;
-                tap.memory = Memory::default();
-                taken.push((tap.labels.clone(), Taken::Unknown));
-            }
-        }
-
-        let requests = due.iter_mut().map(|(bean, source, tap)| (*bean, tap.request(source, bean)));
-        let outcomes = ask(&requests.collect::<Vec<_>>())?;
-        let (now, mut losses, mut warning) = (Instant::now(), Vec::new(), None);
-        for ((bean, source, tap), outcome) in due.into_iter().zip(outcomes) {
-            let result = match outcome {
-                Ok(Outcome::Values(values)) => {
-                    tap.take(source, entry.metric.kind, &values, now).map_err(|_| Loss::Invalid)
-                }
-                Ok(Outcome::Gone) if source.lazy => Ok(Taken::Nothing),
-                Ok(Outcome::Gone) => Ok(Taken::Unknown),
-                Ok(_) => Err(Loss::Error),
-                Err(loss) => Err(loss),
-            };
-            if let (Err(Loss::Invalid | Loss::Error), None) = (result, &warning) {
-                warning = Some(format!(
-                    "{name} is incomplete: {} has no usable number in {}; check the attribute, or narrow the pattern",
-                    printable(bean.as_str()),
-                    source.attribute
-                ));
-            }
-            losses.extend(result.err());
-            taken.push((tap.labels.clone(), result.unwrap_or(Taken::Unknown)));
-        }
-
-        let sources = entry.beans.iter().zip(&applies).zip(present);
-        let missing: Vec<_> = sources
-            .filter(|((source, applies), present)| {
-                **applies == Some(true) && !source.lazy && !present
-            })
-            .map(|((source, _), _)| source.pattern.clone())
-            .collect();
-        let mut reading = combine(entry, taken);
-        if applies.contains(&None) || !missing.is_empty() {
-            reading.coverage = Coverage::Partial;
-        }
-        Ok(Yield { reading, cut, losses, warning, missing })
-    }
-}
-
-/// A label set with any unknown part has no value, since a smaller sum would pass for the truth.
-fn combine(entry: &Entry, mut taken: Vec<(Labels, Taken)>) -> Reading {
-    let mut reading = Reading::complete(&entry.metric, []);
-    taken.retain(|(_, taken)| *taken != Taken::Nothing);
-    taken.sort_by(|(a, _), (b, _)| a.cmp(b));
-    for parts in taken.chunk_by(|(a, _), (b, _)| a == b) {
-        let values = parts.iter().map(|(_, taken)| match taken {
-            Taken::Value(value) => Some(*value),
-            _ => None,
-        });
-        let value = match entry.combine {
-            Combine::Sum => values.sum(),
-            Combine::Mean => values.sum::<Option<f64>>().map(|sum| sum / parts.len() as f64),
-            Combine::Max => values.into_iter().try_fold(f64::MIN, |max, next| Some(max.max(next?))),
-        };
-        match value.filter(|value: &f64| value.is_finite()) {
-            None => reading.coverage = Coverage::Partial,
-            Some(0.0) if entry.skip_zero => {}
-            Some(value) => reading.values.push((parts[0].0.clone(), value)),
-        }
-    }
-    if let Some(top) = entry.top {
-        reading.values.sort_by(|(_, a), (_, b)| b.total_cmp(a));
-        reading.values.truncate(top);
-    }
-    reading
 }

@@ -3,39 +3,36 @@
 mod access;
 mod feed;
 mod glance;
+mod harvest;
 mod identity;
 mod link;
+mod pass;
 mod reader;
 mod take;
 mod tap;
 
 use std::{
-    collections::BTreeSet,
     io::ErrorKind,
     net::TcpStream,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 pub use access::Access;
-use brokerguard_jmx::{Error, Failure, ObjectName, Port, Session};
-use feed::{Feed, Feeds};
+use brokerguard_jmx::{Error, Failure, Port, Session};
+use feed::Feeds;
 pub use glance::Glance;
+pub(super) use harvest::Request;
+use harvest::{Field, Harvest};
 pub(crate) use identity::RUNNING;
 use link::Link;
 pub(super) use reader::Loss;
-use reader::{Reader, Troubled};
+use reader::Troubled;
 
-use super::{
-    Readings, Wanted,
-    budget::Cuts,
-    catalog::{Catalog, Entry, Source},
-    sight::NO_CREDENTIALS,
-};
+use super::{catalog::Catalog, sight::NO_CREDENTIALS};
 use crate::{
     config,
     model::{Certificate, Node, Sight},
-    series::{Reading, Scope, Timestamp},
+    series::Timestamp,
 };
 
 /// A refused login costs the broker a handshake and may lock an account, so it is tried less often.
@@ -56,22 +53,6 @@ struct Rejection {
     sight: Sight,
     backoff: Duration,
     until: Instant,
-}
-
-pub(super) struct Request<'a> {
-    pub at: Timestamp,
-    pub catalog: &'a Catalog,
-    pub wanted: &'a Wanted,
-    pub allowance: Duration,
-}
-
-#[derive(Default)]
-pub(super) struct Harvest {
-    pub readings: Readings,
-    pub cuts: Cuts,
-    pub reads: usize,
-    pub losses: Vec<Loss>,
-    pub warnings: Vec<String>,
 }
 
 impl Jmx {
@@ -99,21 +80,39 @@ impl Jmx {
     /// What was read before a failure is still this round's, and is returned beside it.
     pub(super) fn read(&mut self, request: &Request, node: &mut Node) -> (Harvest, Sight) {
         self.feeds.retain(|name, _| request.wanted.contains(name));
-        self.watch(beans_wanted(request).filter(|entry| entry.only_if.is_none()));
-        let mut harvest = Harvest::default();
+        request.steady().for_each(|entry| feed::watch(&mut self.feeds, entry));
+        let mut harvest = Harvest::new(request.allowance);
         let outcome = self.link(request.at).and_then(|mut link| {
-            let read = self.harvest(&mut link, request, node, &mut harvest);
-            self.link = read.is_ok().then_some(link);
-            read.map_err(|error| self.explain(&error))
+            let warning = link.identify(node).map_err(|error| self.explain(&error))?;
+            harvest.warnings.extend(warning.map(String::from));
+            self.work(link, request, node, |field| harvest.gather(field))
         });
         (harvest, outcome.err().unwrap_or_default())
     }
 
-    fn watch<'a>(&mut self, entries: impl Iterator<Item = &'a Arc<Entry>>) {
-        for entry in entries {
-            let name = entry.metric.name.clone();
-            self.feeds.entry(name).or_insert_with(|| Feed::new(entry.clone()));
-        }
+    /// Ends the round's harvest, once the listener's readings have been added to it.
+    pub(super) fn fill_in(
+        &mut self,
+        request: &Request,
+        node: &Node,
+        harvest: &mut Harvest,
+    ) -> Result<(), Sight> {
+        let link = self.link.take();
+        link.map_or(Ok(()), |link| self.work(link, request, node, |field| harvest.fill_in(field)))
+    }
+
+    /// The link is kept only if nothing fails.
+    fn work(
+        &mut self,
+        mut link: Link,
+        request: &Request,
+        node: &Node,
+        work: impl FnOnce(Field) -> Result<(), Error>,
+    ) -> Result<(), Sight> {
+        let (feeds, troubled) = (&mut self.feeds, &mut self.troubled);
+        let outcome = work(Field { link: &mut link, feeds, troubled, request, node });
+        self.link = outcome.is_ok().then_some(link);
+        outcome.map_err(|error| self.explain(&error))
     }
 
     /// A working link whose feeds are up to date.
@@ -170,80 +169,4 @@ impl Jmx {
     fn explain(&self, error: &Error) -> Sight {
         access::explain(error, &self.config, false)
     }
-
-    fn harvest(
-        &mut self,
-        link: &mut Link,
-        request: &Request,
-        node: &mut Node,
-        harvest: &mut Harvest,
-    ) -> Result<(), Error> {
-        harvest.warnings.extend(link.identify(node)?.map(String::from));
-        let (gated, mut plain): (Vec<_>, Vec<_>) =
-            beans_wanted(request).partition(|entry| entry.only_if.is_some());
-        // Health comes first, in case time runs out.
-        plain.sort_by_key(|entry| entry.metric.scope);
-        let (health, detail) =
-            plain.split_at(plain.partition_point(|entry| entry.metric.scope == Scope::Broker));
-
-        let mut reader = Reader::new(request.allowance);
-        let mut missing = BTreeSet::new();
-        for &entry in health.iter().chain(&gated).chain(detail) {
-            if let Some(reading) = closed_gate(entry, &harvest.readings) {
-                harvest.readings.extend([reading]);
-                continue;
-            }
-            // A gated series costs nothing, not even a listing, until its gate first opens.
-            let name = &entry.metric.name;
-            if !self.feeds.contains_key(name) {
-                self.watch([entry].into_iter());
-                link.follow(&mut self.feeds)?;
-            }
-            let Some(feed) = self.feeds.get_mut(name) else { continue };
-            let counts = harvest.readings.replica_counts();
-            if let Some(reading) = feed.kept(request.at, counts) {
-                harvest.readings.extend([reading]);
-                continue;
-            }
-            let done = feed.read(node, request.wanted, |requests| {
-                reader.read(&mut link.session, &mut self.troubled, name, requests)
-            })?;
-            feed.keep(&done.reading, request.at, counts);
-            harvest.cuts.extend((done.cut > 0).then(|| (name.clone(), done.cut)));
-            harvest.readings.extend([done.reading]);
-            harvest.losses.extend(done.losses);
-            harvest.warnings.extend(done.warning);
-            harvest.reads = reader.reads;
-            missing.extend(done.missing);
-        }
-        harvest.warnings.extend(self.troubled.warnings());
-        let stopping = node.broker && harvest.readings.value("kafka.broker.state") != Some(RUNNING);
-        harvest.warnings.extend(lacks(&missing).filter(|_| link.jvm.settled && !stopping));
-        Ok(())
-    }
-}
-
-fn beans_wanted<'a>(request: &'a Request) -> impl Iterator<Item = &'a Arc<Entry>> {
-    let wanted = |entry: &&Arc<Entry>| request.wanted.contains(&entry.metric.name);
-    request.catalog.entries().filter(|entry| entry.source == Source::Jmx).filter(wanted)
-}
-
-/// The reading of a series whose gate is not open: absent, or unreadable if the gate is.
-fn closed_gate(entry: &Entry, readings: &Readings) -> Option<Reading> {
-    match readings.all(entry.only_if.as_ref()?) {
-        None => Some(Reading::unreadable(&entry.metric)),
-        Some(gate) if gate.iter().any(|&(_, value)| value > 0.0) => None,
-        Some(_) => Some(Reading::complete(&entry.metric, [])),
-    }
-}
-
-fn lacks(missing: &BTreeSet<ObjectName>) -> Option<String> {
-    let others = match missing.len() {
-        1 => String::new(),
-        count => format!(" and {} more", count.saturating_sub(1)),
-    };
-    Some(format!(
-        "the node lacks the bean {}{others}, so some series are unreadable; check its metrics.jmx.exclude and metric.reporters",
-        missing.first()?.as_str()
-    ))
 }

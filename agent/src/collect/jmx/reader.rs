@@ -1,12 +1,12 @@
 //! Reads beans within a round's time, and keeps clear of those that have done harm.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use brokerguard_jmx::{Error, ObjectName, Outcome, Read, Session, Stall};
+use brokerguard_jmx::{Error, ObjectName, Outcome, Read, Session, Stall, Value};
 
 use crate::model::text::printable;
 
@@ -74,9 +74,24 @@ impl Troubled {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Ask<'a> {
+    pub series: &'a Arc<str>,
+    pub bean: &'a ObjectName,
+    pub read: &'a Read,
+}
+
+#[derive(Clone)]
+pub(super) enum Answer {
+    /// In the order asked.
+    Values(Vec<Option<Value>>),
+    Gone,
+    Lost(Loss),
+}
+
 /// The reading of one round.
 pub(super) struct Reader {
-    deadline: Instant,
+    time_left: Duration,
     /// The first getter to block does not cost the other beans their time.
     second_allowance: Option<Duration>,
     pub reads: usize,
@@ -84,54 +99,92 @@ pub(super) struct Reader {
 
 impl Reader {
     pub(super) fn new(allowance: Duration) -> Self {
-        Self { deadline: Instant::now() + allowance, second_allowance: Some(allowance), reads: 0 }
+        Self { time_left: allowance, second_allowance: Some(allowance), reads: 0 }
     }
 
-    /// One result for each request, in order.
+    /// One answer for each ask, in order.
     pub(super) fn read(
         &mut self,
         session: &mut Session,
         troubled: &mut Troubled,
-        series: &Arc<str>,
-        requests: &[(&ObjectName, &Read)],
-    ) -> Result<Vec<Result<Outcome, Loss>>, Error> {
+        asks: &[Ask],
+    ) -> Result<Vec<Answer>, Error> {
         troubled.review(Instant::now());
-        let mut results = Vec::with_capacity(requests.len());
-        while results.len() < requests.len() {
-            let (waiting, now) = (&requests[results.len()..], Instant::now());
-            let resting: Vec<_> = troubled.resting(now).collect();
-            let own = resting.iter().filter(|(_, trouble)| trouble.series == *series).count();
-            if own >= RESTING_PER_SERIES || now >= self.deadline {
-                let loss = if own >= RESTING_PER_SERIES { Loss::Stalled } else { Loss::Late };
-                results.resize_with(requests.len(), || Err(loss));
-                break;
-            }
-            let rests = |bean: &ObjectName| resting.iter().any(|(each, _)| *each == bean);
-            let clear = waiting.iter().take_while(|(bean, _)| !rests(bean));
-            let reads: Vec<_> = clear.map(|&(_, read)| read).collect();
-            if reads.is_empty() {
-                results.push(Err(Loss::Stalled));
+        let mut deadline = Instant::now() + self.time_left;
+        let mut answers = Vec::with_capacity(asks.len());
+        while let waiting @ [first, ..] = &asks[answers.len()..] {
+            let resting: Vec<_> = troubled.resting(Instant::now()).collect();
+            let rests = |ask: &Ask| {
+                let own = resting.iter().filter(|(_, trouble)| trouble.series == *ask.series);
+                own.count() >= RESTING_PER_SERIES || resting.iter().any(|(it, _)| *it == ask.bean)
+            };
+            if rests(first) || Instant::now() >= deadline {
+                answers.push(Answer::Lost(if rests(first) { Loss::Stalled } else { Loss::Late }));
                 continue;
             }
-            for (outcome, (bean, _)) in
-                session.read(&reads, self.deadline)?.into_iter().zip(waiting)
-            {
+            let reads =
+                Vec::from_iter(waiting.iter().take_while(|it| !rests(it)).map(|it| it.read));
+            for (outcome, ask) in session.read(&reads, deadline)?.into_iter().zip(waiting) {
                 self.reads += 1;
-                results.push(match outcome {
+                answers.push(match outcome {
+                    Outcome::Values(values) => Answer::Values(values),
+                    Outcome::Gone => Answer::Gone,
+                    Outcome::Threw(_) => Answer::Lost(Loss::Error),
                     Outcome::Stalled(stall) => {
-                        troubled.add(bean, series, Some(stall));
+                        troubled.add(ask.bean, ask.series, Some(stall));
                         let anew = self.second_allowance.take().map(|time| Instant::now() + time);
-                        self.deadline = anew.unwrap_or(self.deadline);
-                        Err(Loss::Stalled)
+                        deadline = anew.unwrap_or(deadline);
+                        Answer::Lost(Loss::Stalled)
                     }
                     Outcome::Undecodable(_) => {
-                        troubled.add(bean, series, None);
-                        Err(Loss::Invalid)
+                        troubled.add(ask.bean, ask.series, None);
+                        Answer::Lost(Loss::Invalid)
                     }
-                    other => Ok(other),
                 });
             }
         }
-        Ok(results)
+        self.time_left = deadline.saturating_duration_since(Instant::now());
+        Ok(answers)
+    }
+
+    /// The same, with one call for all that is asked of a bean. A call costs the JVM far more
+    /// than an attribute does.
+    pub(super) fn read_merged(
+        &mut self,
+        session: &mut Session,
+        troubled: &mut Troubled,
+        asks: &[Ask],
+    ) -> Result<Vec<Answer>, Error> {
+        let mut places = HashMap::with_capacity(asks.len());
+        let mut calls = Vec::<(&Ask, Vec<&str>)>::new();
+        for ask in asks {
+            let place = *places.entry(ask.bean).or_insert_with(|| {
+                calls.push((ask, Vec::new()));
+                calls.len() - 1
+            });
+            for attribute in ask.read.attributes() {
+                if !calls[place].1.contains(&attribute) {
+                    calls[place].1.push(attribute);
+                }
+            }
+        }
+        let reads = Vec::from_iter(calls.iter().map(|(first, all)| {
+            (all.len() > first.read.attributes().len()).then(|| Read::new(first.bean, all))
+        }));
+        let merged = calls.iter().zip(&reads);
+        let merged =
+            merged.map(|((it, _), read)| Ask { read: read.as_ref().unwrap_or(it.read), ..**it });
+        let merged = Vec::from_iter(merged);
+        let answers = self.read(session, troubled, &merged)?;
+
+        let share = |ask: &Ask| match (&answers[places[ask.bean]], merged[places[ask.bean]].read) {
+            (Answer::Values(values), read) => {
+                let value =
+                    |name| values.get(read.attributes().position(|it| it == name)?)?.clone();
+                Answer::Values(ask.read.attributes().map(value).collect())
+            }
+            (other, _) => other.clone(),
+        };
+        Ok(asks.iter().map(share).collect())
     }
 }

@@ -1,17 +1,21 @@
 //! The sources that ask the broker's Kafka listener. They run side by side, each to one deadline.
 
+mod log_dirs;
 mod quorum;
 mod replicas;
+mod sizes;
 mod topology;
 
 use std::time::Duration;
 
+use log_dirs::LogDirs;
+use sizes::Sizes;
 use tokio::time::{Instant, timeout_at};
 use topology::Topology;
 
 use super::{
     Found, Round,
-    capacity::{Moves, Shares, SpaceQuery},
+    capacity::{Moves, REPLICA_SIZE, Shares},
     groups::Groups,
     sight::NO_CREDENTIALS,
 };
@@ -21,10 +25,14 @@ use crate::{
     model::{Certificate, Sight},
 };
 
+const PAUSED: &str = "the broker gave no answer about its log dirs, so they and the topic settings \
+                      are left alone for a while; check its disks and its load";
+
 pub(super) struct Listener {
     pub topology: Topology,
     pub client: Client,
-    space: SpaceQuery,
+    log_dirs: LogDirs,
+    sizes: Sizes,
     shares: Shares,
     moves: Moves,
     groups: Groups,
@@ -35,7 +43,8 @@ impl Listener {
         Self {
             topology: Topology::default(),
             client: Client::new(config),
-            space: SpaceQuery::default(),
+            log_dirs: LogDirs::default(),
+            sizes: Sizes::default(),
             shares: Shares::default(),
             moves: Moves::default(),
             groups: Groups::default(),
@@ -50,21 +59,33 @@ impl Listener {
         if let Err(sight) = greet(client, deadline).await {
             return (Found::default(), sight);
         }
-        let Self { topology, space, shares, moves, groups, .. } = self;
+        let Self { topology, log_dirs, sizes, shares, moves, groups, .. } = self;
         let placement = async {
-            let found = within(deadline, "topic settings", topology.refresh(client, round)).await;
-            let dirs = &topology.dirs;
-            found.and(within(deadline, "reassignments", moves.read(client, round, dirs)).await)
+            if log_dirs.is_paused(round.at) {
+                return Found::warning(PAUSED);
+            }
+            let with_replicas = round.wanted.contains(REPLICA_SIZE) || topology.is_due(round);
+            let listing = log_dirs.list(client, round.at, with_replicas);
+            let dirs = match attempt(deadline, "the log dirs", listing).await {
+                Ok(dirs) => dirs,
+                Err(warning) => return warning,
+            };
+            log_dirs::space(round, &dirs)
+                .and(sizes.read(round, &dirs).into_iter().collect())
+                .and(
+                    within(deadline, "topic settings", topology.refresh(client, round, &dirs))
+                        .await,
+                )
+                .and(within(deadline, "reassignments", moves.read(client, round, &dirs)).await)
         };
         let found = tokio::join!(
             placement,
             within(deadline, "replicas out of sync", replicas::read(client, round)),
             within(deadline, "the quorum", quorum::read(client, round)),
-            within(deadline, "the space of log dirs", space.read(client, round)),
             within(deadline, "this broker's share", shares.read(client, round)),
             within(deadline, "consumer lag", groups.read(client, round, deadline)),
         );
-        (<[Found; 6]>::from(found).into_iter().fold(Found::default(), Found::and), Sight::Clear)
+        (<[Found; 5]>::from(found).into_iter().fold(Found::default(), Found::and), Sight::Clear)
     }
 
     pub(super) fn certificates(&self) -> impl Iterator<Item = Certificate> {
@@ -99,11 +120,20 @@ async fn within(
     what: &str,
     source: impl Future<Output = Result<Found, Error>>,
 ) -> Found {
+    attempt(deadline, what, source).await.unwrap_or_else(|warning| warning)
+}
+
+async fn attempt<T>(
+    deadline: Instant,
+    what: &str,
+    source: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Found> {
     match timeout_at(deadline, source).await {
-        Ok(Ok(found)) => found,
-        Ok(Err(error)) => Found::warning(format!("cannot read {what}: {error}")),
-        Err(_) => Found::warning(format!(
+        Ok(outcome) => {
+            outcome.map_err(|error| Found::warning(format!("cannot read {what}: {error}")))
+        }
+        Err(_) => Err(Found::warning(format!(
             "cannot read {what}: no answer in time; the broker is overloaded, or the interval is too short"
-        )),
+        ))),
     }
 }

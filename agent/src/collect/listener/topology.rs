@@ -8,9 +8,9 @@ use std::{
 
 use crate::{
     collect::{Found, Round},
-    kafka::{Client, Error, LogDir, Settings, Topic},
+    kafka::{Client, Error, LogDir, Replica, Settings, Topic},
     model::TopicSettings,
-    series::Timestamp,
+    series::{Labels, Reading, Timestamp},
 };
 
 /// What bears on a policy's judgement. All of a topic's settings would take ten times the memory.
@@ -38,26 +38,51 @@ pub(crate) struct Topology {
     pub dirs: Vec<LogDir>,
     pub topics: BTreeMap<Arc<str>, Topic>,
     pub settings: Arc<TopicSettings>,
+    factors: Option<Reading>,
     /// When it was read, and the counts of replicas and of leaders here at that time.
     read: Option<(Timestamp, [Option<f64>; 2])>,
     warnings: Vec<String>,
 }
 
 impl Topology {
+    pub(super) fn is_due(&self, round: Round) -> bool {
+        let counts = round.readings.replica_counts();
+        self.read.is_none_or(|(at, then)| then != counts || round.at.since(at) >= REFRESH)
+    }
+
+    /// If it is due, `dirs` must list their replicas.
     pub(super) async fn refresh(
         &mut self,
         client: &Client,
         round: Round<'_>,
+        dirs: &[LogDir],
     ) -> Result<Found, Error> {
-        let counts = round.readings.replica_counts();
-        if self.read.is_none_or(|(at, then)| then != counts || round.at.since(at) >= REFRESH) {
-            *self = Self { read: Some((round.at, counts)), ..Self::fetch(client).await? };
+        if self.is_due(round) {
+            let read = Some((round.at, round.readings.replica_counts()));
+            *self = Self { read, ..Self::fetch(client, dirs).await? };
+            self.factors = self.factors(round);
         }
-        Ok(Found { readings: Vec::new(), warnings: self.warnings.clone() })
+        Ok(Found {
+            readings: Vec::from_iter(self.factors.clone()),
+            warnings: self.warnings.clone(),
+        })
     }
 
-    async fn fetch(client: &Client) -> Result<Self, Error> {
-        let dirs = client.log_dirs().await?;
+    /// As the beans have them, or nothing if any is unknown.
+    fn factors(&self, round: Round) -> Option<Reading> {
+        let here = round.node.node_id.filter(|_| !self.dirs.is_empty())?;
+        let replicas = self.dirs.iter().flat_map(|dir| &dir.replicas).filter(|each| !each.future);
+        let keys = ["topic", "partition"].map(Arc::<str>::from);
+        let factors = replicas.map(|Replica { partition: id, .. }| {
+            let partition = self.topics.get(&id.topic)?.partitions.get(&id.index)?;
+            let factor = if partition.leader == Some(here) { partition.replicas.len() } else { 0 };
+            let values = [id.topic.clone(), id.index.to_string().into()];
+            Some((Labels::new(keys.clone().into_iter().zip(values)), factor as f64))
+        });
+        Some(round.complete("kafka.replica.factor", factors.collect::<Option<Vec<_>>>()?))
+    }
+
+    async fn fetch(client: &Client, dirs: &[LogDir]) -> Result<Self, Error> {
         let replicas = dirs.iter().flat_map(|dir| &dir.replicas);
         let names: BTreeSet<_> = replicas.map(|replica| &*replica.partition.topic).collect();
         let names = Vec::from_iter(names);
@@ -76,7 +101,8 @@ impl Topology {
                 .filter_map(|(name, each)| Some((name, each.ok()?)))
                 .collect(),
             settings: Arc::new(settings.collect()),
-            dirs,
+            dirs: dirs.to_vec(),
+            factors: None,
             read: None,
             warnings: warning.into_iter().collect(),
         })

@@ -8,7 +8,7 @@ mod stamp;
 
 use std::{
     pin::pin,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     task::{Context, Waker},
     time::SystemTime,
 };
@@ -33,7 +33,7 @@ use super::{
     event::Event,
     request::{Body, Cargo, Request},
 };
-use crate::config::Temporality;
+use crate::{config::Temporality, locked};
 
 /// It has no version, which some backends would make a label of every series.
 const SCOPE: &str = "brokerguard";
@@ -123,7 +123,7 @@ impl Tray {
     }
 
     fn replace(&self, body: Option<Bytes>) -> Option<Bytes> {
-        std::mem::replace(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner), body)
+        std::mem::replace(&mut locked(&self.0), body)
     }
 }
 

@@ -22,6 +22,7 @@ pub(super) const OVERHEAD: usize = 128;
 pub(in crate::policy) struct Usage {
     pub fuel: u64,
     pub memory: u64,
+    pub time: Duration,
 }
 
 pub(super) struct Meter {

@@ -124,7 +124,7 @@ impl Code {
         evidence: &Evidence,
         state: &mut Vec<u8>,
     ) -> (Result<Verdict, String>, Usage) {
-        let view = evidence::View::new(plugin, evidence);
+        let (started, view) = (Instant::now(), evidence::View::new(plugin, evidence));
         let phase = Phase::Evaluate(Box::new((view, verdict::Said::new(state.clone()))));
         let session = Session::new(phase, plugin.manifest.name.clone(), &plugin.config);
         let (mut session, outcome) =
@@ -134,7 +134,7 @@ impl Code {
             let (_, said) = session.round().map_err(explain)?;
             Ok(std::mem::take(said).finish(plugin, state))
         });
-        (verdict, usage)
+        (verdict, Usage { time: started.elapsed(), ..usage })
     }
 
     fn run(

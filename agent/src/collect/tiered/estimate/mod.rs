@@ -9,7 +9,10 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use ledger::{Ledger, Log, Seen};
 
 use super::{Names, lag::Lags, partition, settings::Topics, transactions};
-use crate::{collect::Round, series::Labels};
+use crate::{
+    collect::{Round, capacity::REPLICA_SIZE},
+    series::Labels,
+};
 
 const LEADS: &str = "kafka.partition.replicas";
 const SIZE: &str = "kafka.log.size";
@@ -17,7 +20,7 @@ const SEGMENTS: &str = "kafka.log.segment.count";
 const JVM_START: &str = "kafka.tiered.jvm.start";
 
 /// Beyond those that the catalog names.
-pub(super) const INPUTS: [&str; 4] = [LEADS, SIZE, SEGMENTS, JVM_START];
+pub(super) const INPUTS: [&str; 5] = [LEADS, SIZE, REPLICA_SIZE, SEGMENTS, JVM_START];
 
 #[derive(Default)]
 pub(super) struct Estimate {

@@ -5,6 +5,7 @@
 
 mod agent;
 mod alertmanager;
+pub mod benchmark;
 pub mod cache;
 mod collector;
 mod conversation;

@@ -10,7 +10,7 @@ use std::{
     thread,
 };
 
-use brokerguard_lab::{AGENT_NAME, Cluster, Collector, KAFKA_4_1, Security, faults};
+use brokerguard_lab::{AGENT_NAME, Cluster, Collector, KAFKA_4_1, Security, benchmark, faults};
 use clap::{Args, Parser, builder::PossibleValuesParser};
 
 /// Real Kafka and a real OpenTelemetry Collector on loopback.
@@ -19,6 +19,8 @@ use clap::{Args, Parser, builder::PossibleValuesParser};
 enum Command {
     /// Run a cluster and a Collector until Ctrl-C, and say how to reach them
     Up(Up),
+    /// Measure what the agent and its peers cost a broker
+    Benchmark(benchmark::Options),
     /// At default settings, see that a healthy cluster pages nobody, and that an outage is then found
     Quiet {
         /// The Kafka version
@@ -75,6 +77,7 @@ fn main() -> ExitCode {
     }));
     match Command::parse() {
         Command::Up(options) => up(&options),
+        Command::Benchmark(options) => return benchmark::run(&options),
         Command::Quiet { kafka, minutes } => return quiet::run(&kafka, minutes),
         Command::Demo { kafka, only } => demo::run(&kafka, only),
         Command::Faults(options) => return inject(&options),

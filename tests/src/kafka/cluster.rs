@@ -77,6 +77,10 @@ impl Cluster {
         &self.release.version
     }
 
+    pub(crate) fn release(&self) -> &Release {
+        &self.release
+    }
+
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }

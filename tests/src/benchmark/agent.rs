@@ -1,0 +1,111 @@
+//! The agent with its five policies, pushing to a real Collector.
+
+use std::{collections::BTreeSet, fs, thread, time::Duration};
+
+use brokerguard::config::Config;
+
+use super::{
+    Options,
+    measure::{Delivered, Reader},
+    stage::Stage,
+};
+use crate::{Agent, Collector, Point, Security, wait_for};
+
+const SAME_SERIES: &str = "interval = \"1s\"\nexport.partitions = [\"kafka.log.size\"]";
+const WARM_UP: Duration = Duration::from_secs(40);
+const POLICIES: usize = 5;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Setup {
+    SameSeries,
+    JmxAlone,
+    Defaults,
+}
+
+pub(super) struct Guard {
+    pub agent: Agent,
+    collector: Collector,
+    warm_up: Duration,
+}
+
+impl Guard {
+    pub(super) fn start(stage: &Stage, options: &Options, setup: Setup) -> Self {
+        let (node, collector) = (stage.node(), Collector::running(Security::Plain));
+        let default = format!("interval = \"{:?}\"", Config::default().interval);
+        let mut config = vec![
+            if setup == Setup::Defaults { default } else { SAME_SERIES.into() },
+            format!("otlp.endpoint = \"{}\"", collector.http_endpoint()),
+        ];
+        let listener = format!("kafka.bootstrap = \"{}\"", node.address());
+        config.extend((setup != Setup::JmxAlone).then_some(listener));
+        config.push(node.jmx.toml());
+        let agent = Agent::stopped(&config.join("\n")).with_binary(&options.binary);
+        agent.start();
+        agent.wait_for_status("its policies", |status| {
+            status.policies.iter().filter(|each| each.fuel > 0).count() == POLICIES
+        });
+        Self { agent, collector, warm_up: WARM_UP.min(options.span() * 2) }
+    }
+
+    /// The mean of each round's evaluations, all policies together, since the start.
+    pub(super) fn evaluation_time(&self) -> f64 {
+        self.total("brokerguard.policy.time") / self.agent.status().rounds as f64
+    }
+
+    pub(super) fn skipped_rounds(&self) -> f64 {
+        self.total("brokerguard.round.skipped")
+    }
+
+    /// Of the next few rounds.
+    pub(super) fn round_times(&self) -> Vec<f64> {
+        let times = (0..9).map(|_| {
+            thread::sleep(Duration::from_secs(1));
+            self.total("brokerguard.round.duration")
+        });
+        times.collect()
+    }
+
+    fn total(&self, name: &str) -> f64 {
+        let series = self.agent.metrics(name);
+        assert!(!series.is_empty(), "the agent has no {name}");
+        series.iter().map(|each| each.value).sum()
+    }
+}
+
+impl Reader for Guard {
+    fn warm_up(&self) {
+        thread::sleep(self.warm_up);
+    }
+
+    fn collect_for(&self, span: Duration) -> usize {
+        let before = self.agent.status().rounds;
+        thread::sleep(span);
+        (self.agent.status().rounds - before) as usize
+    }
+
+    /// The Collector's file is emptied first, since reading all of it would take minutes.
+    fn delivered(&self) -> Delivered {
+        let status = self.agent.status();
+        assert!(status.policies.iter().all(|each| each.error.is_none()), "{:?}", status.policies);
+        self.collector.stop();
+        fs::write(self.collector.output_file(), "").expect("the Collector's file");
+        self.collector.start();
+        let round: Vec<Point> = wait_for("a whole round in the Collector", || {
+            let points = self.collector.points();
+            let times = Vec::from_iter(BTreeSet::from_iter(points.iter().map(|point| point.time)));
+            let &[_, whole, _, ..] = &times[..] else { return None };
+            Some(points.into_iter().filter(|point| point.time == whole).collect())
+        });
+        let named = |name: &'static str| round.iter().filter(move |point| point.name == name);
+        let bytes_in = named("kafka.topic.io").filter(|it| it.attribute("direction") == Some("in"));
+        Delivered {
+            all: round.len(),
+            partition_sizes: named("kafka.log.size").count(),
+            topic_bytes_in: bytes_in.count(),
+        }
+    }
+
+    fn pid(&self) -> Option<u32> {
+        Some(self.agent.process().pid())
+    }
+}

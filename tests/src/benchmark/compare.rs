@@ -1,0 +1,127 @@
+//! The agent and its peers, one after another on the same broker.
+
+use std::{thread, time::Duration};
+
+use super::{
+    Options, Target,
+    agent::{Guard, Setup},
+    measure::{self, Cost, Reader, SPANS, Spent, spread},
+    peers::{Peer, Tuning},
+    stage::Stage,
+};
+
+const TOPICS: usize = 400;
+/// Records a second.
+const RATE: u32 = 500;
+const RATE_TO_WARM_UP: u32 = 3_000;
+const HEAD: &str = "| Reader | Series | Broker CPU ms | Broker garbage MB | Own CPU ms | Memory MB \
+                    | Producer's p99 ms |\n|---|---|---|---|---|---|---|";
+
+struct Bench {
+    stage: Stage,
+    idle: Spent,
+    live_heap: f64,
+    span: Duration,
+}
+
+pub(super) fn run(options: &Options) -> Vec<Target> {
+    let bench = Bench::new(options);
+    let (stage, span) = (&bench.stage, options.span());
+    let guard = |setup| Guard::start(stage, options, setup);
+    let exporter = |name: &str, tuning, span| {
+        bench.row(&format!("jmx_exporter, {name}"), &Peer::exporter(stage, tuning), span, true)
+    };
+
+    let agent = guard(Setup::SameSeries);
+    let ours = bench.row("brokerguard", &agent, span, true);
+    let evaluation = agent.evaluation_time();
+    drop(agent);
+    let alone = bench.row("brokerguard, JMX alone", &guard(Setup::JmxAlone), span, true);
+    let defaults = bench.row("brokerguard, defaults", &guard(Setup::Defaults), span, false);
+    let jolokia = bench.row("Jolokia", &Peer::jolokia(stage), span, true);
+    let tuned = exporter("cache, allow-list and three rules", Tuning::FewestRules, span);
+    // These cost so much that shorter spans do.
+    let allowed = exporter("cache and allow-list", Tuning::AllowList, span / 2);
+    let standalone = "jmx_exporter standalone over TLS, the same three rules";
+    let standalone = bench.row(standalone, &Peer::standalone(stage), span / 2, true);
+    let plain = exporter("plain rules", Tuning::Plain, span / 2);
+    exporter("cache", Tuning::Cache, span / 2);
+
+    let least = |of: fn(&Cost) -> f64| {
+        [&jolokia, &tuned, &allowed, &standalone].map(of).into_iter().fold(f64::MAX, f64::min)
+    };
+    let best_exporter = tuned.all_cpu().min(allowed.all_cpu());
+    let resident = ours.resident.into_iter().chain(defaults.resident).fold(0.0, f64::max);
+    println!("\nAll five policies take {:.2} ms a round.", evaluation * 1e3);
+    let alone = alone.all_cpu() / best_exporter;
+    println!("With JMX alone, broker and agent take {alone:.2} of the best jmx_exporter's CPU.");
+    [
+        ("Broker CPU, to the cheapest peer's", ours.broker_cpu / least(|it| it.broker_cpu), 0.5),
+        ("Broker garbage, to the best peer's", ours.garbage / least(|it| it.garbage), 0.4),
+        ("All CPU, to the best jmx_exporter's", ours.all_cpu() / best_exporter, 0.5),
+        (
+            "All CPU at defaults, to plain jmx_exporter's",
+            defaults.all_cpu() / plain.all_cpu(),
+            0.025,
+        ),
+        ("Resident memory in MB", resident / 1e6, 40.0),
+        ("Five policies, to the best jmx_exporter's CPU", evaluation / best_exporter, 0.05),
+    ]
+    .map(|(figure, measured, at_most)| Target::new(figure, measured, at_most))
+    .into()
+}
+
+pub(super) fn keep_up(options: &Options) -> ! {
+    let stage = Stage::new(&options.kafka, TOPICS);
+    stage.latency(RATE_TO_WARM_UP, options.span());
+    let guard = Guard::start(&stage, options, Setup::SameSeries);
+    let (broker, agent) = (stage.node().process().pid(), guard.agent.process().pid());
+    println!("broker: pid {broker}\nagent: pid {agent}, in {}", guard.agent.folder().display());
+    loop {
+        thread::park();
+    }
+}
+
+impl Bench {
+    fn new(options: &Options) -> Self {
+        let (stage, span) = (Stage::new(&options.kafka, TOPICS), options.span());
+        stage.latency(RATE_TO_WARM_UP, span * 2);
+        let latency = latency(&stage, span / 2, thread::sleep);
+        let (live_heap, idle) = (stage.live_heap(), measure::idle(&stage, span));
+        let (cpu, garbage) = (idle.cpu / idle.seconds * 1e3, idle.garbage / idle.seconds / 1e6);
+        println!("{HEAD}\n| None, for each second | | {cpu:.1} | {garbage:.1} | | | {latency} |");
+        Self { stage, idle, live_heap, span }
+    }
+
+    fn row(&self, name: &str, reader: &dyn Reader, span: Duration, has_partitions: bool) -> Cost {
+        reader.warm_up();
+        let cost = Cost::measure(&self.stage, reader, self.idle, span);
+        let latency = latency(&self.stage, self.span / 2, |span| _ = reader.collect_for(span));
+        let delivered = reader.delivered();
+        delivered.check(name, &self.stage, has_partitions);
+        let memory = match cost.resident {
+            Some(bytes) => format!("{:.1} resident", bytes / 1e6),
+            None => format!("{:+.0} live heap", (self.stage.live_heap() - self.live_heap) / 1e6),
+        };
+        let [least, _, most] = spread(&cost.broker_cpus).map(|seconds| seconds * 1e3);
+        println!(
+            "| {name} | {} | {:.1} ({least:.1} to {most:.1}) | {:.1} | {} | {memory} | {latency} |",
+            delivered.all,
+            cost.broker_cpu * 1e3,
+            cost.garbage / 1e6,
+            cost.own_cpu.map_or(String::new(), |seconds| format!("{:.1}", seconds * 1e3)),
+        );
+        cost
+    }
+}
+
+/// The median of the spans, and their range.
+fn latency(stage: &Stage, span: Duration, meanwhile: impl Fn(Duration)) -> String {
+    let spans = thread::scope(|scope| {
+        let producer = scope.spawn(|| [(); SPANS].map(|()| stage.latency(RATE, span) * 1e3));
+        meanwhile(span * SPANS as u32);
+        producer.join().expect("the producer's latency")
+    });
+    let [least, median, most] = spread(&spans);
+    format!("{median:.1} ({least:.1} to {most:.1})")
+}

@@ -1,0 +1,82 @@
+//! What it costs to watch a broker: the agent beside its peers, and at ten times the size.
+//! `docs/performance.md` has the method.
+
+mod agent;
+mod beans;
+mod compare;
+mod measure;
+mod peers;
+mod scale;
+mod stage;
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A release build of the agent
+    #[arg(long)]
+    binary: PathBuf,
+    /// The Kafka version
+    #[arg(long, default_value = crate::KAFKA_4_1)]
+    kafka: String,
+    /// Run one part
+    #[arg(long)]
+    only: Option<Part>,
+    /// The seconds of each of three spans. With fewer than 20, they miss the work done once a minute
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(2..))]
+    span: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    /// The agent beside its peers
+    Peers,
+    /// Ten times the partitions, and ten times the groups
+    Scale,
+    /// Measure nothing, but keep the broker and the agent up for a profiler until Ctrl-C
+    Stage,
+}
+
+struct Target {
+    figure: String,
+    measured: f64,
+    at_most: f64,
+}
+
+/// Fails if a target is missed.
+pub fn run(options: &Options) -> ExitCode {
+    let runs = |part| options.only.is_none_or(|only| only == part);
+    let mut targets = Vec::new();
+    if options.only == Some(Part::Stage) {
+        compare::keep_up(options);
+    }
+    if runs(Part::Peers) {
+        targets.extend(compare::run(options));
+    }
+    if runs(Part::Scale) {
+        targets.extend(scale::run(options));
+    }
+    println!("\n| Figure | Measured | At most | |\n|---|---|---|---|");
+    for target @ Target { figure, measured, at_most } in &targets {
+        let verdict = if target.holds() { "holds" } else { "MISSED" };
+        println!("| {figure} | {measured:.3} | {at_most} | {verdict} |");
+    }
+    if targets.iter().all(Target::holds) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+impl Options {
+    fn span(&self) -> Duration {
+        Duration::from_secs(self.span)
+    }
+}
+
+impl Target {
+    fn new(figure: impl Into<String>, measured: f64, at_most: f64) -> Self {
+        Self { figure: figure.into(), measured, at_most }
+    }
+
+    /// A cost of less than nothing is noise, and shows nothing.
+    fn holds(&self) -> bool {
+        self.measured > 0.0 && self.measured <= self.at_most
+    }
+}

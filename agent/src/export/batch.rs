@@ -1,6 +1,6 @@
 //! Cuts a round into batches that each fit one request.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use super::event::Event;
 use crate::series::{Labels, Metric, Scope};
@@ -14,7 +14,7 @@ const PAIR_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Point<'a> {
-    pub metric: &'a Metric,
+    pub metric: &'a Arc<Metric>,
     pub labels: &'a Labels,
     pub start: SystemTime,
     pub value: f64,
@@ -31,7 +31,7 @@ pub(super) fn points<'a>(points: impl Iterator<Item = Point<'a>>, mut full: impl
     let mut open = BTreeMap::<(Scope, SystemTime), Batch>::new();
     for point in points {
         let batch = open.entry((point.metric.scope, point.start)).or_default();
-        let Metric { name, unit, help, .. } = point.metric;
+        let Metric { name, unit, help, .. } = &**point.metric;
         let heading = ITEM_BYTES + name.len() + unit.len() + help.len();
         let bytes = item_bytes(point.labels.iter().map(|(key, value)| key.len() + value.len()));
         if batch.bytes + heading + bytes > BATCH_BYTES && !batch.points.is_empty() {

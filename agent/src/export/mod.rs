@@ -85,6 +85,7 @@ impl Exporter {
                     self.outbox.add(Signal::Metrics, batch.len(), self.encoder.points(batch, now));
                 });
             });
+            self.encoder.end_round();
         }
     }
 

@@ -4,7 +4,7 @@
 //! own `ResourceMetrics` would take several times the queue's memory.
 
 mod collect;
-mod stamp;
+mod form;
 
 use std::{
     pin::pin,
@@ -14,6 +14,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use form::Form;
 use opentelemetry::{
     InstrumentationScope,
     logs::{LogRecord, Logger, LoggerProvider},
@@ -45,6 +46,9 @@ pub(super) struct Encoder {
     logs: LogExporter,
     logger: SdkLogger,
     tray: Arc<Tray>,
+    /// Those that this round has used, and what is left of the last round's.
+    forms: Vec<Form>,
+    spare_forms: Vec<Form>,
 }
 
 impl Encoder {
@@ -57,7 +61,8 @@ impl Encoder {
         let mut logs = tray.behind(LogExporter::builder().with_http()).build()?;
         logs.set_resource(&resource);
         let logger = SdkLoggerProvider::builder().build().logger(SCOPE);
-        Ok(Self { resource, temporality, metrics, logs, logger, tray })
+        let (forms, spare_forms) = Default::default();
+        Ok(Self { resource, temporality, metrics, logs, logger, tray, forms, spare_forms })
     }
 
     pub(super) fn resource(&self) -> &Resource {
@@ -67,16 +72,28 @@ impl Encoder {
     pub(super) fn set_resource(&mut self, resource: Resource) {
         self.logs.set_resource(&resource);
         self.resource = resource;
+        self.spare_forms.clear();
     }
 
-    /// The request lacks the points whose name, unit or value the SDK refuses.
-    pub(super) fn points(&self, batch: &[Point], now: SystemTime) -> Option<Request> {
+    /// The request lacks the points whose name or unit the SDK refuses, or whose value is not finite.
+    pub(super) fn points(&mut self, batch: &[Point], now: SystemTime) -> Option<Request> {
+        let batch = &Vec::from_iter(batch.iter().copied().filter(|point| point.value.is_finite()));
         let first = batch.first()?;
-        let collected = collect::collect(batch, &self.resource, self.temporality)?;
-        let mut message = Vec::from(self.tray.catch(self.metrics.export(&collected))?);
-        let items = stamp::set_times(&mut message, first.start, now).filter(|&items| items > 0)?;
-        let body = Body::Plain(message.into_boxed_slice().into());
-        Some(Request { cargo: Cargo::Points(first.metric.scope), items, body })
+        let form = match self.spare_forms.iter().position(|form| form.fits(batch)) {
+            Some(place) => self.spare_forms.swap_remove(place),
+            None => Form::new(batch, |points| {
+                let collected = collect::collect(points, &self.resource, self.temporality)?;
+                self.tray.catch(self.metrics.export(&collected))
+            })?,
+        };
+        let (items, body) = (form.points(), Body::Plain(form.fill(batch, first.start, now)));
+        self.forms.push(form);
+        (items > 0).then_some(Request { cargo: Cargo::Points(first.metric.scope), items, body })
+    }
+
+    /// Lets go of the forms that this round had no use for.
+    pub(super) fn end_round(&mut self) {
+        self.spare_forms = std::mem::take(&mut self.forms);
     }
 
     pub(super) fn events(&self, events: &[Event], now: SystemTime) -> Option<Request> {

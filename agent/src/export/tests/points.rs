@@ -145,3 +145,24 @@ fn a_series_that_the_sdk_refuses_is_counted_and_the_rest_go() {
     assert_eq!(bench.readings(), [("invalid".into(), 1.0), ("sent".into(), 1.0)].into());
     assert!(bench.exporter.problem().unwrap().contains("63 ASCII"));
 }
+
+#[test]
+fn each_value_keeps_to_its_series_whether_or_not_the_series_change() {
+    let (mut bench, mut random) = (Bench::with(Temporality::Delta), fastrand::Rng::with_seed(1));
+    let metrics = [bytes_in(), metric("kafka.topic.size", Kind::Level, Scope::Topic)];
+    let mut topics = Vec::from_iter(0..20);
+    for _ in 0..50 {
+        if random.bool() {
+            topics[random.usize(..20)] += 20;
+        }
+        let all = metrics.iter().flat_map(|metric| topics.iter().map(move |name| (metric, name)));
+        let values =
+            Vec::from_iter(all.map(|(metric, name)| topic(metric, name, random.u8(..3).into())));
+        let sent = values.iter().map(|(metric, labels, value)| {
+            ((metric.name.to_string(), labels.get("topic").unwrap().to_owned()), *value)
+        });
+        let seen = bench.round(&values).into_iter();
+        let seen = seen.map(|point| ((point.name, point.attributes["topic"].clone()), point.value));
+        assert_eq!(BTreeMap::from_iter(seen), BTreeMap::from_iter(sent));
+    }
+}

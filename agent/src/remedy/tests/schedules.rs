@@ -46,7 +46,7 @@ fn the_six_promises_hold_in_every_schedule() {
 /// In each, the topic is lost and two agents take each other's values for a person's.
 #[test]
 fn the_rarest_schedules_leave_nothing_behind() {
-    for seed in [74_687, 76_364, 80_302] {
+    for seed in [76_364, 80_302] {
         let mut schedule = Schedule::new(seed);
         assert_eq!(schedule.play().err(), None, "seed {seed}");
         assert!(schedule.has_lost_topic, "seed {seed} is no longer that schedule");

@@ -4,7 +4,7 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant, SystemTime},
 };
 
 use bytes::Bytes;
@@ -18,9 +18,12 @@ use crate::{
     files,
     model::{Certificate, text::printable},
     outbound::{self, FileSet, Files, NamedFile},
+    series::Timestamp,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// A `Date` is in whole seconds and may be a timeout old, so it proves no smaller error of a clock.
+const CLOCKS_AGREE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) enum Location {
@@ -58,6 +61,8 @@ pub(super) struct Endpoint {
     address: Mutex<Address>,
     /// Why the files are not usable now.
     stale: Mutex<Option<Invalid>>,
+    /// The `Date` of its last answer, and when that came.
+    date: Mutex<Option<(SystemTime, Instant)>>,
 }
 
 impl Location {
@@ -169,7 +174,7 @@ impl Failure {
 
 impl Endpoint {
     pub(super) fn new(address: Address) -> Self {
-        Self { address: address.into(), stale: Mutex::default() }
+        Self { address: address.into(), stale: Mutex::default(), date: Mutex::default() }
     }
 
     pub(super) fn move_to(&self, address: Address) {
@@ -182,6 +187,13 @@ impl Endpoint {
 
     pub(super) fn certificates(&self) -> Vec<Certificate> {
         locked(&self.address).link.certificates.clone()
+    }
+
+    /// The time at the server: this host's, unless the server's answers show that to be off.
+    pub(super) fn now(&self) -> Timestamp {
+        let own = Timestamp::from(SystemTime::now());
+        let told = locked(&self.date).map(|(date, came)| Timestamp::from(date) + came.elapsed());
+        told.filter(|&told| told.since(own).max(own.since(told)) > CLOCKS_AGREE).unwrap_or(own)
     }
 
     pub(super) fn problem(&self) -> Option<String> {
@@ -226,6 +238,7 @@ impl Endpoint {
                 request.header(header::CONTENT_TYPE, "application/json").body(body.to_string());
         }
         let response = request.send().await.map_err(Failure::unanswered)?;
+        *locked(&self.date) = outbound::date(&response).map(|date| (date, Instant::now()));
         match response.status() {
             status if status.is_success() => Ok(outbound::read(response).await),
             status => Err(Failure::refused(status, outbound::asked_pause(&response))),

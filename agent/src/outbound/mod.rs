@@ -75,6 +75,10 @@ pub fn asked_pause(response: &Response) -> Option<Duration> {
     retry_after(response.headers().get(header::RETRY_AFTER)?.to_str().ok()?, SystemTime::now())
 }
 
+pub fn date(response: &Response) -> Option<SystemTime> {
+    httpdate::parse_http_date(response.headers().get(header::DATE)?.to_str().ok()?).ok()
+}
+
 fn retry_after(text: &str, now: SystemTime) -> Option<Duration> {
     let date = || httpdate::parse_http_date(text).ok()?.duration_since(now).ok();
     text.parse().ok().map(Duration::from_secs).or_else(date)

@@ -1,6 +1,7 @@
-//! The calls of Alertmanager's API, version 2. Its times are those of the wall clock.
+//! The calls of Alertmanager's API, version 2. Its times are those of its own clock, by which
+//! an alert from a host that is far behind would have ended before it came.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::Method;
 use reqwest::Url;
@@ -8,10 +9,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::board::{ABSENCE, Entry};
-use crate::{
-    alert::endpoint::{Endpoint, Failure},
-    series::Timestamp,
-};
+use crate::alert::endpoint::{Endpoint, Failure};
 
 const ALERTS_PER_REQUEST: usize = 200;
 /// So that a silence starts at once under a clock that is ahead of Alertmanager's.
@@ -31,7 +29,7 @@ pub(in crate::alert) async fn post<'a>(
     alerts: impl IntoIterator<Item = (&'a Entry, Duration)>,
 ) -> Result<(), Failure> {
     // An earlier start would skip `group_wait`. Alertmanager keeps the first that it was given.
-    let now = Timestamp::from(SystemTime::now());
+    let now = endpoint.now();
     let encode = |(Entry { labels, annotations, .. }, lifetime): (&Entry, Duration)| json!({ "labels": labels, "annotations": annotations, "startsAt": now, "endsAt": now + lifetime });
     let alerts: Vec<_> = alerts.into_iter().map(encode).collect();
     let mut outcome = Ok(());
@@ -66,7 +64,7 @@ pub(super) async fn silence(
     let earlier: Vec<HeldSilence> =
         get(endpoint, "silences", &[format!("cluster={}", json!(cluster))]).await?;
     if !left.is_zero() {
-        let now = Timestamp::from(SystemTime::now());
+        let now = endpoint.now();
         let silence = json!({
             "matchers": [
                 { "name": "cluster", "value": cluster, "isRegex": false },

@@ -1,4 +1,5 @@
 mod board;
+mod clock;
 mod file;
 mod ledger;
 mod routes;

@@ -23,22 +23,12 @@ use brokerguard::{
     policy::{Evidence, LoadError, Loader, Plugin, Roster},
     series::{Kind, Labels, Metric, Reading, Scope, Store, Timestamp},
 };
-use brokerguard_lab::Scratch;
+pub(crate) use brokerguard_lab::probe;
+use brokerguard_lab::{KEPT_PROBE, Scratch};
 use tiny::Tiny;
 
-const KEPT_PROBE: &[u8] = include_bytes!("../fixtures/probe-1.0.0.wasm");
 const INPUT: &str = "test.input";
 const INTERVAL: Duration = Duration::from_secs(10);
-
-/// The probe under another name and version. Told nothing else, it reports its version.
-pub(crate) fn probe(name: &str, version: &str) -> Vec<u8> {
-    let mut wasm = KEPT_PROBE.to_vec();
-    for (mark, text) in [("probe-name-goes-here", name), ("probe-version-goes-here", version)] {
-        let at = wasm.windows(mark.len()).position(|each| each == mark.as_bytes()).unwrap();
-        wasm[at..at + 32].copy_from_slice(format!("{text:32}").as_bytes());
-    }
-    wasm
-}
 
 /// From what would follow `[policy]` in a config.
 fn policies(toml: &str) -> Policies {

@@ -56,6 +56,14 @@ impl Alertmanager {
         locked(&self.process).take().expect("a running Alertmanager").stop();
     }
 
+    pub fn freeze(&self) {
+        locked(&self.process).as_ref().expect("a running Alertmanager").freeze();
+    }
+
+    pub fn thaw(&self) {
+        locked(&self.process).as_ref().expect("a running Alertmanager").thaw();
+    }
+
     pub fn url(&self) -> String {
         let scheme = if self.security == Security::Plain { "http" } else { "https" };
         format!("{scheme}://127.0.0.1:{}", self.port)

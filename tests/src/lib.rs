@@ -20,6 +20,7 @@ mod outage;
 mod permit;
 mod pki;
 mod ports;
+mod probe_plugin;
 mod process;
 mod scratch;
 mod sink;
@@ -40,6 +41,7 @@ pub use kafka::{
 pub use outage::Outage;
 pub use pki::{Identity, Pki, STORE_PASSWORD};
 pub use ports::free_port;
+pub use probe_plugin::{KEPT_PROBE, probe};
 pub use process::{Process, Signal, run};
 pub use scratch::Scratch;
 pub use sink::{Answer, Received, Sink};

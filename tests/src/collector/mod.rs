@@ -61,6 +61,14 @@ impl Collector {
         locked(&self.process).take().expect("a running Collector").stop();
     }
 
+    pub fn freeze(&self) {
+        locked(&self.process).as_ref().expect("a running Collector").freeze();
+    }
+
+    pub fn thaw(&self) {
+        locked(&self.process).as_ref().expect("a running Collector").thaw();
+    }
+
     /// Without a path, such as `/v1/metrics`.
     pub fn http_endpoint(&self) -> String {
         self.endpoint(self.http_port)
@@ -73,6 +81,11 @@ impl Collector {
     /// Holds a line of JSON for each request.
     pub fn output_file(&self) -> PathBuf {
         locked(&self.output).path.clone()
+    }
+
+    /// Drops what it has received, which would fill the disk in a long run.
+    pub fn forget(&self) {
+        locked(&self.output).forget();
     }
 
     /// Every data point so far, oldest first.

@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::{BufRead, BufReader},
+    mem,
     path::PathBuf,
     sync::Arc,
 };
@@ -67,12 +68,26 @@ pub(super) struct Output {
     file: BufReader<File>,
     /// The Collector may have written only part of it so far.
     line: Vec<u8>,
+    /// The start of the line was forgotten, or may have been.
+    is_torn: bool,
 }
 
 impl Output {
     pub(super) fn new(path: PathBuf) -> Self {
         let file = BufReader::new(File::open(&path).expect("the Collector's file"));
-        Self { path, points: Vec::new(), events: Vec::new(), file, line: Vec::new() }
+        Self {
+            path,
+            points: Vec::new(),
+            events: Vec::new(),
+            file,
+            line: Vec::new(),
+            is_torn: false,
+        }
+    }
+
+    pub(super) fn forget(&mut self) {
+        File::create(&self.path).expect("the Collector's file");
+        *self = Self { is_torn: true, ..Self::new(self.path.clone()) };
     }
 
     pub(super) fn catch_up(&mut self) -> &Self {
@@ -81,8 +96,11 @@ impl Output {
             if !self.line.ends_with(b"\n") {
                 return self;
             }
-            let request: Value = serde_json::from_slice(&self.line).expect("OTLP JSON");
-            self.line.clear();
+            let (line, is_torn) = (mem::take(&mut self.line), mem::take(&mut self.is_torn));
+            let request: Value = match serde_json::from_slice(&line) {
+                Err(_) if is_torn => continue,
+                request => request.expect("OTLP JSON"),
+            };
             for (metric, resource) in records(&request, "Metrics", "metrics") {
                 self.points.extend(points(metric, &resource));
             }

@@ -11,6 +11,8 @@
 
 mod directory;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod link;
 mod login;
 mod name;

@@ -13,6 +13,8 @@ mod cluster;
 mod configs;
 mod connection;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod groups;
 mod leaders;
 mod logs;

@@ -37,10 +37,13 @@ macro_rules! requests {
             type Response = $response;
         })*)*
 
-        /// Each request's key, and whether some bytes decode as its oldest reply.
-        #[cfg(test)]
-        pub(super) const DECODERS: &[(ApiKey, fn(bytes::Bytes) -> bool)] =
-            &[$($((ApiKey::$key, |frame| super::wire::decode::<$request>(frame, $version, 0).is_ok()),)*)*];
+        /// Each request's key, and whether some bytes decode as its reply, so many versions after the oldest.
+        #[cfg(any(test, fuzzing))]
+        pub(super) const DECODERS: &[(ApiKey, fn(bytes::Bytes, u8) -> bool)] =
+            &[$($((ApiKey::$key, |frame, later| {
+                let version = <$request>::VERSIONS.max.min($version + i16::from(later));
+                super::wire::decode::<$request>(frame, version, 0).is_ok()
+            }),)*)*];
     };
 }
 

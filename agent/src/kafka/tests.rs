@@ -167,7 +167,7 @@ fn no_reply_makes_the_decoder_panic_or_reserve_without_bound() {
                     _ => frame.extend(std::iter::repeat_n(0, run)),
                 }
             }
-            decoded += usize::from(decodes(frame.into()));
+            decoded += usize::from(decodes(frame.into(), 0));
         }
         assert!((1..5000).contains(&decoded), "{key:?}: {decoded} decoded");
     }

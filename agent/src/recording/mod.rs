@@ -3,6 +3,8 @@
 //! Each line of JSON is a gzip member of its own. So the file is whole after every round, each
 //! round has a checksum, and `zcat` reads it. A round holds only what differs from the one before.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod read;
 mod write;
 

@@ -1,7 +1,5 @@
-use super::*;
+use super::{fuzz::FORMAT_1, *};
 use crate::series::{Coverage, Metric, Reading, Timestamp};
-
-const FORMAT_1: &[u8] = include_bytes!("../../../tests/fixtures/recording-1.rec");
 
 /// What the fixture holds: every field changes at some point, and round 5 is lost.
 fn frames() -> Vec<Frame> {

@@ -10,6 +10,8 @@
 
 mod agenda;
 mod cluster;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod gate;
 mod hook;
 mod journal;

@@ -10,6 +10,7 @@ use x509_parser::der_parser::parse_der;
 use super::{Fault, Secret};
 
 pub(super) const MAGIC: &[u8] = b"\xfe\xed\xfe\xed";
+pub(super) const WHITENER: &[u8] = b"Mighty Aphrodite";
 const SHA1_LENGTH: usize = 20;
 const KEY_ENTRY: u32 = 1;
 
@@ -25,7 +26,7 @@ pub(super) fn entries<'a>(
 ) -> Result<Vec<Entry<'a>>, Fault> {
     let (body, checksum) = bytes.split_last_chunk::<SHA1_LENGTH>().ok_or(Fault::Malformed)?;
     if password
-        .is_some_and(|password| sha1(password.reveal(), &[b"Mighty Aphrodite", body]) != checksum)
+        .is_some_and(|password| sha1(password.reveal(), &[WHITENER, body]) != checksum)
     {
         return Err(Fault::WrongPassword);
     }
@@ -45,7 +46,7 @@ pub(super) fn recover_key(protected: &[u8], password: &str) -> Result<Vec<u8>, F
     if sha1(password, &[&key]) == checksum { Ok(key) } else { Err(Fault::WrongPassword) }
 }
 
-fn sha1(password: &str, parts: &[&[u8]]) -> Vec<u8> {
+pub(super) fn sha1(password: &str, parts: &[&[u8]]) -> Vec<u8> {
     let input: Vec<u8> =
         password.encode_utf16().flat_map(u16::to_be_bytes).chain(parts.concat()).collect();
     digest(&SHA1_FOR_LEGACY_USE_ONLY, &input).as_ref().to_vec()

@@ -1,6 +1,8 @@
 //! Certificates, keys and secrets, in the forms that Kafka operators already have them.
 
 mod encrypted_key;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod jks;
 mod stores;
 mod verify;

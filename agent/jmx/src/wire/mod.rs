@@ -3,6 +3,8 @@
 pub(crate) mod call;
 mod graph;
 mod reply;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod samples;
 mod stream;
 
 pub(crate) use reply::{Reply, Stub};

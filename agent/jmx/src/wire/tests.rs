@@ -1,76 +1,10 @@
 use super::{
     DecodeError, Reply,
     call::Call,
+    samples::*,
     stream::{MAX_DEPTH, MAX_ITEMS},
 };
 use crate::Value;
-
-const NULL: &[u8] = &[0x70];
-const END: &[u8] = &[0x78];
-
-fn utf(text: &str) -> Vec<u8> {
-    [&(text.len() as u16).to_be_bytes()[..], text.as_bytes()].concat()
-}
-
-fn string(text: &str) -> Vec<u8> {
-    [vec![0x74], utf(text)].concat()
-}
-
-fn handle(index: u32) -> Vec<u8> {
-    [&[0x71][..], &(0x7E_0000 + index).to_be_bytes()].concat()
-}
-
-fn class(name: &str, flags: u8, fields: &[(u8, &str)], parent: &[u8]) -> Vec<u8> {
-    let mut out = [vec![0x72], utf(name), vec![0; 8], vec![flags, 0, fields.len() as u8]].concat();
-    for (code, field) in fields {
-        out.extend([vec![*code], utf(field)].concat());
-        if *code == b'L' {
-            out.extend(string("Ljava/lang/Object;"));
-        }
-    }
-    [&out, NULL, END, parent].concat()
-}
-
-fn object(class: &[u8], data: &[&[u8]]) -> Vec<u8> {
-    [&[0x73], class, &data.concat()].concat()
-}
-
-fn long(number: i64) -> Vec<u8> {
-    let number_class = class("java.lang.Number", 2, &[], NULL);
-    object(&class("java.lang.Long", 2, &[(b'J', "value")], &number_class), &[&number.to_be_bytes()])
-}
-
-fn array_head(length: u32) -> Vec<u8> {
-    [vec![0x75], class("[Ljava.lang.Object;", 2, &[], NULL), length.to_be_bytes().to_vec()].concat()
-}
-
-fn heap_usage() -> Vec<u8> {
-    let entries =
-        [&[0x77, 4, 0, 0, 0, 2][..], &string("max"), &long(9), &string("used"), &long(7), END];
-    let map = object(&class("java.util.TreeMap", 3, &[], NULL), &entries);
-    object(
-        &class("javax.management.openmbean.CompositeDataSupport", 2, &[(b'L', "contents")], NULL),
-        &[&map],
-    )
-}
-
-fn stub() -> Vec<u8> {
-    let head =
-        [utf("UnicastRef2"), vec![1], utf("broker.invalid"), vec![0, 0, 0x27, 0x0F]].concat();
-    let factory = object(&class("javax.rmi.ssl.SslRMIClientSocketFactory", 2, &[], NULL), &[]);
-    let remote = class("java.rmi.server.RemoteObject", 3, &[], NULL);
-    let data = [&[0x77, head.len() as u8][..], &head, &factory, &[0x77, 23], &[5; 23], END];
-    object(&class("Stub", 2, &[], &remote), &data)
-}
-
-fn self_caused_exception() -> Vec<u8> {
-    let throwable = class("java.lang.Error", 2, &[(b'L', "cause"), (b'L', "detailMessage")], NULL);
-    object(&throwable, &[&handle(3), &string("boom")])
-}
-
-fn framed(kind: u8, body: &[u8]) -> Vec<u8> {
-    [b"\x51\xac\xed\x00\x05\x77\x0f", &[kind][..], &[0; 14], body].concat()
-}
 
 fn reply(body: &[u8]) -> Result<Reply, DecodeError> {
     Reply::read(&mut &framed(1, body)[..]).map(|returned| returned.unwrap())
@@ -164,37 +98,4 @@ fn every_truncation_is_an_early_end() {
     for length in 0..whole.len() {
         assert!(matches!(Reply::read(&mut &whole[..length]), Err(DecodeError::Io(_))), "{length}");
     }
-}
-
-#[test]
-fn mutated_replies_never_panic() {
-    let seeds = [
-        heap_usage(),
-        stub(),
-        self_caused_exception(),
-        [array_head(2), long(1), handle(1)].concat(),
-    ];
-    let mut random = fastrand::Rng::with_seed(3);
-    let (mut accepted, mut refused) = (0, 0);
-    for _ in 0..30_000 {
-        let mut body = random.choice(&seeds).unwrap().clone();
-        for _ in 0..random.usize(1..4) {
-            let at = random.usize(..body.len());
-            match random.u8(..4) {
-                0 => body[at] = random.u8(..),
-                1 => body[at] = random.u8(0x70..0x7F),
-                2 => drop(body.splice(at..at, handle(random.u32(..8)))),
-                _ => drop(body.remove(at)),
-            }
-        }
-        match Reply::read(&mut &framed(random.u8(1..3), &body)[..]) {
-            Ok(Ok(reply)) => {
-                let _ = (reply.value(), reply.names(), reply.stub(), reply.notifications());
-                accepted += 1;
-            }
-            Ok(Err(_)) => accepted += 1,
-            Err(_) => refused += 1,
-        }
-    }
-    assert!(accepted > 1_000 && refused > 1_000, "{accepted} accepted, {refused} refused");
 }

@@ -161,7 +161,7 @@ impl Log {
     }
 
     /// What is no record of ours is passed over, by every agent alike.
-    fn fold(&mut self, kafka::Record { offset, at, value }: kafka::Record, start: i64) -> bool {
+    pub(in crate::remedy) fn fold(&mut self, kafka::Record { offset, at, value }: kafka::Record, start: i64) -> bool {
         match serde_json::from_slice::<Record>(&value) {
             Ok(Record { format: FORMAT, agent, deed }) => {
                 if let Deed::Checkpoint { offset: expected, ledger } = &deed

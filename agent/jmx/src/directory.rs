@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Error, ObjectName, Session,
+    DecodeError, Error, ObjectName, Session,
     wire::{Reply, call::Call},
 };
 
 /// The JVM buffers 1,000 notifications unless it is told otherwise.
 const FETCH_AT_MOST: i32 = 10_000;
+const MAX_BEANS: usize = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -69,6 +70,7 @@ impl Directory {
             }
             Change::Unregistered(bean) => self.beans.remove(bean),
         });
+        within_limit(self.beans.len()).map_err(|error| session.connector.error(error))?;
         Ok(changes)
     }
 }
@@ -77,6 +79,11 @@ fn list(session: &mut Session, patterns: &[ObjectName]) -> Result<BTreeSet<Objec
     let mut beans = BTreeSet::new();
     for pattern in patterns {
         beans.extend(session.query(pattern)?);
+        within_limit(beans.len()).map_err(|error| session.connector.error(error))?;
     }
     Ok(beans)
+}
+
+fn within_limit(beans: usize) -> Result<(), DecodeError> {
+    if beans > MAX_BEANS { Err(DecodeError::TooManyBeans) } else { Ok(()) }
 }

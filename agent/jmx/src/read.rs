@@ -9,7 +9,7 @@ use std::{
 };
 
 use crate::{
-    Error, Failure, JavaException, ObjectName, Session, Value,
+    DecodeError, Error, Failure, JavaException, ObjectName, Session, Value,
     link::Link,
     wire::{Reply, call::Call},
 };
@@ -17,6 +17,8 @@ use crate::{
 /// A batch must fit the socket buffers, or both sides would block in `write`.
 const BATCH_BYTES: usize = 32 << 10;
 const BATCH_CALLS: usize = 128;
+/// The values of one call to `read`. Each reply has a limit, but there may be thousands.
+const MAX_KEPT: usize = 64 << 20;
 /// Letting replies pile up spares the JVM from waking this thread for each of them.
 const PACE: Duration = Duration::from_millis(2);
 
@@ -105,7 +107,7 @@ impl Session {
         deadline: Instant,
         outcomes: &mut Vec<Outcome>,
     ) -> Result<(), Failure> {
-        let mut batch = Vec::new();
+        let (mut batch, mut kept) = (Vec::new(), 0);
         while outcomes.len() < reads.len() && Instant::now() < deadline {
             let waiting = &reads[outcomes.len()..];
             let mut count = 0;
@@ -119,14 +121,21 @@ impl Session {
                 thread::sleep(PACE);
             }
             for read in &waiting[..count] {
-                outcomes.push(match link.allow(self.connector.timeout).receive()? {
+                let outcome = match link.allow(self.connector.timeout).receive()? {
                     Ok(reply) => read.outcome(&reply),
                     Err(thrown) => match thrown.class.as_str() {
                         "javax.management.InstanceNotFoundException" => Outcome::Gone,
                         "java.rmi.NoSuchObjectException" => return Err(Failure::Java(thrown)),
                         _ => Outcome::Threw(thrown),
                     },
-                });
+                };
+                if let Outcome::Values(values) = &outcome {
+                    kept += values.iter().flatten().map(Value::weight).sum::<usize>();
+                }
+                if kept > MAX_KEPT {
+                    return Err(Failure::Decode(DecodeError::TooMuchKept));
+                }
+                outcomes.push(outcome);
             }
         }
         Ok(())

@@ -36,6 +36,19 @@ impl Value {
         }
     }
 
+    /// About how many bytes it holds, counting shared text each time.
+    pub(crate) fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Text(text) | Self::Opaque(text) => text.len(),
+                Self::List(values) => values.iter().map(Self::weight).sum(),
+                Self::Composite(members) => {
+                    members.iter().map(|(key, value)| key.len() + value.weight()).sum()
+                }
+                _ => 0,
+            }
+    }
+
     /// A member of composite data.
     pub fn member(&self, key: &str) -> Option<&Value> {
         match self {

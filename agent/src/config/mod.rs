@@ -25,6 +25,7 @@ pub use toml_file::{Error, Origin};
 use toml_file::{Invalid, require};
 
 pub const DEFAULT_PATH: &str = "/etc/brokerguard/brokerguard.toml";
+const MAX_DROP_INS: usize = 1_000;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -90,6 +91,12 @@ impl Config {
         let folder = path.with_file_name("conf.d");
         let drop_ins = crate::files::list(&folder, "toml")
             .map_err(|error| Error::unreadable(&folder, &error))?;
+        let sizes = drop_ins.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len());
+        if drop_ins.len() > MAX_DROP_INS || sizes.fold(0, u64::saturating_add) > crate::files::SMALL
+        {
+            let excess = "it holds more than the limit of 1,000 files, or of 4 MiB in all";
+            return Err(Error::unreadable(&folder, &std::io::Error::other(excess)));
+        }
         Ok([vec![path.to_owned()], drop_ins].concat())
     }
 

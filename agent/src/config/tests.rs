@@ -138,3 +138,14 @@ fn the_most_specific_rule_setting_wins() {
     assert_eq!(outline("other"), [(1, 60, Severity::Critical); 3]);
     assert_eq!(policies.tune("p", &declared[1..]).unwrap_err().key, "policy.p.rule.a");
 }
+
+#[test]
+fn a_thousand_routes_load_from_a_file_each_and_one_file_more_is_refused() {
+    let route = "[[route]]\ntopic = 't'\nteam = 'a'\nwebhook_url = 'https://hooks.example/a'";
+    let names = Vec::from_iter((0..=MAX_DROP_INS).map(|number| format!("conf.d/{number}.toml")));
+    let mut files = vec![("main.toml", JMX)];
+    files.extend(names.iter().map(|name| (&**name, route)));
+    assert!(load(&files).0.unwrap_err().contains("limit of 1,000 files"));
+    files.pop();
+    assert_eq!(load(&files).0.unwrap().routes.all().len(), MAX_DROP_INS);
+}

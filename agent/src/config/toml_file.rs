@@ -21,6 +21,11 @@ use crate::{
     model::text::{printable, suggestion},
 };
 
+/// Each key's whole path is kept, so one long section name would count again for each of its keys.
+const MAX_KEY_BYTES: usize = 512;
+/// Over all files, with each table of a list.
+const MAX_KEYS: usize = 100_000;
+
 /// Reads as `FILE:LINE: KEY: what is wrong; what to do`.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", printable(&format!("{place}: {message}")))]
@@ -129,7 +134,7 @@ pub fn load_from<T: DeserializeOwned>(
                     .unwrap_or(error.message())
             ),
         })?;
-        file.merge(&mut merged, table.into_inner(), "");
+        file.merge(&mut merged, table.into_inner(), "")?;
     }
     match serde_path_to_error::deserialize(toml::de::Deserializer::from(Spanned::new(0..0, merged)))
     {
@@ -189,14 +194,33 @@ impl File<'_> {
         Place { file: self.path.clone(), line }
     }
 
-    fn merge<'i>(&mut self, into: &mut DeTable<'i>, from: DeTable<'i>, prefix: &str) {
+    fn note(&mut self, key: &str, span: Range<usize>) -> Result<(), Error> {
+        let place = self.place(Some(span));
+        let message = if key.len() > MAX_KEY_BYTES {
+            format!("a key, with its sections, is longer than the limit of {MAX_KEY_BYTES} bytes")
+        } else if self.origin.places.len() >= MAX_KEYS && !self.origin.has(key) {
+            "there are more than the limit of 100,000 keys".into()
+        } else {
+            self.origin.places.insert(key.into(), place);
+            return Ok(());
+        };
+        Err(Error { place, message })
+    }
+
+    fn merge<'i>(
+        &mut self,
+        into: &mut DeTable<'i>,
+        from: DeTable<'i>,
+        prefix: &str,
+    ) -> Result<(), Error> {
         for (name, value) in from {
             let key = format!("{prefix}{}", name.get_ref());
-            self.origin.places.insert(key.clone(), self.place(Some(name.span())));
+            self.note(&key, name.span())?;
             let earlier = into.remove(&name).map(Spanned::into_inner);
             let span = value.span();
-            into.insert(name, Spanned::new(span, self.combine(earlier, value.into_inner(), &key)));
+            into.insert(name, Spanned::new(span, self.combine(earlier, value.into_inner(), &key)?));
         }
+        Ok(())
     }
 
     fn combine<'i>(
@@ -204,15 +228,15 @@ impl File<'_> {
         earlier: Option<DeValue<'i>>,
         value: DeValue<'i>,
         key: &str,
-    ) -> DeValue<'i> {
-        match value {
+    ) -> Result<DeValue<'i>, Error> {
+        Ok(match value {
             DeValue::Table(table) => {
                 let mut merged = if let Some(DeValue::Table(earlier)) = earlier {
                     earlier
                 } else {
                     DeTable::new()
                 };
-                self.merge(&mut merged, table, &format!("{key}."));
+                self.merge(&mut merged, table, &format!("{key}."))?;
                 DeValue::Table(merged)
             }
             DeValue::Array(items)
@@ -225,8 +249,8 @@ impl File<'_> {
                 };
                 for item in items {
                     let (key, span) = (format!("{key}[{}]", merged.len()), item.span());
-                    self.origin.places.insert(key.clone(), self.place(Some(span.clone())));
-                    merged.push(Spanned::new(span, self.combine(None, item.into_inner(), &key)));
+                    self.note(&key, span.clone())?;
+                    merged.push(Spanned::new(span, self.combine(None, item.into_inner(), &key)?));
                 }
                 DeValue::Array(merged)
             }
@@ -235,7 +259,7 @@ impl File<'_> {
                 DeValue::String(path.to_string_lossy().into_owned().into())
             }
             other => other,
-        }
+        })
     }
 }
 

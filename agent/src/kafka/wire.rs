@@ -21,6 +21,10 @@ const MAX_LENGTH: usize = 1 << 20;
 /// The same for a fetch, which brings a whole batch however little it asks for.
 const MAX_FETCHED: usize = 4 << 20;
 
+/// The lengths, tags and flags of a whole reply, since four bytes can decode to an item of 150.
+/// A partition's metadata has four.
+const MAX_FIELDS: usize = 2 << 20;
+
 pub(super) fn text<T: From<StrBytes>>(text: &str) -> T {
     StrBytes::from_string(text.to_owned()).into()
 }
@@ -50,8 +54,9 @@ pub(super) fn decode<R: Request>(mut frame: Bytes, version: i16, id: i32) -> Res
     }
     let compact = R::header_version(version) >= 2;
     let longest = if R::KEY == ApiKey::Fetch { MAX_FETCHED } else { MAX_LENGTH };
-    let mut body = Guarded { bytes: frame, compact, longest, varint: 0, shift: 0 };
-    R::Response::decode(&mut body, version).map_err(|_| UNREADABLE)
+    let mut body = Guarded { bytes: frame, compact, longest, ..Guarded::default() };
+    R::Response::decode(&mut body, version)
+        .map_err(|_| body.excess.map_or(UNREADABLE, Error::Malformed))
 }
 
 /// Refuses a length that the rest of the reply could not fill. The decoder reserves room for a
@@ -59,22 +64,31 @@ pub(super) fn decode<R: Request>(mut frame: Bytes, version: i16, id: i32) -> Res
 ///
 /// In a compact reply, whatever is read byte by byte is a length, a tag or a boolean. The one other
 /// reply that we read is SaslHandshake's, whose only 32-bit number is a length.
+#[derive(Default)]
 struct Guarded {
     bytes: Bytes,
     compact: bool,
     longest: usize,
     varint: u64,
     shift: u32,
+    fields: usize,
+    /// The limit that it broke.
+    excess: Option<&'static str>,
 }
 
 impl Guarded {
-    fn admit(&self, length: u64) -> Result<(), TryGetError> {
+    fn admit(&mut self, length: u64) -> Result<(), TryGetError> {
         // The slack is for a tag near the end, which is no length.
-        let available = (self.remaining() + 127).min(self.longest);
-        match usize::try_from(length).unwrap_or(usize::MAX) {
-            requested if requested > available => Err(TryGetError { requested, available }),
-            _ => Ok(()),
-        }
+        let available = self.remaining() + 127;
+        let requested = usize::try_from(length).unwrap_or(usize::MAX);
+        self.fields += 1;
+        self.excess = match () {
+            () if requested > available => None,
+            () if requested > self.longest => Some("has a list or a field longer than the limit"),
+            () if self.fields > MAX_FIELDS => Some("has more than the limit of 2,097,152 fields"),
+            () => return Ok(()),
+        };
+        Err(TryGetError { requested, available })
     }
 }
 

@@ -23,9 +23,13 @@ const FORMAT: &str = "brokerguard-recording";
 const VERSION: u64 = 1;
 /// Uncompressed.
 pub const LINE_BYTES: u64 = 32 << 20;
+/// Objects, members and elements of a line, since three bytes of JSON can take fifty in memory.
+const LINE_ITEMS: usize = 2_000_000;
 /// In one round.
 const NAMES: usize = 10_000;
 const SERIES: usize = 1_000_000;
+/// In memory. Labels stay from line to line, so the limits on one line do not bound them.
+const LABEL_BYTES: usize = 128 << 20;
 
 /// One round.
 #[derive(Clone, Debug, Default)]

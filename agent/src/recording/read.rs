@@ -1,14 +1,22 @@
 use std::{
     fs::{self, File},
     io::{self, BufRead, BufReader, Read},
+    ops::Range,
     path::Path,
     time::Duration,
 };
 
 use flate2::bufread::GzDecoder;
 
-use super::{FORMAT, Frame, Header, LINE_BYTES, Line, NAMES, SERIES, VERSION};
+use super::{
+    FORMAT, Frame, Header, LABEL_BYTES, LINE_BYTES, LINE_ITEMS, Line, NAMES, SERIES, VERSION,
+};
 use crate::series::{Coverage, Metric, Reading, Timestamp, is_series_name};
+
+/// As the config allows, which counts whole seconds.
+const INTERVAL_MILLIS: Range<u64> = 1..3_601_000;
+/// What a label takes beside its text.
+const LABEL_OVERHEAD: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -20,6 +28,8 @@ pub enum Error {
     Newer(u64),
     #[error("line {0} is larger than the limit of {limit} MiB", limit = LINE_BYTES >> 20)]
     TooLarge(u64),
+    #[error("line {0} has more than the limit of {LINE_ITEMS} items")]
+    TooManyItems(u64),
     #[error("line {0} is not a round: {1}")]
     Malformed(u64, String),
 }
@@ -55,6 +65,9 @@ impl<R: BufRead> Reader<R> {
     /// `None` at the end, and where the file is [torn](Self::torn).
     pub fn next_round(&mut self) -> Result<Option<&Frame>, Error> {
         let Some(line) = self.line()? else { return Ok(None) };
+        if line.iter().filter(|byte| matches!(byte, b'{' | b',')).nth(LINE_ITEMS).is_some() {
+            return Err(Error::TooManyItems(self.lines));
+        }
         serde_json::from_slice(&line)
             .map_err(|error| error.to_string().chars().take(200).collect())
             .and_then(|line| self.apply(line))
@@ -86,8 +99,11 @@ impl<R: BufRead> Reader<R> {
 
     fn apply(&mut self, line: Line) -> Result<(), String> {
         let (frame, at) = (&mut self.frame, Timestamp::from_millis(line.at));
-        if line.round <= frame.number || at < frame.snapshot.at || line.interval == 0 {
+        if line.round <= frame.number || at <= frame.snapshot.at {
             return Err("it does not follow the round before".into());
+        }
+        if !INTERVAL_MILLIS.contains(&line.interval) {
+            return Err("its interval is 0, or more than the limit of 1h".into());
         }
         (frame.number, frame.interval) = (line.round, Duration::from_millis(line.interval));
         let snapshot = &mut frame.snapshot;
@@ -110,6 +126,7 @@ impl<R: BufRead> Reader<R> {
                 reading(readings, place)?.coverage = Coverage::Partial;
             }
         }
+        let has_new_labels = !line.labels.is_empty();
         for (place, labels) in line.labels {
             let values = &mut reading(readings, place)?.values;
             let kept = values.iter().map(|(_, value)| *value).chain(std::iter::repeat(f64::NAN));
@@ -117,6 +134,12 @@ impl<R: BufRead> Reader<R> {
         }
         if readings.iter().map(|each| each.values.len()).sum::<usize>() > SERIES {
             return Err(format!("it has more than the limit of {SERIES} series"));
+        }
+        if has_new_labels && label_bytes(readings) > LABEL_BYTES {
+            return Err(format!(
+                "its labels take more than the limit of {} MiB",
+                LABEL_BYTES >> 20
+            ));
         }
         for (place, text) in line.values {
             let mut given = text.split_ascii_whitespace();
@@ -136,4 +159,9 @@ impl<R: BufRead> Reader<R> {
 
 fn reading(readings: &mut [Reading], place: usize) -> Result<&mut Reading, String> {
     readings.get_mut(place).ok_or_else(|| format!("it has no series {place}"))
+}
+
+fn label_bytes(readings: &[Reading]) -> usize {
+    let labels = readings.iter().flat_map(|each| &each.values).flat_map(|(set, _)| set.iter());
+    labels.map(|(key, value)| key.len() + value.len() + LABEL_OVERHEAD).sum()
 }

@@ -115,7 +115,7 @@ fn a_round_that_makes_no_sense_is_refused() {
         (r#""labels": {"0": [{}]}"#, "lacks a finite value"),
         (r#""labels": {"0": [{}]}, "values": {"0": "inf"}"#, "lacks a finite value"),
         (r#""values": {"0": "1"}"#, "more values than labels"),
-        (&many, "more than the limit"),
+        (&many, "more than the limit of 2000000 items"),
     ] {
         let line = format!(
             r#"{{"round": 1, "at": 1, "interval": 1, "series": [["a", "gauge"]], {rest}}}"#
@@ -125,6 +125,34 @@ fn a_round_that_makes_no_sense_is_refused() {
     }
     let backwards = write(frames().into_iter().rev().collect());
     assert!(read(&backwards).unwrap_err().to_string().contains("does not follow"));
+}
+
+#[test]
+fn what_piles_up_from_line_to_line_is_bounded() {
+    let sets = |count| vec!["{}"; count].join(",");
+    let round = |number: usize, count| {
+        let series =
+            if number == 1 { r#""series": [["a", "gauge"], ["b", "gauge"]],"# } else { "" };
+        let (place, labels, values) = (number - 1, sets(count), "0 ".repeat(count));
+        Vec::from(format!(
+            r#"{{"round": {number}, "at": {number}, "interval": 1, {series}
+                "labels": {{"{place}": [{labels}]}}, "values": {{"{place}": "{values}"}}}}"#
+        ))
+    };
+    let bytes = file([round(1, SERIES / 2), round(2, SERIES / 2 + 1)]);
+    let mut reader = Reader::new(&bytes[..]).unwrap();
+    assert!(reader.next_round().is_ok());
+    assert!(reader.next_round().unwrap_err().to_string().contains("limit of 1000000 series"));
+}
+
+#[test]
+fn an_interval_that_no_agent_has_and_time_that_stands_still_are_refused() {
+    let round = |number: u64, interval: u64| {
+        Vec::from(format!(r#"{{"round": {number}, "at": 5, "interval": {interval}}}"#))
+    };
+    let refusal = |lines: &[Vec<u8>]| read(&file(lines.to_vec())).unwrap_err().to_string();
+    assert!(refusal(&[round(1, u64::MAX)]).contains("limit of 1h"));
+    assert!(refusal(&[round(1, 3_600_000), round(2, 1)]).starts_with("line 3 is not a round"));
 }
 
 #[test]

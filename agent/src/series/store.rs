@@ -11,6 +11,8 @@ use super::{Coverage, Kind, Labels, Metric, Point, Reading, Timestamp, history::
 
 /// A series that may still exist, but has had no value for this long, is forgotten.
 const SILENCE_LIMIT: Duration = Duration::from_secs(15 * 60);
+/// Of one name. Labels that churn would otherwise pile up for as long as its readings are partial.
+pub(super) const MAX_SILENT: usize = 100_000;
 /// Ended counters whose totals are remembered, in each of two generations.
 const ENDED_COUNTERS: usize = 25_000;
 
@@ -85,6 +87,7 @@ impl Store {
 
         let oldest = match reading.coverage {
             Coverage::Complete => at,
+            Coverage::Partial if family.series.len() > reading.values.len() + MAX_SILENT => at,
             Coverage::Partial => at - retention.max(SILENCE_LIMIT),
         };
         family.end_series_before(oldest, &mut self.ended);

@@ -162,3 +162,14 @@ fn a_name_no_longer_recorded_is_forgotten() {
     bench.store.forget_before(bench.now + HOUR);
     assert_eq!(bench.store.held(), 0);
 }
+
+#[test]
+fn labels_that_churn_in_partial_readings_do_not_pile_up() {
+    let mut bench = Bench::new(Kind::Gauge);
+    let names = Vec::from_iter((0..store::MAX_SILENT).map(|number| number.to_string()));
+    bench.round(&Vec::from_iter(names.iter().map(|name| (&**name, 1.0))));
+    bench.record(Coverage::Partial, &[("a", 1.0)]);
+    assert_eq!(bench.store.held(), store::MAX_SILENT + 1);
+    bench.record(Coverage::Partial, &[("b", 1.0)]);
+    assert_eq!(bench.store.held(), 1);
+}

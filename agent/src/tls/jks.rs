@@ -25,9 +25,7 @@ pub(super) fn entries<'a>(
     password: Option<&Secret>,
 ) -> Result<Vec<Entry<'a>>, Fault> {
     let (body, checksum) = bytes.split_last_chunk::<SHA1_LENGTH>().ok_or(Fault::Malformed)?;
-    if password
-        .is_some_and(|password| sha1(password.reveal(), &[WHITENER, body]) != checksum)
-    {
+    if password.is_some_and(|password| sha1(password.reveal(), &[WHITENER, body]) != checksum) {
         return Err(Fault::WrongPassword);
     }
     Cursor(body).entries().ok_or(Fault::Malformed)

@@ -32,6 +32,10 @@ pub enum DecodeError {
     TooDeep,
     #[error("it holds more than 1,048,576 items")]
     TooManyItems,
+    #[error("with those before it, it takes more than 64 MiB")]
+    TooMuchKept,
+    #[error("it makes more than 1,000,000 beans to follow")]
+    TooManyBeans,
     #[error("the JVM could not serialize the value")]
     Aborted,
     #[error("class {0} has a private wire format")]

@@ -9,6 +9,12 @@ use crate::{remedy::target::Target, series::Timestamp};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const MAX_CLAIMS: usize = 2_000;
+/// For leases; and likewise for cooldowns and for what the budgets count, of which the oldest go.
+pub(super) const MAX_ENTRIES: usize = 10_000;
+/// Of one lease. Only merging takes them past what a writer remembers.
+pub(super) const MAX_VALUES: usize = 1_000;
+/// One record can copy its reason to many cooldowns.
+pub(super) const MAX_WHY_CHARACTERS: usize = 500;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::remedy) struct Ledger {
@@ -142,7 +148,7 @@ impl Ledger {
         if sheds && !shedders.remove(&claim.broker) && shedders.len() >= claim.max_shedders {
             return Some(Refusal::Shedders(shedders));
         }
-        if before.is_none() && self.claims.len() >= MAX_CLAIMS {
+        if before.is_none() && (self.claims.len() >= MAX_CLAIMS || self.open.len() >= MAX_ENTRIES) {
             return Some(Refusal::Full);
         }
         let is_new = |aim: &Aim| {
@@ -175,8 +181,14 @@ impl Ledger {
         self.claims.retain(|each| now < each.expires);
         self.cooldowns.retain(|each| now < each.until);
         self.spent.retain(|each| now.since(each.at) < HOUR);
+        keep_latest(&mut self.spent, MAX_ENTRIES);
         match deed {
             Deed::Tick => {}
+            Deed::Update { target, .. } | Deed::Recall { target, .. }
+                if self.open.len() >= MAX_ENTRIES && self.lease(&target).is_none() =>
+            {
+                return false;
+            }
             Deed::Claim(claim) => return self.claim(agent, claim),
             Deed::Withdraw { action, ending } => self.withdraw(agent, &action, ending),
             Deed::Update { target, revision, lease, bar } => {
@@ -292,7 +304,9 @@ impl Ledger {
 
     fn bar(&mut self, on: Barred, Bar { length, why }: &Bar) {
         self.cooldowns.retain(|each| each.on != on);
-        self.cooldowns.push(Cooldown { on, until: self.now + *length, why: why.clone() });
+        let why = why.chars().take(MAX_WHY_CHARACTERS).collect();
+        self.cooldowns.push(Cooldown { on, until: self.now + *length, why });
+        keep_latest(&mut self.cooldowns, MAX_ENTRIES);
     }
 
     /// A claimed target is its writer's alone. Any agent may undo one that is not.
@@ -314,11 +328,16 @@ impl Ledger {
             }
     }
 
-    fn set(&mut self, revision: i64, agent: &str, target: Target, lease: Option<Lease>) {
+    fn set(&mut self, revision: i64, agent: &str, target: Target, mut lease: Option<Lease>) {
+        lease.iter_mut().for_each(|lease| keep_latest(&mut lease.ours, MAX_VALUES));
         self.open.retain(|open| open.target != target);
         let (keeper, kept_since) = (agent.into(), self.now);
         self.open.extend(lease.map(|lease| Open { target, lease, revision, keeper, kept_since }));
     }
+}
+
+fn keep_latest<T>(entries: &mut Vec<T>, count: usize) {
+    entries.drain(..entries.len().saturating_sub(count));
 }
 
 impl Claimed {
@@ -341,7 +360,10 @@ impl fmt::Display for Refusal {
                     "brokers {brokers:?} shed leaders, and remedy.max_shedders allows no more"
                 )
             }
-            Self::Full => write!(f, "the cluster's agents hold {MAX_CLAIMS} claims, the limit"),
+            Self::Full => write!(
+                f,
+                "the cluster's agents hold the limit of {MAX_CLAIMS} claims or {MAX_ENTRIES} leases"
+            ),
         }
     }
 }

@@ -19,6 +19,8 @@ const CHECK_TOPIC_EVERY: Duration = Duration::from_secs(10 * 60);
 const MAX_CHECKPOINT: usize = 512 << 10;
 /// The fetches of one sync, so that a flooded topic delays nothing for long.
 const MAX_FETCHES: usize = 64;
+/// The ledger copies an agent's name to every lease that it keeps. Ours have at most 20 bytes.
+const MAX_AGENT_BYTES: usize = 64;
 /// A topic that was just made takes a moment to get a leader.
 const NEW_TOPIC_TRIES: u32 = 20;
 
@@ -106,7 +108,7 @@ impl Log {
         length: i64,
     ) -> Result<()> {
         let offset = self.next;
-        if self.origin.is_none_or(|(_, start)| offset - start <= length) {
+        if self.origin.is_none_or(|(_, start)| offset.saturating_sub(start) <= length) {
             return Ok(());
         }
         // Every agent would otherwise try at once, and all but one in vain.
@@ -140,7 +142,7 @@ impl Log {
             }
             for record in fetched.records {
                 let is_awaited = Some(record.offset) == awaited;
-                self.next = record.offset + 1;
+                self.next = record.offset.saturating_add(1);
                 if is_awaited && record.value.is_empty() {
                     return Err(Error::Config(
                         "its records come back unreadable; set its compression.type to producer"
@@ -161,9 +163,13 @@ impl Log {
     }
 
     /// What is no record of ours is passed over, by every agent alike.
-    pub(in crate::remedy) fn fold(&mut self, kafka::Record { offset, at, value }: kafka::Record, start: i64) -> bool {
+    pub(in crate::remedy) fn fold(
+        &mut self,
+        kafka::Record { offset, at, value }: kafka::Record,
+        start: i64,
+    ) -> bool {
         match serde_json::from_slice::<Record>(&value) {
-            Ok(Record { format: FORMAT, agent, deed }) => {
+            Ok(Record { format: FORMAT, agent, deed }) if agent.len() <= MAX_AGENT_BYTES => {
                 if let Deed::Checkpoint { offset: expected, ledger } = &deed
                     && (offset, offset) == (start, *expected)
                 {

@@ -17,3 +17,6 @@ pub(super) use ledger::{Claimed, Ledger, Open, Refusal};
 pub(super) use log::Log;
 pub use record::Pause;
 pub(super) use record::{Aim, Bar, Claim, Deed, Ending, Lease, Pace, Phase};
+
+#[cfg(test)]
+mod tests;

@@ -16,6 +16,7 @@ mod jmx_client;
 mod jmx_source;
 mod kafka_access;
 mod lab;
+mod limits;
 mod main_job;
 mod manual;
 mod notify;

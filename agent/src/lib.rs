@@ -14,6 +14,7 @@ pub mod recording;
 pub mod rehearsal;
 pub mod remedy;
 pub mod restart;
+mod runtime;
 pub mod series;
 pub mod tls;
 

@@ -8,6 +8,7 @@ use crate::{
     daemon::control,
     model::{ActionState, Proposal},
     remedy::{Change, Event, Journal, Leased, Live, Order, Overview, Steward, Terms},
+    runtime,
 };
 
 #[derive(Subcommand)]
@@ -89,10 +90,9 @@ pub(super) fn run(config: &Path, command: &Command) -> anyhow::Result<ExitCode> 
 /// It never makes the journal, which would then belong to whoever ran this.
 fn without_the_daemon(config: &Config, order: Order) -> anyhow::Result<Overview> {
     let journal = Journal::open(&config.state_dir, false)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let cluster = Live::new(|| SystemTime::now().into());
     let mut overview =
-        runtime.block_on(Steward::new(cluster, Terms::of(config), journal).obey(order));
+        runtime::block_on(Steward::new(cluster, Terms::of(config), journal).obey(order))?;
     overview.warnings.push("the agent is not running, so it proposes and renews nothing".into());
     Ok(overview)
 }

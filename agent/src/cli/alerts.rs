@@ -13,6 +13,7 @@ use crate::{
     config::Config,
     daemon::control,
     model::{Alert, Owner, Severity},
+    runtime,
     series::Labels,
 };
 
@@ -51,10 +52,8 @@ pub(super) fn run(path: &Path, Command::Test(test): &Command) -> anyhow::Result<
     let receivers =
         Receivers::open(&config.routes).map_err(|invalid| config.origin.error(invalid))?;
     let node = control::status(&config.socket).map(|status| status.broker.node).unwrap_or_default();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (like, now) = (test.finding(), SystemTime::now().into());
-    let deliveries = runtime.block_on(drill::run(&receivers, like.as_ref(), &node, now));
-    runtime.shutdown_background();
+    let deliveries = runtime::block_on(drill::run(&receivers, like.as_ref(), &node, now))?;
     ensure!(
         !deliveries.is_empty(),
         "nobody was told: no route matches; add a [[route]] to {}",

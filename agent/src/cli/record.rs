@@ -20,6 +20,7 @@ use crate::{
     daemon::control::{self, Feed},
     model::text::suggestion,
     recording::{Line, seal},
+    runtime,
 };
 
 #[derive(Args)]
@@ -49,9 +50,8 @@ pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<()> {
         bail!("{} exists; remove it, or name another file", options.out.display());
     }
     let interval = Duration::from_secs_f64(control::status(socket)?.interval_seconds);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut report = Report::default();
-    let ended = runtime.block_on(async {
+    let ended = runtime::block_on(async {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         // No write to the file yields, so a signal falls between two rounds.
@@ -60,7 +60,7 @@ pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<()> {
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         }
-    });
+    })?;
     if report.rounds == 0 {
         return ended.and_then(|()| bail!("no round has ended yet, so nothing was written"));
     }

@@ -7,9 +7,12 @@ use serde::Deserialize;
 use super::{
     sources::check_timeout,
     toml_file::{Invalid, require},
-    units::{self, Glob},
+    units,
 };
-use crate::series::{Labels, Metric, Scope};
+use crate::{
+    model::Glob,
+    series::{Labels, Metric, Scope},
+};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

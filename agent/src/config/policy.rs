@@ -3,14 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
-use wildmatch::WildMatch;
 
 use super::{
     Remedy,
     toml_file::{Invalid, require},
     units,
 };
-use crate::model::{ACTION_KINDS, Mode, Override, Rule, Severity, text::suggestion};
+use crate::model::{ACTION_KINDS, Glob, Mode, Override, Rule, Severity, text::suggestion};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policies {
@@ -91,8 +90,8 @@ pub struct RuleTuning {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct OverrideTuning {
-    topic: Option<String>,
-    group: Option<String>,
+    topic: Option<Glob>,
+    group: Option<Glob>,
     enabled: Option<bool>,
     severity: Option<Severity>,
     #[serde(deserialize_with = "units::optional_duration")]
@@ -105,9 +104,7 @@ impl From<&OverrideTuning> for Override {
     fn from(tuning: &OverrideTuning) -> Self {
         let globs = [("topic", &tuning.topic), ("group", &tuning.group)].into_iter();
         Self {
-            globs: globs
-                .filter_map(|(key, glob)| Some((key, WildMatch::new(glob.as_ref()?))))
-                .collect(),
+            globs: globs.filter_map(|(key, glob)| Some((key, glob.clone()?))).collect(),
             enabled: tuning.enabled.unwrap_or(true),
             severity: tuning.severity,
             window: tuning.window,

@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::{
     toml_file::{Invalid, require},
-    units::{self, Glob},
+    units,
 };
-use crate::series::Labels;
+use crate::{model::Glob, series::Labels};
 
 /// The broker's own clients, and the agent. Slowing them stalls tiering or replication.
 const PROTECTED: [&str; 4] =

@@ -4,11 +4,8 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::{
-    toml_file::{Invalid, require},
-    units::Glob,
-};
-use crate::model::{Alert, Owner, Severity};
+use super::toml_file::{Invalid, require};
+use crate::model::{Alert, Glob, Owner, Severity};
 
 const MAX_ROUTES: usize = 1_000;
 const MAX_ALERTMANAGERS: usize = 10;

@@ -1,26 +1,8 @@
-//! Durations, sizes and globs as people write them.
+//! Durations and sizes as people write them.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, de::Error};
-use wildmatch::WildMatch;
-
-/// A name in which `*` stands for any text and `?` for any one character.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(from = "String")]
-pub struct Glob(WildMatch);
-
-impl Glob {
-    pub fn matches(&self, name: &str) -> bool {
-        self.0.matches(name)
-    }
-}
-
-impl From<String> for Glob {
-    fn from(text: String) -> Self {
-        Self(WildMatch::new(&text))
-    }
-}
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text).map_err(|_| {

@@ -32,7 +32,7 @@ use clock::Clock;
 use known_node::KnownNode;
 use reload::{Nudge, Reloader};
 use rounds::{Order, Rounds};
-pub use setup::{Setup, own_metrics};
+pub use setup::{Setup, known_series, own_metrics};
 pub use status::{Broker, Status, Unjudged};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -45,6 +45,7 @@ use crate::{
     engine::Engine,
     locked,
     remedy::{Journal, Live, Steward, Terms},
+    runtime,
 };
 
 /// For the round under way to end, and the last points to leave.
@@ -71,11 +72,7 @@ struct Shared {
 pub fn run(config_path: &Path) -> anyhow::Result<()> {
     // Whatever the agent creates is private until it says otherwise.
     rustix::process::umask(0o077.into());
-    let runtime = new_runtime()?;
-    let result = runtime.block_on(serve(config_path));
-    // A call that is stuck in the kernel must not keep the process alive.
-    runtime.shutdown_background();
-    result
+    runtime::block_on(serve(config_path))?
 }
 
 async fn serve(config_path: &Path) -> anyhow::Result<()> {
@@ -118,7 +115,7 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
 
     let (orders, inbox) = mpsc::channel();
     let mut rounds_ended = spawn("rounds", move || rounds.run(&inbox))?;
-    let (served, own_runtime) = (shared.clone(), new_runtime()?);
+    let (served, own_runtime) = (shared.clone(), runtime::new()?);
     let mut steward_ended = spawn("actions", move || {
         own_runtime.block_on(served.desk.serve(steward, desk_inbox));
         own_runtime.shutdown_background();
@@ -149,10 +146,6 @@ async fn serve(config_path: &Path) -> anyhow::Result<()> {
     }
     let _ = tokio::time::timeout(actions::STOP_WITHIN, steward_ended).await;
     Ok(())
-}
-
-fn new_runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
 /// The receiver wakes when the thread ends, however it does.

@@ -1,6 +1,6 @@
 //! A config, with everything that can be made of it and checked before it is put to use.
 
-use std::{env, path::Path, sync::Arc};
+use std::{collections::BTreeSet, env, path::Path, sync::Arc};
 
 use super::vitals;
 use crate::{
@@ -25,6 +25,11 @@ pub fn own_metrics() -> Vec<Arc<Metric>> {
     [vitals::metrics(), engine::metrics(), export::metrics(), alert::metrics()].concat()
 }
 
+/// What a policy may read on an agent that has this catalog.
+pub fn known_series(catalog: &Catalog) -> BTreeSet<Arc<str>> {
+    catalog.names().chain(own_metrics().iter().map(|metric| metric.name.clone())).collect()
+}
+
 impl Setup {
     pub fn load(path: &Path) -> Result<Self, config::Error> {
         Self::new(Config::load(path)?)
@@ -40,8 +45,7 @@ impl Setup {
         Ok(Self { config, catalog, destination, receivers })
     }
 
-    /// What a plugin may read.
     pub fn series_names(&self) -> impl Iterator<Item = Arc<str>> {
-        self.catalog.names().chain(own_metrics().into_iter().map(|metric| metric.name.clone()))
+        known_series(&self.catalog).into_iter()
     }
 }

@@ -4,17 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::series::{Labels, Timestamp};
 
-/// Everything that a policy may wish for.
-pub const ACTION_KINDS: [&str; 7] = [
-    "throttle-producer",
-    "throttle-consumer",
-    "meter-clients",
-    "limit-remote-fetch",
-    "resize-pool",
-    "shed-leaders",
-    "run-hook",
-];
-
 /// What has come of a wish. This is also its form in `status --json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ActionState {

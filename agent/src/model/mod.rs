@@ -1,7 +1,9 @@
 //! What the stages hand each other.
 
 mod action;
+pub mod action_kind;
 mod alert;
+mod glob;
 mod maintenance;
 mod node;
 mod plan;
@@ -10,8 +12,10 @@ mod snapshot;
 pub mod text;
 mod verdict;
 
-pub use action::{ACTION_KINDS, ActionChange, ActionState, Proposal, Stage};
+pub use action::{ActionChange, ActionState, Proposal, Stage};
+pub use action_kind::ACTION_KINDS;
 pub use alert::{Alert, AlertState, Transition};
+pub use glob::Glob;
 pub use maintenance::Maintenance;
 pub use node::{Node, Version};
 pub use plan::{Demand, ReadPlan};

@@ -18,6 +18,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(spelled.collect())
 }
 
+/// As one word of a shell command. No shell can pass a NUL, so that is spelled out.
+pub fn quoted(text: &str) -> String {
+    shlex::try_quote(&text.replace('\0', "\\0")).unwrap_or_default().into()
+}
+
 /// `; did you mean "x"?` for the closest of `candidates`, or nothing if none is close.
 pub fn suggestion<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let wrong: String = wrong.chars().take(200).collect();

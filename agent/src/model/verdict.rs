@@ -3,8 +3,8 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use wildmatch::WildMatch;
 
+use super::Glob;
 use crate::series::{Labels, Reading};
 
 /// One evaluation of one policy: everything that holds now, and everything it wants now.
@@ -96,7 +96,7 @@ pub enum Muting {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Override {
     /// The key of a label, and a glob that its value must match.
-    pub globs: Vec<(&'static str, WildMatch)>,
+    pub globs: Vec<(&'static str, Glob)>,
     pub enabled: bool,
     pub severity: Option<Severity>,
     pub window: Option<Duration>,
@@ -128,9 +128,8 @@ impl Rule {
 
     /// The rule as it applies to findings with these labels; `None` if it is off for them.
     pub fn for_labels(&self, labels: &Labels) -> Option<Cow<'_, Self>> {
-        let matches = |(key, glob): &(&str, WildMatch)| {
-            labels.get(key).is_some_and(|value| glob.matches(value))
-        };
+        let matches =
+            |(key, glob): &(&str, Glob)| labels.get(key).is_some_and(|value| glob.matches(value));
         let Some(tuned) = self.overrides.iter().find(|each| each.globs.iter().all(matches)) else {
             return Some(Cow::Borrowed(self));
         };

@@ -18,7 +18,7 @@ use super::{
     plugin::Compiled,
     sandbox::Code,
 };
-use crate::{config::Policies, files, model::text::suggestion};
+use crate::{config::Policies, files};
 
 /// How long a scan waits for files to compile before it hands over those that are ready.
 const PATIENCE: Duration = Duration::from_millis(750);
@@ -76,7 +76,6 @@ impl Loader {
             compiler: Compiler::default(),
             known_series: known_series.into_iter().collect(),
             slots: built_in_names().map(|name| (Source::BuiltIn(name), Slot::default())).collect(),
-
             folder_error: None,
             basis: None,
             lineup: Lineup::default(),
@@ -120,21 +119,7 @@ impl Loader {
 
     /// One file by itself, wherever it is, whoever may write to it, and whatever its name.
     pub fn load_file(&self, path: &Path, policies: &Policies) -> Result<Plugin, LoadError> {
-        self.load(Source::File(path.into()), policies)
-    }
-
-    pub fn load_built_in(&self, name: &str, policies: &Policies) -> Result<Plugin, LoadError> {
-        match built_in_names().find(|each| *each == name) {
-            Some(name) => self.load(Source::BuiltIn(name), policies),
-            None => Err(LoadError::Plugin(format!(
-                "no built-in policy is named {name:?}{}",
-                suggestion(name, built_in_names())
-            ))),
-        }
-    }
-
-    fn load(&self, source: Source, policies: &Policies) -> Result<Plugin, LoadError> {
-        self.candidate(source)?.configure(policies, &self.known_series)
+        self.candidate(Source::File(path.into()))?.configure(policies, &self.known_series)
     }
 
     pub fn candidate(&self, source: Source) -> Result<Candidate, LoadError> {

@@ -54,8 +54,7 @@ fn the_built_in_policies_load_and_judge_on_the_real_host() {
 
 #[test]
 fn a_bad_setting_or_rule_is_refused_at_its_key() {
-    let cache = tempfile::tempdir().unwrap();
-    let loader = Loader::new(Some(cache.path().into()), []);
+    let candidate = loader().candidate(Source::BuiltIn("replica-health")).unwrap();
     for (toml, key, message) in [
         ("settings.voter_lags = 1", "settings.voter_lags", "did you mean \"voter_lag\"?"),
         ("settings.voter_silence = 30", "settings.voter_silence", "not a duration"),
@@ -63,7 +62,7 @@ fn a_bad_setting_or_rule_is_refused_at_its_key() {
         ("rule.brokerdown.hold = '1s'", "rule.brokerdown", "did you mean \"broker-down\"?"),
     ] {
         let policies = policies(&format!("replica-health.{toml}"));
-        let refused = loader.load_built_in("replica-health", &policies).err();
+        let refused = candidate.configure(&policies, &Default::default()).err();
         let Some(LoadError::Config(Invalid { key: at, message: why })) = refused else {
             panic!("{toml}: {refused:?}")
         };

@@ -11,16 +11,11 @@ pub use timeline::{Change, Event, Timeline, Usage};
 use crate::{
     collect::catalog::Catalog,
     config::Config,
-    daemon::own_metrics,
+    daemon::known_series,
     engine::{Engine, Outcome},
     model::{Mode, Snapshot},
     policy::{Candidate, LoadError, Manifest, Plugin},
 };
-
-/// What a policy may read on an agent that has this catalog.
-pub fn known_series(catalog: &Catalog) -> BTreeSet<Arc<str>> {
-    catalog.names().chain(own_metrics().iter().map(|metric| metric.name.clone())).collect()
-}
 
 /// What a policy reads, other than the series that it emits itself.
 pub fn inputs(manifest: &Manifest) -> BTreeSet<Arc<str>> {

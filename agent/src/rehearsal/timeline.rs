@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     engine::Outcome,
     model::{ActionState, Alert, AlertState},
-    series::{Labels, Timestamp},
+    series::Timestamp,
 };
 
 const MAX_EVENTS: usize = 10_000;
@@ -67,8 +67,6 @@ pub enum Change {
 
 #[derive(Debug, Default)]
 struct Standing {
-    /// By rule, kind and target.
-    actions: BTreeMap<(Arc<str>, Arc<str>, Labels), ActionState>,
     /// The first reason of each rule.
     undecided: BTreeMap<Arc<str>, String>,
     error: Option<String>,
@@ -84,7 +82,11 @@ impl Timeline {
         let now = Standing::of(outcome);
         self.failed_rounds += u64::from(now.error.is_some());
         let findings = outcome.transitions.iter().map(|each| Change::Finding(each.alert.clone()));
-        for change in findings.chain(now.since(&self.last)) {
+        let actions = outcome.action_changes.iter().map(|each| match each.ended {
+            true => Change::ActionEnded(each.action.clone()),
+            false => Change::Action(each.action.clone()),
+        });
+        for change in findings.chain(now.since(&self.last)).chain(actions) {
             self.push(at, change);
         }
         self.last = now;
@@ -109,12 +111,10 @@ impl Usage {
 impl Standing {
     fn of(outcome: &Outcome) -> Self {
         let error = outcome.policies.iter().find_map(|status| status.error.clone());
-        let key = |it: &ActionState| (it.rule.clone(), it.kind.clone(), it.target.clone());
         // The failure says it all.
         let verdicts = outcome.verdicts.iter().filter(|_| error.is_none());
         let undecided = verdicts.flat_map(|verdict| &verdict.undecided).rev();
         Self {
-            actions: outcome.actions.iter().map(|each| (key(each), each.clone())).collect(),
             undecided: undecided.map(|each| (each.rule.clone(), each.reason.clone())).collect(),
             error,
         }
@@ -135,15 +135,6 @@ impl Standing {
                 changes.push(Change::Decided { rule: rule.clone() });
             }
         }
-        for (key, action) in &self.actions {
-            if last.actions.get(key).is_none_or(|before| {
-                (before.state, &before.obstacle) != (action.state, &action.obstacle)
-            }) {
-                changes.push(Change::Action(action.clone()));
-            }
-        }
-        let ended = last.actions.iter().filter(|(key, _)| !self.actions.contains_key(key));
-        changes.extend(ended.map(|(_, action)| Change::ActionEnded(action.clone())));
         changes
     }
 }

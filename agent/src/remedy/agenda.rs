@@ -7,7 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::gate::Obstacle;
 use crate::{
     config::{self, Config, Remedy},
-    model::{ActionState, Demand, Mode, Node, Stage},
+    model::{
+        ActionState, Demand, Mode, Node, Stage,
+        action_kind::{
+            LIMIT_REMOTE_FETCH, RUN_HOOK, SHED_LEADERS, THROTTLE_CONSUMER, THROTTLE_PRODUCER,
+        },
+    },
     series::{Answer, Labels, Query, Reduction, Store, Timestamp},
 };
 
@@ -88,9 +93,9 @@ impl Measures {
     /// What must be read to carry out actions of these kinds, whatever their policies read.
     pub(super) fn demand<'a>(kinds: impl Iterator<Item = &'a str>) -> Demand {
         let needed = kinds.filter_map(|kind| match kind {
-            "throttle-producer" | "throttle-consumer" => Some(CLIENT_RATE.into()),
-            "shed-leaders" => Some(TOPIC_BYTES.into()),
-            "limit-remote-fetch" => Some(REMOTE_BYTES.into()),
+            THROTTLE_PRODUCER | THROTTLE_CONSUMER => Some(CLIENT_RATE.into()),
+            SHED_LEADERS => Some(TOPIC_BYTES.into()),
+            LIMIT_REMOTE_FETCH => Some(REMOTE_BYTES.into()),
             _ => None,
         });
         let mut series: Vec<Arc<str>> = needed.collect();
@@ -122,7 +127,7 @@ impl Measures {
 impl Terms {
     pub fn of(config: &Config) -> Self {
         let enforces = |policy: &config::Policy| {
-            policy.mode == Some(Mode::Enforce) && policy.allow.iter().any(|kind| kind != "run-hook")
+            policy.mode == Some(Mode::Enforce) && policy.allow.iter().any(|kind| kind != RUN_HOOK)
         };
         Self {
             remedy: config.remedy.clone(),

@@ -3,7 +3,14 @@
 
 use crate::{
     config::{Policies, Remedy},
-    model::{Mode, Stage, Wish, text::suggestion},
+    model::{
+        Mode, Stage, Wish,
+        action_kind::{
+            LIMIT_REMOTE_FETCH, METER_CLIENTS, RESIZE_POOL, RUN_HOOK, SHED_LEADERS,
+            THROTTLE_CONSUMER, THROTTLE_PRODUCER,
+        },
+        text::suggestion,
+    },
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,11 +57,11 @@ fn bounded(wish: &Wish, value: Option<u64>, remedy: &Remedy) -> Result<Option<u6
     let rate = || value.ok_or_else(|| format!("{kind} needs a rate"));
     let count = || value.filter(|&it| it >= 1).ok_or(format!("{kind} needs a value of 1 or more"));
     Ok(match kind {
-        "throttle-producer" | "throttle-consumer" => Some(remedy.floor(&wish.target)?.max(rate()?)),
-        "limit-remote-fetch" => Some(rate()?.max(remedy.remote_fetch_floor)),
-        "resize-pool" => Some(count()?),
-        "shed-leaders" => Some(count()?.min(remedy.max_shed)),
-        "run-hook" => {
+        THROTTLE_PRODUCER | THROTTLE_CONSUMER => Some(remedy.floor(&wish.target)?.max(rate()?)),
+        LIMIT_REMOTE_FETCH => Some(rate()?.max(remedy.remote_fetch_floor)),
+        RESIZE_POOL => Some(count()?),
+        SHED_LEADERS => Some(count()?.min(remedy.max_shed)),
+        RUN_HOOK => {
             let name = wish.target.get("hook").unwrap_or_default();
             if !remedy.hook.contains_key(name) {
                 let near = suggestion(name, remedy.hook.keys().map(String::as_str));
@@ -72,7 +79,7 @@ fn permitted(kind: &str, name: &str, mode: Mode, policies: &Policies) -> Result<
     };
     // No client can be ranked, or throttled in bounded steps, unless it is metered.
     let is_implied =
-        kind == "meter-clients" && (lists("throttle-producer") || lists("throttle-consumer"));
+        kind == METER_CLIENTS && (lists(THROTTLE_PRODUCER) || lists(THROTTLE_CONSUMER));
     if !lists(kind) && !is_implied {
         return Err(Obstacle::NotAllowed(format!("policy.{name}.allow does not list {kind}")));
     }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     config::Policies,
     files,
-    model::{ActionState, Demand, Mode, Node, Stage, Verdict, Wish},
+    model::{ActionState, Demand, Mode, Node, Stage, Verdict, Wish, action_kind::RUN_HOOK},
     series::{Labels, Store, Timestamp},
 };
 
@@ -116,7 +116,7 @@ impl Held {
         let (value, obstacle) = gate::rule_on(&self.wish, policy, mode, policies);
         let digest = files::digest(format!("{policy} {rule} {kind} {target}").as_bytes());
         let id = digest.trim_start_matches("sha256:")[..12].into();
-        let data = if &*kind == "run-hook" { data } else { Labels::default() };
+        let data = if &*kind == RUN_HOOK { data } else { Labels::default() };
         let want = Want { id, policy: policy.clone(), rule, kind, target, value, reason, data };
         Item { want, stated: self.stated, obstacle }
     }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt::Display, time::Duration};
 
 use super::{Answer, Facts, Gate, Hosted, Replica, remote_metadata};
-use crate::{config::units::Glob, engine::Health, kafka::Quorum};
+use crate::{engine::Health, kafka::Quorum, model::Glob};
 
 /// Kafka's default `controller.quorum.fetch.timeout.ms`. A sound member fetches twice a second.
 const CAUGHT_UP_WITHIN: Duration = Duration::from_secs(2);

@@ -13,6 +13,7 @@ use crate::{
     config::Config,
     kafka::{Broker, Client, Error, PartitionId},
     model::{Node, Sight},
+    runtime,
 };
 
 const STATE: &str = "kafka.server:type=KafkaServer,name=BrokerState";
@@ -40,8 +41,7 @@ pub(super) fn take(config: &Config, gate: &Gate) -> Result<Facts, Answer> {
     let client = config.kafka.as_ref().map(Client::new).ok_or(Answer::unknown(
         "JMX shows only the partitions that are led here, and no other voter; add [kafka], which on a node that is only a controller may name any broker",
     ))?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Answer::unknown)?;
+    let runtime = runtime::new().map_err(Answer::unknown)?;
     let facts = look(config, gate, &client, &runtime);
     // A name lookup that hangs must not hold up the answer.
     runtime.shutdown_background();

@@ -7,7 +7,7 @@ use std::{
     process::{Command, Output},
 };
 
-use brokerguard::config::units::Glob;
+use brokerguard::model::Glob;
 use brokerguard_lab::*;
 
 const GUIDE: &str = include_str!("../../../docs/write-a-policy.md");

@@ -153,7 +153,7 @@ fn a_policy_that_is_still_compiling_keeps_its_alerts() {
 fn an_override_sets_the_hold_and_severity_of_its_topics_or_withdraws_them() {
     let tuned = |enabled| {
         let quick = Override {
-            globs: vec![("topic", wildmatch::WildMatch::new("pay*"))],
+            globs: vec![("topic", Glob::from("pay*".to_owned()))],
             enabled,
             severity: Some(Severity::Critical),
             window: None,

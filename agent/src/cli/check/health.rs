@@ -1,7 +1,7 @@
 //! The node's health, from the running agent or from a few rounds of this command's own.
 
 use std::{
-    future, io, thread,
+    io, thread,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -12,6 +12,7 @@ use crate::{
     engine::{Engine, Health},
     model::{Alert, AlertState, Node, PolicyState, Severity},
     restart::Answer,
+    runtime,
     series::Timestamp,
 };
 
@@ -55,9 +56,7 @@ pub(super) struct Watch {
 
 impl Watch {
     pub(super) fn start(setup: Setup) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let handle = runtime.handle().clone();
-        thread::Builder::new().spawn(move || runtime.block_on(future::pending::<()>()))?;
+        let handle = runtime::in_background()?;
         let mut engine = Engine::new(setup.config.interval, &setup.config.policies());
         engine.adopt(validate::lineup(&setup));
         let collector = Collector::new(&setup.config, setup.catalog, Node::default(), handle);

@@ -3,9 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::report::{Item, Link};
-use crate::{cli::host::quoted, config::Config, kafka::Acl, model::Mode};
-
-const SHED: &str = "shed-leaders";
+use crate::{
+    config::Config,
+    kafka::Acl,
+    model::{
+        Mode,
+        action_kind::{RUN_HOOK, SHED_LEADERS},
+        text::quoted,
+    },
+};
 
 pub(super) fn for_reading(missing: &[Acl], broker: &str, principal: Option<&str>) -> Vec<Item> {
     // A single name is reported only where the wildcard is granted.
@@ -31,7 +37,7 @@ pub(super) fn for_reading(missing: &[Acl], broker: &str, principal: Option<&str>
 pub(super) fn allowed_kinds(config: &Config) -> BTreeSet<&str> {
     let policies = config.policy.values().filter(|policy| policy.mode != Some(Mode::Off));
     let kinds = policies.flat_map(|policy| &policy.allow).map(String::as_str);
-    kinds.filter(|&kind| kind != "run-hook").collect()
+    kinds.filter(|&kind| kind != RUN_HOOK).collect()
 }
 
 /// `missing` holds whatever any action would lack. Only what `kinds` need is asked for.
@@ -42,8 +48,8 @@ pub(super) fn for_acting(
     principal: Option<&str>,
 ) -> Item {
     missing.retain(|acl| match acl {
-        Acl::AlterCluster => kinds.contains(SHED),
-        Acl::AlterClusterConfigs => kinds.iter().any(|&kind| kind != SHED),
+        Acl::AlterCluster => kinds.contains(SHED_LEADERS),
+        Acl::AlterClusterConfigs => kinds.iter().any(|&kind| kind != SHED_LEADERS),
         _ => true,
     });
     let kinds = Vec::from_iter(kinds.iter().copied()).join(", ");
@@ -52,7 +58,7 @@ pub(super) fn for_acting(
     }
     let caution = match missing.contains(&Acl::AlterCluster) {
         true => format!(
-            " (Alter on Cluster also lets it change ACLs and logins; to do without, drop {SHED})"
+            " (Alter on Cluster also lets it change ACLs and logins; to do without, drop {SHED_LEADERS})"
         ),
         false => String::new(),
     };

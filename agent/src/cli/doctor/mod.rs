@@ -14,7 +14,7 @@ use clap::Args;
 use report::{Item, Link, Report};
 
 use super::{Output, validate};
-use crate::{alert, daemon::Setup, export, model::Certificate, series::Timestamp};
+use crate::{alert, daemon::Setup, export, model::Certificate, runtime, series::Timestamp};
 
 #[derive(Args)]
 #[command(after_help = "Exit codes: 0 clean, 1 warnings, 2 failures")]
@@ -26,12 +26,11 @@ pub(super) struct Options {
 pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
     let setup = Setup::load(path)?;
     let (config, now) = (&setup.config, SystemTime::now().into());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let user = runtime.block_on(agent::user(path, config))?;
+    let user = runtime::block_on(agent::user(path, config))??;
     let lineup = validate::lineup(&setup);
 
     let (node, mut items) = jmx::examine(config, &user, now);
-    items.extend(runtime.block_on(async {
+    items.extend(runtime::block_on(async {
         let collector = async {
             let Some(destination) = &setup.destination else { return Vec::new() };
             tried(Link::Collector, export::probe(destination).await, now)
@@ -40,8 +39,7 @@ pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
             async { tried(Link::Notifiers, alert::probe::run(&setup.receivers).await, now) };
         <[_; 3]>::from(tokio::join!(kafka::examine(config, &node, now), collector, notifiers))
             .concat()
-    }));
-    runtime.shutdown_background();
+    })?);
     items.extend(agent::plugins(config, &lineup));
     items.extend(agent::files(path, config, &user));
     items.extend(agent::state_folder(&config.state_dir, &user));

@@ -8,11 +8,6 @@ pub(super) use account::{AGENT_USER, Account, Leave};
 pub(super) use jmx_flags::JmxFlags;
 pub(super) use sockets::listening;
 
-/// As one word of a shell command.
-pub(super) fn quoted(text: &str) -> String {
-    shlex::try_quote(text).map_or_else(|_| format!("{text:?}"), Into::into)
-}
-
 /// Lines of up to 80 columns. The first starts with `lead`, and the others line up under its end.
 /// No word is broken, so a path can be copied.
 pub(super) fn wrapped(text: &str, lead: &str) -> Vec<String> {

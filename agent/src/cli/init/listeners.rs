@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use anyhow::{Context, bail};
 
 use super::broker::Broker;
+use crate::kafka::Address;
 
 pub(super) struct Listener {
     pub name: String,
@@ -44,10 +45,7 @@ pub(super) fn all(broker: &Broker) -> anyhow::Result<Vec<Listener>> {
         let known_as = known_as.or_else(|| is_any.then(machine));
         Listener {
             server_name: known_as.filter(|it| protocol.ends_with("SSL") && it != host),
-            address: match host.contains(':') {
-                true => format!("[{host}]:{port}"),
-                false => format!("{host}:{port}"),
-            },
+            address: Address { host: host.into(), port }.to_string(),
             name,
             protocol,
         }

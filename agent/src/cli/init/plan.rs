@@ -10,10 +10,7 @@ use serde::{Serialize, Serializer};
 
 use super::{Options, broker::Broker, jmx, listeners};
 use crate::{
-    cli::host::{AGENT_USER, quoted},
-    config::DEFAULT_PATH,
-    files,
-    series::Timestamp,
+    cli::host::AGENT_USER, config::DEFAULT_PATH, files, model::text::quoted, series::Timestamp,
 };
 
 /// Apart from the agent's folder and from Kafka's: the broker does not start without it, so it

@@ -9,9 +9,10 @@ use crate::{
     cli::Output,
     collect::catalog::Catalog,
     config::Config,
+    daemon::known_series,
     model::{Owner, Severity, text::suggestion},
     policy::{Candidate, LoadError, Manifest},
-    rehearsal::{inputs, known_series, load_anywhere, scenario::clock},
+    rehearsal::{inputs, load_anywhere, scenario::clock},
     series::Kind,
 };
 

@@ -7,9 +7,9 @@ use crate::{
     cli::{Output, complain},
     collect::catalog::Catalog,
     config::Config,
+    daemon::known_series,
     model::Mode,
     policy::Plugin,
-    rehearsal::known_series,
 };
 
 #[derive(Serialize)]

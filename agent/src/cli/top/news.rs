@@ -11,7 +11,10 @@ use std::{
 use ratatui::crossterm::event::{self, Event};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::daemon::{Status, control};
+use crate::{
+    daemon::{Status, control},
+    runtime,
+};
 
 /// An answer is the last round's, so asking costs the broker nothing.
 pub(super) const ASK_EVERY: Duration = Duration::from_secs(1);
@@ -31,18 +34,17 @@ impl Sources {
     /// From now on, a signal that would end the process is news.
     pub(super) fn catch_signals() -> io::Result<Self> {
         let (sender, receiver) = mpsc::sync_channel(16);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let runtime = runtime::in_background()?;
+        let _inside = runtime.enter();
         let kinds =
             [SignalKind::terminate, SignalKind::interrupt, SignalKind::hangup, SignalKind::quit];
         for kind in kinds {
-            let (mut caught, sender) =
-                (runtime.block_on(async { signal(kind()) })?, sender.clone());
+            let (mut caught, sender) = (signal(kind())?, sender.clone());
             runtime.spawn(async move {
                 caught.recv().await;
                 sender.send(News::Stop).ok()
             });
         }
-        thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
         Ok(Self { sender, receiver })
     }
 

@@ -17,7 +17,10 @@ use crate::{
     cli::maintenance,
     daemon::Status,
     engine::Health,
-    model::{ActionState, Alert, AlertState, PolicyState, PolicyStatus, Stage},
+    model::{
+        ActionState, Alert, AlertState, PolicyState, PolicyStatus, Stage,
+        action_kind::{LIMIT_REMOTE_FETCH, THROTTLE_CONSUMER, THROTTLE_PRODUCER},
+    },
     series::Timestamp,
 };
 
@@ -150,7 +153,7 @@ fn actions(status: &Status, look: Look) -> Section {
 
 fn describe(action: &ActionState, now: Option<Timestamp>) -> String {
     let ActionState { id, state, kind, target, policy, reason, .. } = action;
-    let is_rate = kind.starts_with("throttle-") || &**kind == "limit-remote-fetch";
+    let is_rate = matches!(&**kind, THROTTLE_PRODUCER | THROTTLE_CONSUMER | LIMIT_REMOTE_FETCH);
     let value = action.value.map(if is_rate { human::rate } else { human::number });
     let lease = action.expires.zip(now).map(|(end, now)| human::duration(end.since(now)));
     let [value, lease, obstacle] = [

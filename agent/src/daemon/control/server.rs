@@ -22,8 +22,8 @@ use tokio::{
 
 use super::{Current, Request, TIMEOUT};
 use crate::{
-    config::units::Glob,
     daemon::{Shared, Status, locked, reload::Nudge},
+    model::Glob,
 };
 
 const MAX_CLIENTS: usize = 8;

@@ -15,13 +15,14 @@ use serde::Serialize;
 pub use span::clock;
 use world::World;
 
-use super::{Rehearsal, Timeline, known_series};
+use super::{Rehearsal, Timeline};
 use crate::{
     collect::catalog::Catalog,
     config::{
         Config, Error,
         toml_file::{self, Invalid, require},
     },
+    daemon::known_series,
     model::{Mode, text::suggestion},
     policy::{Candidate, LoadError, Plugin},
     series::Timestamp,

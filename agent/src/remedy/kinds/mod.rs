@@ -12,9 +12,14 @@ use super::{
     cluster::Cluster,
     lease::{Aim, Ledger},
 };
-use crate::{kafka, series::Timestamp};
-
-pub(super) const HOOK: &str = "run-hook";
+use crate::{
+    kafka,
+    model::action_kind::{
+        LIMIT_REMOTE_FETCH, METER_CLIENTS, RESIZE_POOL, SHED_LEADERS, THROTTLE_CONSUMER,
+        THROTTLE_PRODUCER,
+    },
+    series::Timestamp,
+};
 
 pub(super) struct Survey<'a, C> {
     pub cluster: &'a C,
@@ -51,12 +56,12 @@ pub(super) async fn plan(
 ) -> Result<Plan, Hindrance> {
     let goal = want.value.unwrap_or_default();
     match &*want.kind {
-        "throttle-producer" => quotas::throttle(survey, quotas::PRODUCE, &want.target, goal).await,
-        "throttle-consumer" => quotas::throttle(survey, quotas::FETCH, &want.target, goal).await,
-        "meter-clients" => quotas::meter(survey).await,
-        "limit-remote-fetch" => settings::limit_fetch(survey, goal).await,
-        "resize-pool" => settings::resize(survey, want.target.get("pool"), goal).await,
-        "shed-leaders" => leaders::shed(survey, goal as usize).await,
+        THROTTLE_PRODUCER => quotas::throttle(survey, quotas::PRODUCE, &want.target, goal).await,
+        THROTTLE_CONSUMER => quotas::throttle(survey, quotas::FETCH, &want.target, goal).await,
+        METER_CLIENTS => quotas::meter(survey).await,
+        LIMIT_REMOTE_FETCH => settings::limit_fetch(survey, goal).await,
+        RESIZE_POOL => settings::resize(survey, want.target.get("pool"), goal).await,
+        SHED_LEADERS => leaders::shed(survey, goal as usize).await,
         kind => Err(Hindrance::Refused(format!("this release cannot {kind}; upgrade the agent"))),
     }
 }

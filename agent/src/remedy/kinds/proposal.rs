@@ -4,8 +4,8 @@ use std::slice;
 
 use super::Survey;
 use crate::{
-    kafka::{Entity, Name, Result},
-    model::Proposal,
+    kafka::{Address, Entity, Name, Result},
+    model::{Proposal, text::quoted},
     remedy::{
         cluster::Cluster,
         lease::{Aim, Lease, Phase, step},
@@ -76,15 +76,12 @@ struct Tools {
 impl Tools {
     fn of<C>(survey: &Survey<'_, C>) -> Self {
         let kafka = survey.terms.kafka.as_ref();
-        let server = match kafka.map(|kafka| &kafka.bootstrap) {
-            Some((host, port)) if host.contains(':') => format!("[{host}]:{port}"),
-            Some((host, port)) => format!("{host}:{port}"),
-            None => "localhost:9092".into(),
-        };
+        let address = kafka.map(|kafka| kafka.bootstrap.clone());
+        let server = address.map(|(host, port)| Address { host, port }.to_string());
         let properties = kafka.and_then(|kafka| kafka.properties_file.as_ref());
         Self {
-            server: quote(&server),
-            properties: properties.map(|it| quote(&it.to_string_lossy())),
+            server: quoted(&server.unwrap_or_default()),
+            properties: properties.map(|it| quoted(&it.to_string_lossy())),
         }
     }
 
@@ -105,10 +102,10 @@ impl Tools {
             serde_json::json!({"topic": topic, "partition": partition, "replicas": replicas});
         format!(
             "echo {} | {} --execute --additional --reassignment-json-file /dev/stdin; {} --election-type preferred --topic {} --partition {partition}",
-            quote(&serde_json::json!({"version": 1, "partitions": [assignment]}).to_string()),
+            quoted(&serde_json::json!({"version": 1, "partitions": [assignment]}).to_string()),
             self.tool("reassign-partitions", "--command-config"),
             self.tool("leader-election", "--admin.config"),
-            quote(topic),
+            quoted(topic),
         )
     }
 
@@ -130,12 +127,7 @@ fn entity_flags(Entity { user, client_id }: &Entity) -> String {
     let flags = |(kind, name): (&str, &Option<Name>)| match name {
         None => String::new(),
         Some(Name::Default) => format!(" --entity-type {kind} --entity-default"),
-        Some(Name::Exact(name)) => format!(" --entity-type {kind} --entity-name {}", quote(name)),
+        Some(Name::Exact(name)) => format!(" --entity-type {kind} --entity-name {}", quoted(name)),
     };
     [("users", user), ("clients", client_id)].map(flags).concat()
-}
-
-/// No shell can pass a NUL.
-fn quote(text: &str) -> String {
-    shlex::try_quote(&text.replace('\0', "\\0")).unwrap_or_default().into()
 }

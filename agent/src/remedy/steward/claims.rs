@@ -2,14 +2,14 @@
 
 use super::Steward;
 use crate::{
-    model::{ActionState, Proposal, Stage},
+    model::{ActionState, Proposal, Stage, action_kind::RUN_HOOK},
     remedy::{
         Agenda, Want,
         agenda::Item,
         cluster::Cluster,
         gate::Obstacle,
         journal::{Fault, Hold},
-        kinds::{self, HOOK, Hindrance, Plan, Survey},
+        kinds::{self, Hindrance, Plan, Survey},
         lease::{Aim, Claim, Claimed, Deed, Refusal},
         report::STALE,
     },
@@ -89,7 +89,7 @@ impl<C: Cluster> Steward<C> {
         if matches!(gate, Err(Setback { stage: Stage::Refused, .. })) {
             return gate;
         }
-        if &*want.kind == HOOK {
+        if &*want.kind == RUN_HOOK {
             let admitted = gate.and_then(|()| self.admit_hook(&want).map_err(Setback::refused));
             admitted
                 .map_err(|setback| Setback { proposal: self.propose_hook(&want), ..setback })?;
@@ -127,7 +127,7 @@ impl<C: Cluster> Steward<C> {
         is_due: bool,
         agenda: &Agenda,
     ) -> Result<(), Setback> {
-        if &*hold.want.kind == HOOK {
+        if &*hold.want.kind == RUN_HOOK {
             is_due.then(|| self.keep(hold));
             return Ok(());
         }

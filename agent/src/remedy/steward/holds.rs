@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::Steward;
 use crate::{
     kafka::Result,
+    model::action_kind::RUN_HOOK,
     remedy::{
         Event,
         agenda::Item,
         cluster::Cluster,
         journal::{Entry, Hold},
-        kinds::HOOK,
         lease::{Deed, Ending},
     },
 };
@@ -35,7 +35,7 @@ impl<C: Cluster> Steward<C> {
             let item =
                 self.agenda.as_ref().map(|it| it.items.iter().find(|item| item.want.id == id));
             let is_unclaimed = self.pass.is_linked
-                && &*hold.want.kind != HOOK
+                && &*hold.want.kind != RUN_HOOK
                 && self.log.ledger.claim_of(&agent, &id).is_none();
             let why = match item {
                 Some(None) => "it is no longer wished for".into(),
@@ -61,7 +61,7 @@ impl<C: Cluster> Steward<C> {
         self.futile.remove(id);
         self.record(Event::new("ended", &want).detail(&why));
         let bar = self.cooldown(format!("it ended: {why}"));
-        if &*want.kind == HOOK {
+        if &*want.kind == RUN_HOOK {
             self.cool_hook(&want, bar);
         } else if !self.pass.is_linked || self.log.ledger.claim_of(&self.agent(), id).is_some() {
             self.endings.insert(id.into(), bar);

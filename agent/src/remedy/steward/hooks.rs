@@ -6,13 +6,12 @@ use tokio::task::JoinHandle;
 
 use super::Steward;
 use crate::{
-    model::Proposal,
+    model::{Proposal, action_kind::RUN_HOOK},
     remedy::{
         Event, Want,
         cluster::Cluster,
         hook,
         journal::{Entry, Hooked, Hooks},
-        kinds::HOOK,
         lease::{Bar, Refusal},
     },
     series::Timestamp,
@@ -144,7 +143,7 @@ impl<C: Cluster> Steward<C> {
     /// The first wish that holds this hook in force.
     pub(super) fn wisher(&self, hook: &str) -> Option<&Want> {
         let mut wants = self.journal.memory().holds.values().map(|hold| &hold.want);
-        wants.find(|want| !self.is_stopping && &*want.kind == HOOK && name(want) == hook)
+        wants.find(|want| !self.is_stopping && &*want.kind == RUN_HOOK && name(want) == hook)
     }
 
     /// A hook that failed may have done part of its work, so it is undone like any other.

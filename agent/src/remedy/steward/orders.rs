@@ -4,12 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Overview, Pass, Steward, hooks};
 use crate::{
-    model::text::suggestion,
+    model::{
+        action_kind::{METER_CLIENTS, RUN_HOOK},
+        text::suggestion,
+    },
     remedy::{
         Event, Pause, Want,
         cluster::Cluster,
         journal::{Entry, Fleet},
-        kinds::HOOK,
         lease::Deed,
         target::Target,
     },
@@ -88,7 +90,7 @@ impl<C: Cluster> Steward<C> {
         };
         let is_allowed = item.obstacle.as_ref().is_none_or(|obstacle| !obstacle.stops(true));
         self.pass = Pass::default();
-        self.link(is_allowed && &*item.want.kind != HOOK).await;
+        self.link(is_allowed && &*item.want.kind != RUN_HOOK).await;
         let taken = self.pursue(item, &agenda, Some(by)).await;
         self.work().await;
         taken.map_err(|why| format!("{id} was not applied: {why}"))
@@ -137,7 +139,8 @@ impl<C: Cluster> Steward<C> {
         let hooked = memory.hooks.in_force.values().map(|hooked| &hooked.want);
         let wants =
             memory.holds.values().map(|hold| &hold.want).chain(hooked).filter(|it| is_meant(it));
-        let hooks = Vec::from_iter(wants.clone().filter(|it| &*it.kind == HOOK).map(hooks::name));
+        let hooks =
+            Vec::from_iter(wants.clone().filter(|it| &*it.kind == RUN_HOOK).map(hooks::name));
         if let Some(id) = id.filter(|_| targets.is_empty() && wants.count() == 0) {
             return Err(format!("`brokerguard actions list` shows no action {id:?} in force"));
         }
@@ -148,7 +151,7 @@ impl<C: Cluster> Steward<C> {
         self.record(Event { event: event.into(), by: Some(by), detail, ..Event::default() });
         for (id, hold) in &memory.holds {
             if is_meant(&hold.want)
-                || (&*hold.want.kind == HOOK && hooks.contains(&hooks::name(&hold.want)))
+                || (&*hold.want.kind == RUN_HOOK && hooks.contains(&hooks::name(&hold.want)))
             {
                 self.end_hold(id, why.clone());
             }
@@ -207,7 +210,7 @@ impl<C: Cluster> Steward<C> {
             .filter(|(_, lease)| !lease.is_watched())
             .map(|(target, lease)| (target, &lease.want));
         let meant = claimed.chain(open).filter(|(target, want)| {
-            is_meant(want) && (with_meters || !target.is_meter() || &*want.kind == "meter-clients")
+            is_meant(want) && (with_meters || !target.is_meter() || &*want.kind == METER_CLIENTS)
         });
         let targets: std::collections::BTreeSet<_> =
             meant.map(|(target, _)| target.clone()).collect();

@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Steward, hooks};
 use crate::{
-    model::{ActionState, Stage},
+    model::{
+        ActionState, Stage,
+        action_kind::{METER_CLIENTS, RUN_HOOK},
+    },
     remedy::{
         Event, Pause, Report, Trouble,
         cluster::Cluster,
         journal::{Fault, Hold},
-        kinds::HOOK,
         lease::Lease,
         target::Target,
     },
@@ -131,8 +133,8 @@ impl<C: Cluster> Steward<C> {
         let memory = self.journal.memory();
         let value = self.in_force(hold);
         let is_active = match &*want.kind {
-            HOOK => memory.hooks.in_force.contains_key(hooks::name(want)),
-            "meter-clients" => {
+            RUN_HOOK => memory.hooks.in_force.contains_key(hooks::name(want)),
+            METER_CLIENTS => {
                 targets.iter().any(|it| memory.lease(it).and_then(Lease::applied).is_some())
             }
             _ => value.is_some(),

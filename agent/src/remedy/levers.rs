@@ -1,10 +1,12 @@
 //! Reads and writes a target in the cluster.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::{
     cluster::Cluster,
     target::{Seen, Target, Value},
 };
-use crate::kafka::{Entity, Name, PartitionId, Quotas, Result, Setting, Source};
+use crate::kafka::{Entity, Name, Partition, PartitionId, Quotas, Result, Setting, Source};
 
 pub(super) const FETCH_RATE: &str = "remote.log.manager.fetch.max.bytes.per.second";
 
@@ -21,14 +23,35 @@ pub(super) fn amid(moving: &[PartitionId], target: &Target, seen: Seen) -> Seen 
 
 /// Whatever reassignment may be under way.
 pub(super) async fn read_value(cluster: &impl Cluster, target: &Target) -> Result<Seen> {
-    match target {
-        Target::Quota { entity, key } => Ok(quota(&cluster.quotas().await?, entity, key)),
-        Target::FetchLimit { broker } => Ok(setting(cluster.setting(*broker, FETCH_RATE).await?)),
-        Target::Pool { broker, key } => Ok(setting(cluster.setting(*broker, key).await?)),
-        Target::Order { topic, partition } => {
-            order(cluster, &PartitionId::new(topic.as_str(), *partition)).await
-        }
+    Ok(read_values(cluster, &[target]).await?.remove(0))
+}
+
+/// One for each target. All the partitions take one request, and so do all the quotas.
+pub(super) async fn read_values(cluster: &impl Cluster, targets: &[&Target]) -> Result<Vec<Seen>> {
+    let topics = BTreeSet::from_iter(targets.iter().filter_map(|target| match target {
+        Target::Order { topic, .. } => Some(topic.as_str()),
+        _ => None,
+    }));
+    let partitions = match topics.is_empty() {
+        true => BTreeMap::new(),
+        false => cluster.partitions(&Vec::from_iter(topics)).await?,
+    };
+    let quotas = match targets.iter().any(|target| matches!(target, Target::Quota { .. })) {
+        true => cluster.quotas().await?,
+        false => Quotas::new(),
+    };
+    let mut seen = Vec::new();
+    for target in targets {
+        seen.push(match target {
+            Target::Quota { entity, key } => quota(&quotas, entity, key),
+            Target::FetchLimit { broker } => setting(cluster.setting(*broker, FETCH_RATE).await?),
+            Target::Pool { broker, key } => setting(cluster.setting(*broker, key).await?),
+            Target::Order { topic, partition } => {
+                order(partitions.get(&PartitionId::new(topic.as_str(), *partition)))
+            }
+        });
     }
+    Ok(seen)
 }
 
 pub(super) async fn write(cluster: &impl Cluster, target: &Target, value: &Value) -> Result<()> {
@@ -130,15 +153,15 @@ pub(super) fn number(level: &Setting) -> Option<u64> {
     level.value.as_ref()?.trim().parse().ok()
 }
 
-async fn order(cluster: &impl Cluster, id: &PartitionId) -> Result<Seen> {
-    let Some(partition) = cluster.partitions(&[&id.topic]).await?.remove(id) else {
-        return Ok(Seen { source: "no such partition".into(), ..Seen::default() });
+fn order(partition: Option<&Partition>) -> Seen {
+    let Some(partition) = partition else {
+        return Seen { source: "no such partition".into(), ..Seen::default() };
     };
     let preferred = partition.replicas.first().filter(|first| partition.isr.contains(first));
-    Ok(Seen {
+    Seen {
         needs_election: preferred.is_some_and(|&first| Some(first) != partition.leader),
-        value: Value::Order(partition.replicas),
+        value: Value::Order(partition.replicas.clone()),
         source: "the partition's assignment".into(),
         ..Seen::default()
-    })
+    }
 }

@@ -23,8 +23,9 @@ pub(in crate::remedy) async fn propose(
 ) -> Result<Proposal> {
     let tools = Tools::of(survey);
     let mut proposal = Proposal::default();
-    for aim @ Aim { target, pace, .. } in aims {
-        let seen = levers::read(survey.cluster, target).await?;
+    let targets = Vec::from_iter(aims.iter().map(|aim| &aim.target));
+    let found = levers::read_values(survey.cluster, &targets).await?;
+    for (aim @ Aim { target, pace, .. }, seen) in aims.iter().zip(found) {
         let values = steps(aim, &seen);
         let Some(last) = values.last() else { continue };
         let mut change = format!("Set {target} from {} ({}) to {last}", seen.value, seen.source);

@@ -57,6 +57,24 @@ fn observe_shows_the_very_steps_and_writes_nothing_until_a_person_approves() {
 }
 
 #[test]
+fn a_proposal_costs_the_broker_the_same_however_many_partitions_it_names() {
+    let calls = |count| {
+        let mut fleet = Fleet::new(1);
+        fleet.agent(0).config.policy.get_mut("p").unwrap().mode = Some(Mode::Observe);
+        fleet.agent(0).config.kafka.as_mut().unwrap().bootstrap = ("::1".into(), 9092);
+        fleet.agent(0).wishes = vec![wish("shed-leaders", &[], count)];
+        fleet.run(1);
+        fleet.start(0);
+        fleet.run(3);
+        let commands = fleet.action(0).proposal.unwrap().commands;
+        assert_eq!(commands.len() as u64, count);
+        assert!(commands[0].contains("--bootstrap-server '[::1]:9092'"), "{commands:?}");
+        fleet.world().calls
+    };
+    assert_eq!(calls(5), calls(1));
+}
+
+#[test]
 fn approval_does_not_stand_in_for_allow() {
     let mut fleet = Fleet::new(1);
     fleet.agent(0).config.policy.get_mut("p").unwrap().allow.clear();

@@ -55,6 +55,7 @@ impl Link {
 
     async fn call<T>(&self, serve: impl FnOnce(&mut World) -> Result<T>) -> Result<T> {
         self.travel(|faults| faults.lost_request).await?;
+        self.world.borrow_mut().calls += 1;
         let reply = serve(&mut self.world.borrow_mut());
         self.travel(|faults| faults.lost_reply).await?;
         reply

@@ -72,6 +72,8 @@ pub(super) struct World {
     pub now: u64,
     pub rng: fastrand::Rng,
     pub faults: Faults,
+    /// How many requests the brokers have served.
+    pub calls: usize,
     /// How long a broker shows the old value.
     pub staleness: u64,
     pub hosts: [Host; 3],

@@ -10,6 +10,7 @@ mod hooks;
 mod link;
 mod orders;
 mod overview;
+mod report;
 mod targets;
 mod writes;
 
@@ -47,6 +48,8 @@ pub struct Steward<C> {
     /// None until the first round, and for a command that runs without the daemon.
     agenda: Option<Agenda>,
     is_stopping: bool,
+    /// A person has ordered a release, which lets it undo even if its config allows nothing.
+    is_releasing: bool,
     /// When the lease topic was last read to its end, or else when this began.
     linked_at: Timestamp,
     /// How the claims of holds that have ended are to be withdrawn.
@@ -99,6 +102,7 @@ impl<C: Cluster> Steward<C> {
             log_length: LOG_LENGTH,
             agenda: None,
             is_stopping: false,
+            is_releasing: false,
             endings: BTreeMap::new(),
             settled_alone: BTreeMap::new(),
             futile: BTreeMap::new(),
@@ -194,7 +198,10 @@ impl<C: Cluster> Steward<C> {
     /// An agent that is allowed nothing and holds nothing never writes, not even to the topic.
     fn is_engaged(&self) -> bool {
         let memory = self.journal.memory();
-        self.terms.allows || !memory.holds.is_empty() || !memory.leases.is_empty()
+        self.terms.allows
+            || self.is_releasing
+            || !memory.holds.is_empty()
+            || !memory.leases.is_empty()
     }
 
     fn record(&mut self, event: Event) {

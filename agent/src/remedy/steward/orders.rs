@@ -1,5 +1,7 @@
 //! What a person asks for: `brokerguard actions`.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Overview, Pass, Steward, hooks};
@@ -118,10 +120,9 @@ impl<C: Cluster> Steward<C> {
     }
 
     async fn release(&mut self, id: Option<&str>, forget: bool, by: String) -> Result<(), String> {
-        // Whoever orders a release is allowed to undo.
-        let allowed = std::mem::replace(&mut self.terms.allows, true);
+        self.is_releasing = true;
         let result = self.end_and_undo(id, forget, by).await;
-        self.terms.allows = allowed;
+        self.is_releasing = false;
         result
     }
 
@@ -173,20 +174,16 @@ impl<C: Cluster> Steward<C> {
             self.change_hooks(|all| all.in_force.retain(|name, _| !hooks.contains(&name.as_str())));
             self.hooks.failures.retain(|name, _| !hooks.contains(&name.as_str()));
         }
-        self.collisions.clear();
+        self.collisions.retain(|target, _| id.is_some() && !targets.contains(target));
         self.settle().await;
 
-        let left = self
-            .overview()
-            .leases
-            .into_iter()
-            .filter(|it| targets.iter().any(|target| target.to_string() == it.setting));
+        let left = self.unrestored().into_keys().filter(|target| targets.contains(target));
         let in_force = &self.journal.memory().hooks.in_force;
         let left_hooks = hooks
             .iter()
             .filter(|name| in_force.contains_key(**name))
             .map(|name| format!("the hook {name}"));
-        let left = Vec::from_iter(left.map(|it| it.setting).chain(left_hooks));
+        let left = Vec::from_iter(left.map(Target::to_string).chain(left_hooks));
         match cut_off {
             _ if !left.is_empty() => {
                 Err(format!("not yet undone: {}; a running agent keeps trying", left.join(", ")))
@@ -212,8 +209,7 @@ impl<C: Cluster> Steward<C> {
         let meant = claimed.chain(open).filter(|(target, want)| {
             is_meant(want) && (with_meters || !target.is_meter() || &*want.kind == METER_CLIENTS)
         });
-        let targets: std::collections::BTreeSet<_> =
-            meant.map(|(target, _)| target.clone()).collect();
+        let targets: BTreeSet<_> = meant.map(|(target, _)| target.clone()).collect();
         targets.into_iter().collect()
     }
 }

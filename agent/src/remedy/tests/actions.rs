@@ -240,4 +240,12 @@ fn a_reorder_that_meets_another_change_pages() {
     assert_eq!(fleet.troubles(0), [Trouble::COLLISION]);
     fleet.wish(0, []);
     assert_eq!(fleet.values()[&order(0)], Value::Order(vec![1, 4, 3]));
+
+    // To release another action is not to have seen to it.
+    fleet.wish(0, [wish("resize-pool", &[("pool", "copier")], 20)]);
+    for (id, troubles) in [(Some(fleet.action(0).id), &[Trouble::COLLISION][..]), (None, &[])] {
+        assert_eq!(fleet.change(0, Change::Release { id, forget: false }), [""; 0]);
+        fleet.run(10);
+        assert_eq!(fleet.troubles(0), troubles);
+    }
 }

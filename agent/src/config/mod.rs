@@ -108,9 +108,16 @@ impl Config {
         }
     }
 
-    fn check(&self, origin: &Origin) -> Result<(), Invalid> {
+    /// Checks all that a policy is judged under, which is all that a rehearsal needs.
+    pub fn check_for_policies(&self) -> Result<(), Invalid> {
         let seconds = self.interval.as_secs();
         require((1..=3600).contains(&seconds), "interval", "must be from 1s to 1h")?;
+        self.beans.iter().enumerate().try_for_each(|(index, bean)| bean.check(index))?;
+        self.policies().check()
+    }
+
+    fn check(&self, origin: &Origin) -> Result<(), Invalid> {
+        self.check_for_policies()?;
         require(
             self.socket.as_os_str().len() < 108,
             "socket",
@@ -123,9 +130,7 @@ impl Config {
         )?;
         self.jmx.check()?;
         self.otlp.check()?;
-        self.routes.check()?;
-        self.beans.iter().enumerate().try_for_each(|(index, bean)| bean.check(index))?;
-        self.policies().check()
+        self.routes.check()
     }
 }
 

@@ -112,6 +112,7 @@ fn drop_ins_merge_and_their_paths_start_beside_them() {
         ("main.toml", &format!("\u{feff}interval = \"5s\"\r\nplugin_dir = \"p\"\r\n{JMX}{bean}")),
         ("conf.d/b.toml", &format!("interval = \"7s\"\n[jmx]\nca_file = \"ca.pem\"\n{bean}")),
         ("conf.d/a.toml", "interval = \"6s\"\n[policy.p.settings]\nsome_file = \"x\""),
+        ("conf.d/c.toml", "[otlp.resource]\nlog_dir = \"ssd\""),
         ("conf.d/c.toml.bak", "nonsense"),
     ]);
     let config = loaded.unwrap();
@@ -119,6 +120,7 @@ fn drop_ins_merge_and_their_paths_start_beside_them() {
     assert_eq!(config.plugin_dir, folder.join("p"));
     assert_eq!(config.jmx.ca_file, Some(folder.join("conf.d/ca.pem")));
     assert_eq!(config.policy["p"].settings["some_file"].as_str(), Some("x"));
+    assert_eq!(config.otlp.resource["log_dir"], "ssd");
 }
 
 #[test]

@@ -263,7 +263,8 @@ impl File<'_> {
     }
 }
 
+/// No path lies deeper than a section's own keys. Below those, the names are the operator's choice.
 fn names_a_path(key: &str) -> bool {
-    let theirs = key.contains("settings.") || key.contains("labels.");
-    !theirs && (key == "socket" || key.ends_with("_file") || key.ends_with("_dir"))
+    key.matches('.').count() <= 1
+        && (key == "socket" || key.ends_with("_file") || key.ends_with("_dir"))
 }

@@ -58,7 +58,7 @@ fn optional_config(path: &Path) -> Result<Config, config::Error> {
         return Ok(Config::default());
     }
     let (config, origin) = toml_file::load::<Config>(&Config::files(path)?)?;
-    config.policies().check().map_err(|invalid| origin.error(invalid))?;
+    config.check_for_policies().map_err(|invalid| origin.error(invalid))?;
     Ok(Config { origin, ..config })
 }
 

@@ -8,7 +8,7 @@ use toml::Value;
 use crate::{
     config::{
         self, Config,
-        toml_file::{Invalid, require},
+        toml_file::Invalid,
         units::{optional_duration, parse_duration},
     },
     model::{self, Severity},
@@ -44,9 +44,7 @@ impl File {
             beans: self.bean.clone(),
             ..usual
         };
-        let seconds = config.interval.as_secs();
-        require((1..=3600).contains(&seconds), "interval", "must be from 1s to 1h")?;
-        config.policies().check().map(|()| config)
+        config.check_for_policies().map(|()| config)
     }
 }
 

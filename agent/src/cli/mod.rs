@@ -170,23 +170,53 @@ impl Cli {
 }
 
 impl Output {
-    /// Prints `report` as JSON, or as the lines that `lines` makes of it.
+    /// Prints `report` as JSON, or as the lines that `lines` makes of it. A reader that has gone
+    /// away is no error, so that it changes no exit code.
     fn print<T: Serialize>(
         &self,
         report: &T,
         lines: impl FnOnce(&T) -> Vec<String>,
     ) -> io::Result<()> {
-        let mut out = io::BufWriter::new(io::stdout().lock());
-        if self.json {
-            serde_json::to_writer_pretty(&mut out, report)?;
-            writeln!(out)?;
+        self.print_to(io::stdout().lock(), report, lines)
+    }
+
+    fn print_to<T: Serialize>(
+        &self,
+        out: impl Write,
+        report: &T,
+        lines: impl FnOnce(&T) -> Vec<String>,
+    ) -> io::Result<()> {
+        let mut out = io::BufWriter::new(out);
+        let written = if self.json {
+            let written = serde_json::to_writer_pretty(&mut out, report);
+            written.map_err(io::Error::from).and_then(|()| writeln!(out))
         } else {
-            lines(report).iter().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+            lines(report).iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
+        };
+        match written.and_then(|()| out.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written,
         }
-        out.flush()
     }
 }
 
 fn complain(message: &str) {
     let _ = writeln!(io::stderr(), "brokerguard: {}", printable(message));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_that_has_gone_away_is_no_error_and_a_full_disk_is() {
+        let report = "x".repeat(1 << 20);
+        for output in [Output { json: true }, Output { json: false }] {
+            let print = |out: &mut dyn Write| output.print_to(out, &report, |it| vec![it.clone()]);
+            let (reader, mut pipe) = io::pipe().unwrap();
+            drop(reader);
+            print(&mut pipe).unwrap();
+            assert!(print(&mut &mut [0_u8; 10][..]).is_err());
+        }
+    }
 }

@@ -76,7 +76,7 @@ pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
         }
         thread::sleep((started.elapsed() / 10).clamp(FIRST_PAUSE, LONGEST_PAUSE).min(left));
     };
-    // A reader that has gone away must not change the verdict.
+    // Exit code 1 is a verdict here, so it cannot stand for a failure to print.
     let _ = options.ask.output.print(&report, lines);
     Ok(ExitCode::from(report.answer.verdict as u8))
 }

@@ -47,7 +47,7 @@ pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
     items.extend(features::left_off(&setup, &node, &lineup));
 
     let report = Report::new(items);
-    // A reader that has gone away must not change the verdict.
+    // Exit code 1 is a verdict here, so it cannot stand for a failure to print.
     let _ = options.output.print(&report, Report::lines);
     Ok(ExitCode::from(report.verdict as u8))
 }

@@ -64,11 +64,10 @@ pub(super) fn run(options: &Options) -> anyhow::Result<ExitCode> {
     };
     let scenarios: Vec<_> = scenario_files(options)?.iter().map(play).collect();
     let summary = Summary { passed: scenarios.iter().all(|each| each.passed), scenarios };
-    let printed = options.output.print(&summary, |summary| lines(summary, options.verbose));
-    // A reader that has gone away must not turn a failure into success.
+    options.output.print(&summary, |summary| lines(summary, options.verbose))?;
     Ok(match summary.scenarios.iter().any(|each| each.error.is_some()) {
         true => EX_CONFIG.into(),
-        false if summary.passed => printed.map(|()| ExitCode::SUCCESS)?,
+        false if summary.passed => ExitCode::SUCCESS,
         false => ExitCode::FAILURE,
     })
 }

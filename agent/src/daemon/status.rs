@@ -113,10 +113,15 @@ impl Status {
         }
     }
 
+    /// When the last round began, if the next should long have ended.
+    pub(super) fn stuck_since(&self, now: Timestamp) -> Option<Timestamp> {
+        let limit = Duration::from_secs_f64(3.0 * self.interval_seconds) + LATE;
+        self.at.filter(|&at| now.since(at) > limit)
+    }
+
     /// A verdict does not outlive the round that should have replaced it.
     pub(super) fn seen_at(mut self, now: Timestamp) -> Self {
-        let limit = Duration::from_secs_f64(3.0 * self.interval_seconds) + LATE;
-        if let Some(at) = self.at.filter(|&at| now.since(at) > limit) {
+        if let Some(at) = self.stuck_since(now) {
             (self.health, self.overview) = (Health::Unknown, Overview::default());
             self.warnings
                 .insert(0, format!("no round has begun and ended since {at}; restart the agent"));

@@ -10,7 +10,7 @@ use std::{
 use sd_notify::NotifyState;
 
 use super::{Shared, Status, locked};
-use crate::model::AlertState;
+use crate::{engine::Health, series::Timestamp};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -31,7 +31,7 @@ pub(super) async fn keep_told(shared: &Shared) -> Infallible {
         if progress.is_on_time(&status, Instant::now()) && watchdog.is_some() {
             tell(NotifyState::Watchdog);
         }
-        let line = outline(&Status::clone(&status).seen_at(shared.clock.now()));
+        let line = outline(&status, shared.clock.now());
         if line != told {
             tell(NotifyState::Status(&line));
             told = line;
@@ -68,12 +68,13 @@ impl Progress {
 }
 
 /// For `systemctl status`, which any user may run, so it names no topic.
-fn outline(status: &Status) -> String {
-    let firing = status.findings.iter().filter(|it| it.state == AlertState::Firing && !it.shadow);
+fn outline(status: &Status, now: Timestamp) -> String {
+    let health = status.stuck_since(now).map_or(status.health, |_| Health::Unknown);
+    let firing = status.findings.iter().filter(|it| it.is_live());
     let jmx = if status.broker.up { "answers" } else { "does not answer" };
     match status.rounds {
         0 => "waiting for the first round".into(),
-        _ => format!("health {}; JMX {jmx}; findings firing: {}", status.health, firing.count()),
+        _ => format!("health {health}; JMX {jmx}; findings firing: {}", firing.count()),
     }
 }
 

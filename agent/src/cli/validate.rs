@@ -54,9 +54,7 @@ pub(super) fn run(path: &Path, Options { copy, output }: &Options) -> anyhow::Re
 fn examine(setup: &Setup) -> Report {
     let config = &setup.config;
     let kafka = config.kafka.as_ref().and_then(|kafka| Client::new(kafka).check().err());
-    // No cache, so that running this as root leaves nothing in the agent's folder.
-    let lineup =
-        Loader::new(None, setup.series_names()).scan_to_end(&config.plugin_dir, &config.policies());
+    let lineup = lineup(setup);
 
     let invalid = (JmxAccess::load(&config.jmx).err().into_iter())
         .chain(kafka.map(|error| Invalid::new("kafka.properties_file", error)));
@@ -75,12 +73,19 @@ fn examine(setup: &Setup) -> Report {
     }
 }
 
-/// For a command that may leave compiled plugins in the agent's cache, if that is its user's own.
+/// The policies that the agent would load. It writes nothing.
 pub(super) fn lineup(setup: &Setup) -> Lineup {
-    let (config, user) = (&setup.config, rustix::process::geteuid().as_raw());
-    let cache = Some(config.state_dir.join("compiled"))
-        .filter(|cache| fs::metadata(cache).is_ok_and(|cache| cache.uid() == user));
-    Loader::new(cache, setup.series_names()).scan_to_end(&config.plugin_dir, &config.policies())
+    let config = &setup.config;
+    let cache = own_cache(&config.state_dir, rustix::process::geteuid().as_raw());
+    let mut loader = Loader::new(cache, setup.series_names()).read_only();
+    loader.scan_to_end(&config.plugin_dir, &config.policies())
+}
+
+/// The cache holds machine code, and whoever owns the folder above it can put anything in its
+/// place. So root does without the agent's, and compiles.
+fn own_cache(state_dir: &Path, user: u32) -> Option<PathBuf> {
+    let is_own = fs::metadata(state_dir).is_ok_and(|folder| folder.uid() == user);
+    is_own.then(|| state_dir.join("compiled"))
 }
 
 pub(super) fn plugin_errors(config: &Config, lineup: &Lineup) -> Vec<String> {
@@ -103,4 +108,22 @@ pub(super) fn route_warnings(config: &Config, lineup: &Lineup) -> Vec<String> {
     let unmatched = config.routes.unmatched(&known.collect::<Vec<_>>()).into_iter();
     let located = unmatched.map(|invalid| config.origin.error(invalid).to_string());
     located.chain(config.routes.warning()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{chown, symlink};
+
+    use super::*;
+
+    #[test]
+    fn root_never_uses_a_cache_that_another_user_could_swap() {
+        let state = tempfile::tempdir().unwrap();
+        if rustix::process::geteuid().is_root() {
+            chown(&state, Some(54_321), None).unwrap();
+        }
+        symlink("/", state.path().join("compiled")).unwrap();
+        assert_eq!(own_cache(state.path(), 0), None);
+        assert!(own_cache(state.path(), fs::metadata(&state).unwrap().uid()).is_some());
+    }
 }

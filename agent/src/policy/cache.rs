@@ -30,13 +30,18 @@ const KEPT_BYTES: u64 = 256 << 20;
 
 pub(super) struct Cache {
     folder: Option<PathBuf>,
+    may_write: bool,
     writing: Mutex<()>,
     warned: Once,
 }
 
 impl Cache {
     pub(super) fn new(folder: Option<PathBuf>) -> Self {
-        Self { folder, writing: Mutex::new(()), warned: Once::new() }
+        Self { folder, may_write: true, writing: Mutex::new(()), warned: Once::new() }
+    }
+
+    pub(super) fn read_only(&self) -> Self {
+        Self { may_write: false, ..Self::new(self.folder.clone()) }
     }
 
     pub(super) fn code(
@@ -44,8 +49,14 @@ impl Cache {
         digest: &str,
         compile: impl FnOnce() -> Result<Vec<u8>, Failure>,
     ) -> Result<Code, Failure> {
-        let path = self.folder.as_deref().and_then(|folder| self.or_warn(path_of(folder, digest)));
-        if let Some(component) = path.as_deref().and_then(open) {
+        let path =
+            self.folder.as_deref().and_then(|folder| self.or_warn(self.path_of(folder, digest)));
+        if let Some(path) = &path
+            && let Some(component) = open(path)
+        {
+            if self.may_write {
+                let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+            }
             return Ok(Code::link(&component)?);
         }
         let mut compiled = compile()?;
@@ -53,12 +64,26 @@ impl Cache {
         compiled.extend(seal.as_bytes());
         // A mapped file costs memory only for the pages that are used.
         let mapped = path
+            .filter(|_| self.may_write)
             .and_then(|path| self.or_warn(self.keep(&path, &compiled)).and_then(|()| map(&path)));
         let component = match mapped {
             Some(component) => component,
             None => from_memory(&compiled)?,
         };
         Ok(Code::link(&component)?)
+    }
+
+    fn path_of(&self, folder: &Path, digest: &str) -> io::Result<PathBuf> {
+        if self.may_write {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        }
+        if !is_private(&fs::metadata(folder)?) {
+            return Err(io::Error::other("another user owns the folder, or may write to it"));
+        }
+        let mut engine = DefaultHasher::new();
+        ENGINE.precompile_compatibility_hash().hash(&mut engine);
+        let hex = digest.trim_start_matches("sha256:");
+        Ok(folder.join(format!("{hex}-{:016x}.{EXTENSION}", engine.finish())))
     }
 
     fn keep(&self, path: &Path, compiled: &[u8]) -> io::Result<()> {
@@ -78,17 +103,6 @@ impl Cache {
     }
 }
 
-fn path_of(folder: &Path, digest: &str) -> io::Result<PathBuf> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    if !is_private(&fs::metadata(folder)?) {
-        return Err(io::Error::other("another user owns the folder, or may write to it"));
-    }
-    let mut engine = DefaultHasher::new();
-    ENGINE.precompile_compatibility_hash().hash(&mut engine);
-    let hex = digest.trim_start_matches("sha256:");
-    Ok(folder.join(format!("{hex}-{:016x}.{EXTENSION}", engine.finish())))
-}
-
 fn is_private(metadata: &fs::Metadata) -> bool {
     metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0
 }
@@ -101,7 +115,6 @@ fn open(path: &Path) -> Option<Component> {
     if files::digest(compiled).as_bytes() != seal {
         return None;
     }
-    let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
     map(path)
 }
 

@@ -86,6 +86,11 @@ impl Loader {
         Self { compiler, ..self }
     }
 
+    /// Takes what the cache has, and changes nothing in it.
+    pub fn read_only(self) -> Self {
+        Self { cache: self.cache.read_only().into(), ..self }
+    }
+
     /// Leaves out the built-in policies.
     pub fn files_only(self) -> Self {
         Self { slots: BTreeMap::new(), ..self }

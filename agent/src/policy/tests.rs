@@ -70,3 +70,16 @@ fn a_bad_setting_or_rule_is_refused_at_its_key() {
         assert!(why.contains(message), "{why}");
     }
 }
+
+#[test]
+fn a_read_only_loader_uses_the_cache_and_never_makes_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = folder.path().join("compiled");
+    let loader = || Loader::new(Some(cache.clone()), []);
+    let loads = |loader: Loader| loader.candidate(Source::BuiltIn("saturation")).is_ok();
+    let no_compiler = Compiler { program: Some(folder.path().join("none")), ..Compiler::default() };
+    let from_cache = || loads(loader().read_only().with_compiler(no_compiler.clone()));
+
+    assert!(loads(loader().read_only()) && !cache.exists() && !from_cache());
+    assert!(loads(loader()) && from_cache());
+}

@@ -34,6 +34,7 @@ impl Trouble {
     pub const COLLISION: &str = "collision";
     pub const RULES: [&str; 4] =
         [Self::UNDO_FAILED, Self::JOURNAL_DAMAGED, Self::BUDGET_SPENT, Self::COLLISION];
+    pub const JOURNAL_ADVICE: &str = "The agent begins no action. Run `brokerguard actions release --all`, undo any hook by hand, move the file away, and restart the agent.";
 }
 
 impl Report {

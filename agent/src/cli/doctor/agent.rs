@@ -1,6 +1,7 @@
 //! The agent's own side: its user, files, plugins, state folder and process.
 
 use std::{
+    collections::BTreeSet,
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -16,8 +17,10 @@ use crate::{
         validate,
     },
     config::{Config, DEFAULT_PATH},
-    daemon::control,
+    daemon::{Status, control::Unanswered},
+    engine::AGENT_POLICY,
     policy::Lineup,
+    remedy::{Journal, Trouble},
 };
 
 /// For the compiled plugins, and for what a restart must not lose.
@@ -34,17 +37,11 @@ pub(super) async fn user(path: &Path, config: &Config) -> anyhow::Result<Account
 }
 
 pub(super) fn files(path: &Path, config: &Config, agent: &Account) -> Vec<Item> {
-    let jmx = &config.jmx;
-    let properties = config.kafka.as_ref().and_then(|kafka| kafka.properties_file.clone());
-    let public =
-        [&jmx.ca_file, &jmx.cert_file, &jmx.truststore_file, &jmx.keystore_file, &properties];
-    let secret =
-        [&jmx.password_file, &jmx.key_file, &jmx.key_password_file, &jmx.keystore_password_file];
-    let named = public.into_iter().chain(secret).flatten().cloned();
+    let (public, secret) = named_files(config);
+    let named = public.into_iter().chain(secret.iter().copied()).cloned();
     let plugins = crate::files::list(&config.plugin_dir, "wasm").unwrap_or_default();
     let all = Config::files(path).unwrap_or_default().into_iter().chain(named).chain(plugins);
-    let mut shut: Vec<_> = all.filter_map(|file| agent.obstacle(&file, Leave::Read)).collect();
-    shut.dedup();
+    let shut = BTreeSet::from_iter(all.filter_map(|file| agent.obstacle(&file, Leave::Read)));
 
     let is_open = |file: &&PathBuf| fs::metadata(file).is_ok_and(|it| it.mode() & 0o004 != 0);
     let closed = shut.iter().map(|shut| {
@@ -53,7 +50,7 @@ pub(super) fn files(path: &Path, config: &Config, agent: &Account) -> Vec<Item> 
             shut.display()
         ))
     });
-    let open = secret.into_iter().flatten().filter(is_open).map(|file| {
+    let open = secret.into_iter().filter(is_open).map(|file| {
         Link::Files.warn(format!(
             "{} is a secret that every user may read; give it mode 0400",
             file.display()
@@ -64,6 +61,22 @@ pub(super) fn files(path: &Path, config: &Config, agent: &Account) -> Vec<Item> 
         true => vec![Link::Files.pass(format!("{agent} may read the config and its credentials"))],
         false => items,
     }
+}
+
+/// Those that anyone may read, and the secrets.
+fn named_files(config: &Config) -> (BTreeSet<&PathBuf>, BTreeSet<&PathBuf>) {
+    let Config { jmx, otlp, kafka, routes, .. } = config;
+    let mut public = vec![&jmx.ca_file, &jmx.cert_file, &jmx.keystore_file, &jmx.truststore_file];
+    public.extend([&jmx.truststore_password_file, &otlp.ca_file, &otlp.cert_file]);
+    public.extend(kafka.iter().map(|kafka| &kafka.properties_file));
+    let mut secret = vec![&jmx.password_file, &jmx.key_file, &jmx.key_password_file];
+    secret.extend([&jmx.keystore_password_file, &otlp.headers_file, &otlp.key_file]);
+    for route in routes.all() {
+        public.extend([&route.ca_file, &route.cert_file]);
+        secret.extend([&route.key_file, &route.webhook_url_file]);
+        secret.extend([&route.webhook_headers_file, &route.alertmanager_headers_file]);
+    }
+    (public.into_iter().flatten().collect(), secret.into_iter().flatten().collect())
 }
 
 pub(super) fn plugins(config: &Config, lineup: &Lineup) -> Vec<Item> {
@@ -99,9 +112,27 @@ pub(super) fn state_folder(folder: &Path, agent: &Account) -> Vec<Item> {
     vec![item]
 }
 
+/// A running agent has the journal locked, and tells of damage in a finding.
+pub(super) fn journal(state_dir: &Path, status: &Result<Status, Unanswered>) -> Option<Item> {
+    let damaged = |why: &str| Link::State.fail(format!("{why}. {}", Trouble::JOURNAL_ADVICE));
+    match status {
+        Ok(status) => {
+            let mut own = status.findings.iter().filter(|it| &*it.policy == AGENT_POLICY);
+            own.find(|it| &*it.rule == Trouble::JOURNAL_DAMAGED).map(|it| damaged(&it.summary))
+        }
+        Err(error) if !error.is_not_running() => None,
+        Err(_) if state_dir.join("journal").try_exists().is_ok_and(|exists| !exists) => None,
+        Err(_) => Some(match Journal::open(state_dir, false).map(|journal| journal.history()) {
+            Ok(Ok(_)) => Link::State.pass("the journal is intact"),
+            Ok(Err(why)) => damaged(&why),
+            Err(error) => Link::State.skip(error),
+        }),
+    }
+}
+
 /// The running agent has the last word, since its sandbox and its variables may differ from ours.
-pub(super) fn daemon(config: &Config) -> Vec<Item> {
-    let status = match control::status(&config.socket) {
+pub(super) fn daemon(config: &Config, status: Result<Status, Unanswered>) -> Vec<Item> {
+    let status = match status {
         Ok(status) => status,
         Err(error) if error.is_not_running() => {
             let socket = config.socket.display();
@@ -124,4 +155,53 @@ pub(super) fn daemon(config: &Config) -> Vec<Item> {
         .into_iter()
         .chain(status.warnings.iter().filter(is_new).map(|it| Link::Agent.warn(it)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::{super::report::Level, *};
+    use crate::{daemon::control, model::Alert};
+
+    #[test]
+    fn a_damaged_journal_fails_whether_or_not_the_agent_runs() {
+        let folder = tempfile::tempdir().unwrap();
+        let level = |status| journal(folder.path(), &status).map(|item| item.level);
+        let stopped = || control::status(&folder.path().join("control.sock"));
+        assert_eq!(level(stopped()), None);
+        drop(Journal::open(folder.path(), true).unwrap());
+        assert_eq!(level(stopped()), Some(Level::Pass));
+        fs::write(folder.path().join("journal"), "cut short").unwrap();
+        assert_eq!(level(stopped()), Some(Level::Fail));
+
+        let (policy, rule) = (AGENT_POLICY.into(), Trouble::JOURNAL_DAMAGED.into());
+        let findings = vec![Alert { policy, rule, ..Alert::default() }];
+        assert_eq!(level(Ok(Status { findings, ..Status::default() })), Some(Level::Fail));
+        assert_eq!(level(Ok(Status::default())), None);
+    }
+
+    #[test]
+    fn the_secrets_of_the_collector_and_the_routes_must_be_the_agents_to_read() {
+        let folder = tempfile::tempdir_in("/tmp").unwrap();
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o711)).unwrap();
+        let secret = folder.path().join("secret");
+        fs::write(&secret, "").unwrap();
+        let agent = Account {
+            name: "x".into(),
+            uid: 54_321,
+            gid: 54_321,
+            groups: vec![],
+            reads_all: false,
+        };
+        for key in ["[otlp]\nheaders_file", "[[route]]\nwebhook_url_file"] {
+            let config: Config = toml::from_str(&format!("{key} = {secret:?}")).unwrap();
+            for (mode, level) in [(0o600, Level::Fail), (0o644, Level::Warn)] {
+                fs::set_permissions(&secret, fs::Permissions::from_mode(mode)).unwrap();
+                let items = files(&folder.path().join("main.toml"), &config, &agent);
+                let about = items.iter().find(|it| it.text.starts_with(secret.to_str().unwrap()));
+                assert_eq!(about.map(|item| item.level), Some(level), "{items:?}");
+            }
+        }
+    }
 }

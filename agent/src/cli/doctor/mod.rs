@@ -14,7 +14,14 @@ use clap::Args;
 use report::{Item, Link, Report};
 
 use super::{Output, validate};
-use crate::{alert, daemon::Setup, export, model::Certificate, runtime, series::Timestamp};
+use crate::{
+    alert,
+    daemon::{Setup, control},
+    export,
+    model::Certificate,
+    runtime,
+    series::Timestamp,
+};
 
 #[derive(Args)]
 #[command(after_help = "Exit codes: 0 clean, 1 warnings, 2 failures")]
@@ -43,7 +50,9 @@ pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
     items.extend(agent::plugins(config, &lineup));
     items.extend(agent::files(path, config, &user));
     items.extend(agent::state_folder(&config.state_dir, &user));
-    items.extend(agent::daemon(config));
+    let status = control::status(&config.socket);
+    items.extend(agent::journal(&config.state_dir, &status));
+    items.extend(agent::daemon(config, status));
     items.extend(features::left_off(&setup, &node, &lineup));
 
     let report = Report::new(items);

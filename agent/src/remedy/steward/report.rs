@@ -147,7 +147,7 @@ impl<C: Cluster> Steward<C> {
             }
         }
         if let Some(Fault::Damaged(why)) = self.journal.fault() {
-            let advice = "The agent begins no action. Run `brokerguard actions release --all`, undo any hook by hand, move the file away, and restart the agent.";
+            let advice = Trouble::JOURNAL_ADVICE;
             troubles.push(trouble(Trouble::JOURNAL_DAMAGED, None, why.clone(), advice));
         }
         if self.pass.budget_spent {

@@ -22,6 +22,8 @@ const MAX_ALERTS_PER_POLICY: usize = 5_000;
 pub struct Alerts {
     /// Plugins are still being compiled, so a policy with no verdict may yet come.
     pub awaits_policies: bool,
+    /// These give no verdict, and so say nothing of their alerts.
+    pub failed_policies: Vec<Arc<str>>,
     /// The latest, whether or not it has ended.
     pub maintenance: Option<Maintenance>,
     by_policy: BTreeMap<Arc<str>, BTreeMap<Key, Tracked>>,
@@ -58,7 +60,7 @@ impl Alerts {
         }
     }
 
-    /// `verdicts` has one entry for every policy in force. Any other's alerts are withdrawn.
+    /// `verdicts` has one entry for every policy in force. The alerts of one that is gone are withdrawn.
     pub fn advance(&mut self, verdicts: &[Verdict], now: Timestamp) -> Vec<Transition> {
         let elapsed = now.since(self.last_round.replace(now).unwrap_or(now));
         let maintenance = self.maintenance.as_ref();
@@ -71,9 +73,9 @@ impl Alerts {
             tracked.retain(|key, each| stated.contains(key) || step.outlasts(each));
             self.by_policy.insert(verdict.policy.clone(), tracked);
         }
-        if self.awaits_policies {
-            self.by_policy.append(&mut before);
-        }
+        let may_return =
+            |policy: &Arc<str>| self.awaits_policies || self.failed_policies.contains(policy);
+        self.by_policy.extend(before.extract_if(.., |policy, _| may_return(policy)));
         for orphan in before.values().flat_map(BTreeMap::values) {
             changed.extend(orphan.ended(AlertState::Withdrawn));
         }

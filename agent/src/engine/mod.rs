@@ -14,7 +14,7 @@ use crate::{
     alert::Alerts,
     config::Policies,
     model::{
-        ActionChange, ActionState, Alert, Maintenance, PolicyState, PolicyStatus, ReadPlan,
+        ActionChange, ActionState, Alert, Maintenance, Mode, PolicyState, PolicyStatus, ReadPlan,
         Snapshot, Transition, Verdict,
     },
     policy::{self, Evidence, Lineup, Roster},
@@ -136,9 +136,11 @@ impl Engine {
         let policies = self.roster.statuses();
         verdicts.extend(self.self_check.judge(snapshot, &policies, &verdicts));
 
-        let transitions = self.alerts.advance(&verdicts, at);
         let failed = policies.iter().filter(|each| each.state == PolicyState::Failed);
-        self.wishes.failed_policies = failed.map(|each| each.name.clone()).collect();
+        self.wishes.failed_policies = failed.clone().map(|each| each.name.clone()).collect();
+        let failed = failed.filter(|each| each.mode > Mode::Shadow);
+        self.alerts.failed_policies = failed.map(|each| each.name.clone()).collect();
+        let transitions = self.alerts.advance(&verdicts, at);
         self.wishes.note_shown(&self.actions);
         let agenda =
             self.wishes.advance(&verdicts, &self.policies, &snapshot.node, &self.store, at);

@@ -150,6 +150,19 @@ fn a_policy_that_is_still_compiling_keeps_its_alerts() {
 }
 
 #[test]
+fn a_policy_that_fails_to_load_keeps_its_alerts_and_fires_none_again() {
+    let stating = [Verdict { findings: vec![finding("a")], ..verdict(0) }];
+    let mut alerts = Alerts::default();
+    alerts.advance(&stating, at(0));
+    let mut alerts = restarted(&alerts);
+    alerts.failed_policies = vec!["p".into()];
+    assert_eq!((alerts.advance(&[], at(1)), alerts.iter().count()), (vec![], 1));
+    alerts.failed_policies = vec!["another".into()];
+    assert_eq!(alerts.advance(&stating, at(2)), []);
+    assert_eq!(alerts.advance(&[], at(3))[0].alert.state, AlertState::Withdrawn);
+}
+
+#[test]
 fn an_override_sets_the_hold_and_severity_of_its_topics_or_withdraws_them() {
     let tuned = |enabled| {
         let quick = Override {

@@ -192,3 +192,10 @@ fn a_series_that_the_policy_would_overlook_is_a_warning() {
     let warnings = report.unwrap().warnings.concat();
     assert!(warnings.contains("does not read") && warnings.contains("also has"), "{warnings}");
 }
+
+#[test]
+fn a_bean_is_checked_as_in_the_agents_config() {
+    let bean = "[[bean]]\nname = 'Not a name'\npattern = 'd:k=v'\nattribute = 'Value'";
+    let refusal = play(&format!("{bean}\n{LOST}\n[[expect]]\nquiet = true")).unwrap_err();
+    assert!(refusal.starts_with(":2: bean[0].name: "), "{refusal}");
+}

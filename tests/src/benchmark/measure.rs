@@ -92,9 +92,16 @@ pub(super) fn idle(stage: &Stage, span: Duration) -> Spent {
     stage.spent_on(|| thread::sleep(span * SPANS as u32))
 }
 
-/// User and system time of all threads. Fields are numbered as in proc_pid_stat(5).
+/// Of all threads but a JVM's compilers, whose work ends once it has run for hours.
 pub(super) fn cpu_seconds(pid: u32) -> f64 {
-    (stat(pid, 14) + stat(pid, 15)) / rustix::param::clock_ticks_per_second() as f64
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("a running process").flatten();
+    let compiling = threads.filter_map(|thread| {
+        let read = |file| fs::read_to_string(thread.path().join(file)).ok();
+        read("comm").filter(|name| name.contains(" CompilerThre"))?;
+        read("schedstat")?.split(' ').next()?.parse::<f64>().ok()
+    });
+    let all = (stat(pid, 14) + stat(pid, 15)) / rustix::param::clock_ticks_per_second() as f64;
+    all - compiling.sum::<f64>() / 1e9
 }
 
 /// Mapped files included.
@@ -102,6 +109,7 @@ fn resident_bytes(pid: u32) -> f64 {
     stat(pid, 24) * rustix::param::page_size() as f64
 }
 
+/// Fields are numbered as in proc_pid_stat(5).
 fn stat(pid: u32, field: usize) -> f64 {
     let line = fs::read_to_string(format!("/proc/{pid}/stat")).expect("a running process");
     let text = line.rsplit_once(") ").and_then(|(_, rest)| rest.split(' ').nth(field - 3));

@@ -14,9 +14,13 @@ use crate::{
     java, progress, run,
 };
 
-/// In place of the lab's quick start.
-pub(super) const FULL_SPEED: [&str; 3] =
-    ["-XX:TieredStopAtLevel=4", "-XX:-UseSerialGC", "-XX:+UseG1GC"];
+/// In place of the lab's quick start. The compilers' threads stay, so that their time can be told.
+pub(super) const FULL_SPEED: [&str; 4] = [
+    "-XX:TieredStopAtLevel=4",
+    "-XX:-UseSerialGC",
+    "-XX:+UseG1GC",
+    "-XX:-UseDynamicNumberOfCompilerThreads",
+];
 pub(super) const PARTITIONS_A_TOPIC: usize = 10;
 
 const SOURCES: [(&str, &str); 2] =

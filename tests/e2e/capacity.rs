@@ -3,12 +3,14 @@
 use std::{path::Path, process::Command};
 
 use brokerguard_lab::{
-    AGENT_NAME, Agent, Cluster, Consumer, KAFKA_4_1, Producer, Role, Topic, wait_until,
+    AGENT_NAME, Agent, Cluster, Consumer, KAFKA_4_1, Node, Producer, Role, Topic, free_port,
+    wait_until,
 };
 
 const USABLE: &str = "kafka.log_dir.usable";
 const CAPACITY: &str = "kafka.log_dir.capacity";
 const REMAINING: &str = "kafka.reassignment.remaining";
+const SIZES: &str = "export.partitions = ['kafka.log.size']";
 const MIB: f64 = 1_048_576.0;
 
 #[test]
@@ -19,7 +21,7 @@ fn disks_sizes_and_capacity_figures_are_true_on_a_real_cluster() {
     driver.create_topic(Topic::new("twice").assignment(&[&[1, 2], &[2, 1], &[2, 1]]));
     driver.create_topic(Topic::new("once").assignment(&[&[1]]));
     driver.create_topic(Topic::new("moved").assignment(&[&[2]]));
-    let agents = [Agent::beside(node, ""), Agent::with_jmx_alone(node, "")];
+    let agents = [Agent::beside(node, SIZES), Agent::with_jmx_alone(node, SIZES)];
     let [with_kafka, jmx_alone] = &agents;
 
     // What the cluster looked like when the agents started.
@@ -56,6 +58,8 @@ fn disks_sizes_and_capacity_figures_are_true_on_a_real_cluster() {
     let labels = [("topic", "once"), ("log_dir", home.to_str().unwrap())];
     with_kafka.wait_for_value("kafka.log_dir.topic.size", &labels, |bytes| bytes == size);
 
+    sizes_come_from_the_listener_or_else_from_the_beans(node, &agents, size);
+
     let readers = ["a", "b", "c"].map(|group| driver.start_consumer(Consumer::new(group, "once")));
     // The commits count as bytes in, too.
     with_kafka.wait_for_value("kafka.capacity.fan_out", &[], |ratio| (1.3..1.51).contains(&ratio));
@@ -70,6 +74,28 @@ fn disks_sizes_and_capacity_figures_are_true_on_a_real_cluster() {
     assert!(controller.metrics("kafka.log_dir.*").is_empty());
     assert!(controller.metrics("kafka.capacity.*").is_empty());
     jmx_alone.wait_for_status("a verdict", |status| status.undecided.is_empty());
+}
+
+fn sizes_come_from_the_listener_or_else_from_the_beans(
+    node: &Node,
+    agents: &[Agent; 2],
+    once: f64,
+) {
+    let nobody = format!("{SIZES}\nkafka.bootstrap = '127.0.0.1:{}'", free_port());
+    let cut_off = Agent::with_jmx_alone(node, &nobody);
+    let [with_kafka, jmx_alone] = agents;
+    let all = |agent: &Agent| {
+        agent.wait_for_value("kafka.log.size", &[("topic", "once")], |bytes| bytes == once);
+        assert!(agent.metrics("kafka.log.segment.count").is_empty());
+        Vec::from_iter(agent.metrics("kafka.log.size").into_iter().map(|it| (it.labels, it.value)))
+    };
+    let sizes = || [with_kafka, jmx_alone, &cut_off].map(all);
+    let [listed, ..] = wait_until("the same sizes", sizes, |[a, b, c]| a == b && b == c);
+    assert_eq!(listed.len(), 4);
+
+    // A size and a replication factor for each replica.
+    let beans = |agent: &Agent| agent.value("brokerguard.collect.beans", &[]).unwrap();
+    wait_until("fewer beans", || beans(jmx_alone) - beans(with_kafka), |spared| *spared >= 8.0);
 }
 
 fn a_throttled_move_shows_what_it_has_still_to_bring(cluster: &Cluster, agent: &Agent) {

@@ -1,9 +1,10 @@
 //! Follows which beans exist, by notification, so that they are listed only once.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     DecodeError, Error, ObjectName, Session,
+    link::Link,
     wire::{Reply, call::Call},
 };
 
@@ -22,15 +23,26 @@ pub struct Directory {
     patterns: Vec<ObjectName>,
     beans: BTreeSet<ObjectName>,
     next_notification: i64,
+    waiter: Waiter,
+}
+
+/// The socket of [`Directory::keep_busy`].
+enum Waiter {
+    Idle,
+    /// A reply is to come.
+    Waiting(Link),
+    /// It is not tried again, since each handshake costs more than it could save.
+    Failed,
 }
 
 impl Directory {
     /// Subscribes before it lists, so that no registration falls between the two.
     pub fn open(session: &mut Session, patterns: Vec<ObjectName>) -> Result<Self, Error> {
         session.call(&Call::subscribe_to_registrations(), Reply::value)?;
-        let position = session.call(&Call::fetch_notifications(-1, 0), Reply::notifications)?;
+        let position = session
+            .call(&Call::fetch_notifications(-1, 0, Duration::ZERO), Reply::notifications)?;
         let beans = list(session, &patterns)?;
-        Ok(Self { patterns, beans, next_notification: position.next })
+        Ok(Self { patterns, beans, next_notification: position.next, waiter: Waiter::Idle })
     }
 
     pub fn beans(&self) -> &BTreeSet<ObjectName> {
@@ -51,10 +63,28 @@ impl Directory {
         Ok(())
     }
 
+    /// Has a call wait in the JVM for `time`, on a socket of its own. Whenever a session's last
+    /// call ends, the JVM wakes the thread that times it out, which nearly doubles what a read costs.
+    pub fn keep_busy(&mut self, session: &Session, time: Duration) {
+        let (endpoint, timeout) = (&session.connector, session.connector.timeout);
+        let link = match std::mem::replace(&mut self.waiter, Waiter::Failed) {
+            Waiter::Idle => endpoint.dial().ok(),
+            Waiter::Waiting(mut link) => link.allow(timeout).receive().ok().map(|_| link),
+            Waiter::Failed => None,
+        };
+        let wait = Call::fetch_notifications(self.next_notification, 0, time);
+        if let Some(mut link) = link
+            && link.allow(timeout).send_call(&session.object, &wait).is_ok()
+        {
+            self.waiter = Waiter::Waiting(link);
+        }
+    }
+
     /// What changed since the last call, in order. A bean that was replaced shows as two changes,
     /// unless the JVM's buffer overflowed; the beans are then listed again and compared.
     pub fn refresh(&mut self, session: &mut Session) -> Result<Vec<Change>, Error> {
-        let fetch = Call::fetch_notifications(self.next_notification, FETCH_AT_MOST);
+        let fetch =
+            Call::fetch_notifications(self.next_notification, FETCH_AT_MOST, Duration::ZERO);
         let batch = session.call(&fetch, Reply::notifications)?;
         let mut changes = batch.changes;
         if batch.earliest > self.next_notification {

@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    thread,
     time::{Duration, Instant},
 };
 
@@ -64,7 +65,12 @@ impl Endpoint {
         }
         let stream = TcpStream::connect_timeout(&self.address, self.timeout)?;
         stream.set_nodelay(true)?;
-        let socket = Socket { stream, deadline: Instant::now() + self.timeout };
+        let socket = Socket {
+            stream,
+            deadline: Instant::now() + self.timeout,
+            pace: None,
+            is_drained: true,
+        };
         let transport = match self.tls.as_deref().zip(watch) {
             None => Transport::Plain(socket),
             Some((config, watch)) => {
@@ -96,6 +102,11 @@ impl Link {
     pub(crate) fn allow(&mut self, time: Duration) -> &mut Self {
         self.stream.get_mut().socket().deadline = Instant::now() + time;
         self
+    }
+
+    /// With a pace, it sleeps that long whenever it has read all that there is.
+    pub(crate) fn set_pace(&mut self, pace: Option<Duration>) {
+        self.stream.get_mut().socket().pace = pace;
     }
 
     pub(crate) fn call(&mut self, target: &ObjectId, call: &Call) -> Result<Reply, Failure> {
@@ -184,6 +195,8 @@ impl Read for Transport {
 struct Socket {
     stream: TcpStream,
     deadline: Instant,
+    pace: Option<Duration>,
+    is_drained: bool,
 }
 
 impl Socket {
@@ -197,8 +210,11 @@ impl Socket {
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.pace.filter(|_| self.is_drained).into_iter().for_each(thread::sleep);
         self.stream.set_read_timeout(self.time_left()?)?;
-        self.stream.read(buffer)
+        let count = self.stream.read(buffer)?;
+        self.is_drained = count < buffer.len();
+        Ok(count)
     }
 }
 

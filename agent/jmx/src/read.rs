@@ -4,7 +4,6 @@ use std::{
     io,
     net::TcpStream,
     sync::Arc,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -117,9 +116,7 @@ impl Session {
                 count += 1;
             }
             link.allow(self.connector.timeout).send(&batch)?;
-            if count > BATCH_CALLS / 4 {
-                thread::sleep(PACE);
-            }
+            link.set_pace((count > BATCH_CALLS / 4).then_some(PACE));
             for read in &waiting[..count] {
                 let outcome = match link.allow(self.connector.timeout).receive()? {
                     Ok(reply) => read.outcome(&reply),
@@ -138,6 +135,7 @@ impl Session {
                 outcomes.push(outcome);
             }
         }
+        link.set_pace(None);
         Ok(())
     }
 }

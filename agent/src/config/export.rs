@@ -45,8 +45,9 @@ impl Export {
     }
 
     pub fn wants_labels(&self, labels: &Labels) -> bool {
-        labels.get("topic").is_none_or(|topic| self.topics.admits(topic))
-            && labels.get("group").is_none_or(|group| self.groups.admits(group))
+        [("topic", &self.topics), ("group", &self.groups)].into_iter().all(|(key, filter)| {
+            *filter == Filter::default() || labels.get(key).is_none_or(|name| filter.admits(name))
+        })
     }
 }
 

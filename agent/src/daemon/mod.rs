@@ -8,6 +8,7 @@
 mod actions;
 mod clock;
 pub mod control;
+mod heap;
 mod known_node;
 pub mod log;
 pub mod overview;
@@ -72,6 +73,7 @@ struct Shared {
 pub fn run(config_path: &Path) -> anyhow::Result<()> {
     // Whatever the agent creates is private until it says otherwise.
     rustix::process::umask(0o077.into());
+    heap::keep_small();
     runtime::block_on(serve(config_path))?
 }
 

@@ -10,7 +10,7 @@ const COUNT: &[&str] = &["Count"];
 const TIMES: &[&str] = &["Count", "Mean", "50thPercentile", "99thPercentile"];
 
 /// Each start of a name, with the words that end it.
-const HEALTH: [(&str, &str, &[&str]); 12] = [
+const HEALTH: [(&str, &str, &[&str]); 14] = [
     ("kafka.server:type=KafkaServer,name=", "BrokerState", VALUE),
     (
         "kafka.server:type=ReplicaManager,name=",
@@ -48,6 +48,8 @@ const HEALTH: [(&str, &str, &[&str]); 12] = [
          ActiveBrokerCount FencedBrokerCount",
         VALUE,
     ),
+    ("java.lang:type=", "OperatingSystem", &["ProcessCpuTime", "OpenFileDescriptorCount"]),
+    ("java.lang:type=", "Memory", &["HeapMemoryUsage", "NonHeapMemoryUsage"]),
     ("kafka.network:type=RequestMetrics,request=Produce,name=", PHASES, TIMES),
     ("kafka.network:type=RequestMetrics,request=FetchConsumer,name=", PHASES, TIMES),
     ("kafka.network:type=RequestMetrics,request=FetchFollower,name=", PHASES, TIMES),

@@ -38,7 +38,8 @@ pub(super) fn run(options: &Options) -> Vec<Target> {
     drop(agent);
     let alone = bench.row("brokerguard, JMX alone", &guard(Setup::JmxAlone), span, true);
     let defaults = bench.row("brokerguard, defaults", &guard(Setup::Defaults), span, false);
-    let jolokia = bench.row("Jolokia", &Peer::jolokia(stage), span, true);
+    let jolokia = bench.row("Jolokia, by pattern", &Peer::jolokia(stage), span, true);
+    let by_name = bench.row("Jolokia, by name", &Peer::jolokia_by_name(stage), span, true);
     let tuned = exporter("cache, allow-list and three rules", Tuning::FewestRules, span);
     // These cost so much that shorter spans do.
     let allowed = exporter("cache and allow-list", Tuning::AllowList, span / 2);
@@ -48,7 +49,10 @@ pub(super) fn run(options: &Options) -> Vec<Target> {
     exporter("cache", Tuning::Cache, span / 2);
 
     let least = |of: fn(&Cost) -> f64| {
-        [&jolokia, &tuned, &allowed, &standalone].map(of).into_iter().fold(f64::MAX, f64::min)
+        [&jolokia, &by_name, &tuned, &allowed, &standalone]
+            .map(of)
+            .into_iter()
+            .fold(f64::MAX, f64::min)
     };
     let best_exporter = tuned.all_cpu().min(allowed.all_cpu());
     let resident = ours.resident.into_iter().chain(defaults.resident).fold(0.0, f64::max);

@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    beans,
+    beans::{self, Bean},
     measure::{Delivered, Reader},
     stage::{FULL_SPEED, Stage},
 };
@@ -43,8 +43,8 @@ pub(super) enum Tuning {
 
 pub(super) struct Peer {
     port: u16,
-    /// Jolokia's bulk read. Without one, the peer is an exporter.
-    reads: Option<String>,
+    /// Jolokia's bulk read, as text and as JSON. Without one, the peer is an exporter.
+    reads: Option<(String, Vec<Value>)>,
     process: Option<Process>,
 }
 
@@ -91,15 +91,32 @@ impl Peer {
     }
 
     pub(super) fn jolokia(stage: &Stage) -> Self {
-        let read =
-            |(bean, attributes)| json!({ "type": "read", "mbean": bean, "attribute": attributes });
-        let reads = Value::from_iter(beans::same_series().into_iter().map(read));
-        Self { port: stage.guests.jolokia_port, reads: Some(reads.to_string()), process: None }
+        Self::reading(stage, beans::same_series())
+    }
+
+    /// With every bean named in advance, which is cheaper but finds no new topic or partition.
+    pub(super) fn jolokia_by_name(stage: &Stage) -> Self {
+        let session = &mut stage.session();
+        let named = beans::same_series().into_iter().flat_map(|(pattern, attributes)| {
+            let names = session.query(&pattern.parse().expect("a pattern")).expect("a listing");
+            names.into_iter().map(move |name| (name.to_string(), attributes))
+        });
+        Self::reading(stage, named.collect())
+    }
+
+    fn reading(stage: &Stage, beans: Vec<Bean>) -> Self {
+        let read = |(bean, attributes): Bean| {
+            let attribute = if let [only] = attributes { json!(only) } else { json!(attributes) };
+            json!({ "type": "read", "mbean": bean, "attribute": attribute })
+        };
+        let reads = Vec::from_iter(beans.into_iter().map(read));
+        let body = json!(reads).to_string();
+        Self { port: stage.guests.jolokia_port, reads: Some((body, reads)), process: None }
     }
 
     fn scrape(&self) -> String {
         match &self.reads {
-            Some(reads) => http::send(self.port, "POST /jolokia/?includeRequest=false", reads),
+            Some((body, _)) => http::send(self.port, "POST /jolokia/?includeRequest=false", body),
             None => http::send(self.port, "GET /metrics", ""),
         }
     }
@@ -123,12 +140,13 @@ impl Reader for Peer {
 
     fn delivered(&self) -> Delivered {
         let (text, mut names) = (self.scrape(), Vec::new());
-        match self.reads {
-            Some(_) => {
+        match &self.reads {
+            Some((_, reads)) => {
                 let replies: Vec<Value> = serde_json::from_str(&text).expect("Jolokia's replies");
-                for reply in replies {
+                for (reply, read) in replies.iter().zip(reads) {
                     assert_eq!(reply["status"], 200, "{reply}");
-                    numbers_in(&reply["value"], "", &mut names);
+                    let bean = read["mbean"].as_str().filter(|name| !name.contains('*'));
+                    numbers_in(&reply["value"], bean.unwrap_or_default(), &mut names);
                 }
             }
             None => names.extend(text.lines().filter(|it| !it.starts_with('#')).map(String::from)),
@@ -163,7 +181,8 @@ fn exporter_config(tuning: Tuning) -> Value {
     rules.iter_mut().for_each(|rule| rule["cache"] = json!(tuning >= Tuning::Cache));
     let mut config = json!({ "rules": rules });
     if tuning >= Tuning::AllowList {
-        config["includeObjectNames"] = beans::same_series().into_iter().map(|it| it.0).collect();
+        config["includeObjectNames"] = // In the broker, it reports on the JVM unasked.
+beans::same_series().into_iter().map(|it| it.0).filter(|it| it.starts_with("kafka")).collect();
     }
     config
 }

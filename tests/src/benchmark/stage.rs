@@ -36,7 +36,10 @@ pub(super) struct Stage {
 impl Stage {
     pub(super) fn new(kafka: &str, topics: usize) -> Self {
         let guests = Guests::new();
-        let flags = FULL_SPEED.into_iter().chain(["-Xms3g", "-Xmx3g"]).map(String::from);
+        let flags = FULL_SPEED
+            .into_iter()
+            .chain(["-Xms3g", "-Xmx3g", "-XX:+AlwaysPreTouch"])
+            .map(String::from);
         let builder = Cluster::builder(kafka).set("log.retention.check.interval.ms", 300_000);
         let flags = flags.chain(guests.jvm_flags());
         let cluster = flags.fold(builder, |builder, flag| builder.jvm_flag(&flag)).start();
@@ -90,7 +93,7 @@ impl Stage {
         usage.member("used").and_then(Value::as_number).expect("the heap in use")
     }
 
-    fn session(&self) -> Session {
+    pub(super) fn session(&self) -> Session {
         Session::connect(&self.node().jmx.options()).expect("the broker's JMX")
     }
 }

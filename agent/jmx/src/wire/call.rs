@@ -1,5 +1,7 @@
 //! Every call that this client can make. None of them changes an MBean.
 
+use std::time::Duration;
+
 use super::ObjectId;
 use crate::ObjectName;
 
@@ -56,12 +58,12 @@ impl Call {
             .null()
     }
 
-    /// Never waits. Sequence -1 asks for the current position.
-    pub(crate) fn fetch_notifications(sequence: i64, at_most: i32) -> Self {
+    /// Sequence -1 asks for the current position. It waits only while there is none to fetch.
+    pub(crate) fn fetch_notifications(sequence: i64, at_most: i32, wait: Duration) -> Self {
         let mut call = Self::method(0xBA17_1F3D_C87C_75E2);
         call.header.extend(sequence.to_be_bytes());
         call.header.extend(at_most.to_be_bytes());
-        call.header.extend(0_i64.to_be_bytes());
+        call.header.extend((wait.as_millis() as i64).to_be_bytes());
         call
     }
 

@@ -77,6 +77,7 @@ impl Harvest {
         let request = field.request;
         let (health, mut detail): (Vec<_>, Vec<_>) =
             request.steady().partition(|entry| entry.metric.scope == Scope::Broker);
+        field.link.expect_reads();
         self.read_together(&mut field, &health)?;
         for entry in request.entries().filter(|entry| entry.only_if.is_some()) {
             match closed_gate(entry, &self.readings) {

@@ -1,6 +1,6 @@
 //! A session that keeps the feeds in step with the beans that exist.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use brokerguard_jmx::{Directory, Error, ObjectName, Session};
 
@@ -9,6 +9,10 @@ use super::{
     identity::{self, Jvm},
 };
 use crate::model::Node;
+
+const MANY_BEANS: usize = 300;
+/// No longer than the least time between two rounds, so that no round waits for it to end.
+const BUSY: Duration = Duration::from_millis(500);
 
 pub(super) struct Link {
     pub session: Session,
@@ -45,6 +49,13 @@ impl Link {
             self.list(feeds);
         }
         Ok(())
+    }
+
+    /// Makes the reads that follow at once cheaper for the broker, if there are many.
+    pub(super) fn expect_reads(&mut self) {
+        if self.directory.beans().len() >= MANY_BEANS {
+            self.directory.keep_busy(&self.session, BUSY);
+        }
     }
 
     /// Updates `node`, and returns a warning if the JVM is not Kafka's.

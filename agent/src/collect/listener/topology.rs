@@ -68,16 +68,17 @@ impl Topology {
         })
     }
 
-    /// As the beans have them, or nothing if any is unknown.
+    /// As the beans have them, or nothing if any is unknown. Only their topic is of use, so the
+    /// replicas of one share their labels.
     fn factors(&self, round: Round) -> Option<Reading> {
         let here = round.node.node_id.filter(|_| !self.dirs.is_empty())?;
         let replicas = self.dirs.iter().flat_map(|dir| &dir.replicas).filter(|each| !each.future);
-        let keys = ["topic", "partition"].map(Arc::<str>::from);
+        let labels = self.topics.keys().map(|name| (name, Labels::new([("topic", name.clone())])));
+        let labels = BTreeMap::from_iter(labels);
         let factors = replicas.map(|Replica { partition: id, .. }| {
             let partition = self.topics.get(&id.topic)?.partitions.get(&id.index)?;
             let factor = if partition.leader == Some(here) { partition.replicas.len() } else { 0 };
-            let values = [id.topic.clone(), id.index.to_string().into()];
-            Some((Labels::new(keys.clone().into_iter().zip(values)), factor as f64))
+            Some((labels.get(&id.topic)?.clone(), factor as f64))
         });
         Some(round.complete("kafka.replica.factor", factors.collect::<Option<Vec<_>>>()?))
     }

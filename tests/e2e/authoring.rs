@@ -4,11 +4,11 @@ mod commands;
 mod guide;
 mod recording;
 
-use std::{fs, process::Output, sync::LazyLock};
+use std::{fs, sync::LazyLock};
 
 use brokerguard_lab::*;
 use guide::Reader;
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// The topic that the guide shows, which both journeys watch.
 static ORDERS: LazyLock<&Cluster> = LazyLock::new(|| {
@@ -16,10 +16,6 @@ static ORDERS: LazyLock<&Cluster> = LazyLock::new(|| {
     cluster.driver().create_topic("orders");
     cluster
 });
-
-fn json_of(output: &Output) -> Value {
-    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
-}
 
 fn traffic(topic: &str) -> Background {
     ORDERS.driver().start_producer(Producer::to(topic).rate(50).size(1_000))
@@ -100,6 +96,6 @@ fn a_python_policy_goes_from_an_empty_folder_to_a_finding_on_a_real_broker() {
 #[test]
 fn the_python_sdk_passes_its_own_tests() {
     let mut python = std::process::Command::new("python3");
-    python.args(["-B", "-m", "unittest", "tests/test_sdk.py"]);
+    python.args(["-B", "-m", "unittest", "discover", "--start-directory", "tests"]);
     run(python.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../sdk/python")));
 }

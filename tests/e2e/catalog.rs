@@ -126,9 +126,7 @@ fn provoke_lazy_beans(cluster: &Cluster) -> [Background; 2] {
     }
     for topic in ["unread", "slow", "read"] {
         for (id, partition) in [(1, 0), (2, 1)] {
-            let first =
-                cluster.node(id).log_dirs[0].join(format!("{topic}-{partition}/{:020}.log", 0));
-            wait_for("the first segment to leave the disk", || !first.exists());
+            cluster.node(id).wait_for_first_segment_to_leave(&format!("{topic}-{partition}"));
         }
         let _reading = driver.start_consumer(Consumer::new(topic, topic));
         let bean = format!(

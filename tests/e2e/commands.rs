@@ -4,7 +4,6 @@ use std::{
     fs,
     io::{Read, Write},
     os::unix::{fs::PermissionsExt, net::UnixStream},
-    process::Output,
 };
 
 use brokerguard_lab::*;
@@ -12,14 +11,6 @@ use serde_json::{Value, json};
 
 fn jmx() -> String {
     JmxPort::new(JmxSetup::default()).toml()
-}
-
-fn errors(output: &Output) -> String {
-    String::from_utf8_lossy(&output.stderr).into()
-}
-
-fn json_of(output: &Output) -> Value {
-    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
 }
 
 #[test]

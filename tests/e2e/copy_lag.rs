@@ -171,8 +171,7 @@ fn beans_are_true(cluster: &Cluster, agent: &Agent) {
     let requests = agent.value("kafka.tiered.topic.request.count", &of("slow", "copy"));
     assert_eq!(requests, Some(uploaded(cluster, "slow-0").len() as f64));
 
-    let folder = cluster.node(1).log_dirs[0].join("hung-0");
-    wait_for("the first segment to go", || !folder.join(format!("{:020}.log", 0)).exists());
+    cluster.node(1).wait_for_first_segment_to_leave("hung-0");
     let delay = Duration::from_millis(100);
     cluster.remote_store().inject_on("hung", Operation::Fetch, Effect::Slow(delay));
     let reader = cluster.driver().start_consumer(Consumer::new("cold", "hung").rate(2_000));

@@ -56,10 +56,8 @@ fn every_query_and_every_selector_finds_a_real_brokers_series() {
     driver.create_topic(Topic::new("fleet.brief").tiered().set("retention.bytes", 2 << 20));
     let _producers =
         [topic, "fleet.brief"].map(|it| driver.start_producer(Producer::to(it).rate(300)));
-    wait_for("a segment that is only remote", || {
-        let first = cluster.node(1).log_dirs[0].join(format!("{topic}-0/{:020}.log", 0));
-        driver.end_offset(topic, 0) > 0 && !first.exists()
-    });
+    wait_for("the first records", || driver.end_offset(topic, 0) > 0);
+    cluster.node(1).wait_for_first_segment_to_leave(&format!("{topic}-0"));
     let consumer = Consumer::new("fleet.billing", topic).set("max.partition.fetch.bytes", 50_000);
     let _consumer = driver.start_consumer(consumer.rate(100));
     let config = format!(

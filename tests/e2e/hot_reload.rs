@@ -1,10 +1,6 @@
 //! Plugins that change under a running agent.
 
-use std::{
-    fs,
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-};
+use std::{fs, thread};
 
 use brokerguard::model::PolicyState;
 use brokerguard_lab::*;
@@ -128,21 +124,19 @@ fn five_hundred_reloads_under_load_lose_no_round_and_leave_memory_flat() {
     reload(0);
     wait_for_verdict(&agent, "even");
 
-    let done = AtomicBool::new(false);
     let [before, after] = thread::scope(|scope| {
-        scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
-                assert!(agent.firing("first").is_some(), "a round went without the plugin");
-                agent.wait_for_rounds(0);
-            }
+        let reloading = scope.spawn(|| {
+            [1..=100, 101..=500].map(|counts| {
+                counts.for_each(reload);
+                agent.wait_for_rounds(1);
+                agent.process().own_memory()
+            })
         });
-        let memory = [1..=100, 101..=500].map(|counts| {
-            counts.for_each(reload);
-            agent.wait_for_rounds(1);
-            agent.process().own_memory()
-        });
-        done.store(true, Ordering::Relaxed);
-        memory
+        while !reloading.is_finished() {
+            assert!(agent.firing("first").is_some(), "a round went without the plugin");
+            agent.wait_for_rounds(0);
+        }
+        reloading.join().unwrap_or_else(|_| panic!("{}", agent.log()))
     });
     progress(format_args!("own memory after 100 reloads {before}, after 500 {after}"));
     assert!(after - before < 4e6, "from {before} to {after}");

@@ -8,6 +8,7 @@ mod consumer_lag;
 mod copy_lag;
 mod docs;
 mod drill;
+mod faults;
 mod fleet;
 mod hot_reload;
 mod install;

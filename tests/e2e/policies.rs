@@ -1,5 +1,5 @@
-//! The compiled `capacity`, `consumer-lag` and `saturation` policies: on real brokers, and on the
-//! agent's own host, which thins history and meters fuel as the SDK's bench does not.
+//! The compiled policies on the agent's own host, which thins history and meters fuel as the SDK's
+//! bench does not.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -11,24 +11,11 @@ use brokerguard::{
     policy::built_in_names,
     series::{Labels, Reading, Timestamp},
 };
-use brokerguard_lab::{KAFKA_4_1, KAFKA_4_4, Scratch, progress, warm_loader};
-
-use crate::tiered_storage::each_is_found_and_resolves;
+use brokerguard_lab::{Scratch, progress, warm_loader};
 
 const GIB: f64 = 1_073_741_824.0;
 
-#[test]
-fn saturated_handlers_are_found_on_a_combined_node() {
-    each_is_found_and_resolves(KAFKA_4_1, &["handlers-saturated"]);
-}
-
-#[test]
-fn slow_stopped_and_overtaken_consumers_and_a_filling_disk_are_found() {
-    let names = ["consumer-slow", "consumer-stopped", "lag-past-retention", "local-segments-kept"];
-    each_is_found_and_resolves(KAFKA_4_4, &names);
-}
-
-/// One policy on simulated time. Whatever it reads and is not given is absent.
+/// Some policies on simulated time. Whatever they read and are not given is absent.
 struct Simulation {
     engine: Engine,
     catalog: Catalog,
@@ -39,10 +26,10 @@ struct Simulation {
 type Given = Vec<(&'static str, Vec<(Labels, f64)>)>;
 
 impl Simulation {
-    fn new(policy: &str, interval_seconds: u64) -> Self {
+    fn new(running: &[&str], interval_seconds: u64) -> Self {
         // Only fuel is the same on every machine.
         let tuned = |name| Policy {
-            mode: Some(if name == policy { Mode::Observe } else { Mode::Off }),
+            mode: Some(if running.contains(&name) { Mode::Observe } else { Mode::Off }),
             max_time: Duration::from_secs(60),
             ..Policy::default()
         };
@@ -77,12 +64,51 @@ impl Simulation {
 }
 
 fn fuel(outcome: &Outcome) -> u64 {
-    outcome.policies.iter().map(|each| each.fuel).max().unwrap()
+    outcome.policies.iter().map(|each| each.fuel).sum()
+}
+
+#[test]
+fn a_healthy_broker_with_400_tiered_and_consumed_topics_takes_little_fuel() {
+    let mut simulation = Simulation::new(&Vec::from_iter(built_in_names()), 10);
+    let topics = Vec::from_iter((0..400).map(|n| format!("payments.events.{n}")));
+    let each = |key: &str, kinds: &[&str], value: f64| -> Vec<_> {
+        let all = topics.iter().flat_map(|topic| kinds.iter().map(move |kind| (topic, *kind)));
+        all.map(|(topic, kind)| (Labels::new([("topic", &**topic), (key, kind)]), value)).collect()
+    };
+    let by_topic = |value: f64| -> Vec<_> {
+        topics.iter().map(|topic| (Labels::new([("topic", &**topic)]), value)).collect()
+    };
+    let calls = |value| each("operation", &["copy", "delete", "fetch"], value);
+    let groups = |value| each("group", &["billing"], value);
+    let disk = |bytes| vec![(Labels::new([("log_dir", "/data")]), bytes)];
+    let given = vec![
+        ("kafka.log_dir.usable", disk(2_000.0 * GIB)),
+        ("kafka.log_dir.capacity", disk(3_000.0 * GIB)),
+        ("kafka.topic.size", by_topic(GIB)),
+        ("kafka.topic.io", each("direction", &["in", "out"], 1e6)),
+        ("kafka.tiered.reader.idle", vec![(Labels::default(), 1.0)]),
+        ("kafka.tiered.copy.lag", by_topic(0.0)),
+        ("kafka.tiered.copy.lag.age", by_topic(0.0)),
+        ("kafka.tiered.delete.lag", by_topic(0.0)),
+        ("kafka.tiered.topic.request.count", calls(1.0)),
+        ("kafka.tiered.topic.request.failed", calls(0.0)),
+        ("kafka.consumer_group.lag_sum", groups(5e3)),
+        ("kafka.consumer_group.lag.time", groups(5.0)),
+        ("kafka.consumer_group.stall.lag", groups(0.0)),
+        ("kafka.consumer_group.stall.time", groups(0.0)),
+        ("kafka.consumer_group.retention.margin", groups(1e6)),
+    ];
+    let last = (0..40).map(|_| simulation.round(given.clone())).reduce(|_, last| last).unwrap();
+    for policy in &last.policies {
+        progress(format_args!("{} took {} fuel in health", policy.name, policy.fuel));
+    }
+    assert!(last.alerts.is_empty() && last.verdicts.iter().all(|it| it.undecided.is_empty()));
+    assert!(fuel(&last) < 8_000_000, "{}", fuel(&last));
 }
 
 #[test]
 fn a_thinned_sawtooth_is_quiet_and_growth_under_it_is_found() {
-    let mut simulation = Simulation::new("capacity", 10);
+    let mut simulation = Simulation::new(&["capacity"], 10);
     let (dir, mut random) = (Labels::new([("log_dir", "/data")]), fastrand::Rng::with_seed(1));
     let (mut free, mut expired) = (900.0 * GIB, 0.0);
     let mut filling_after = |rounds: std::ops::Range<u32>, growth: f64| {
@@ -108,7 +134,7 @@ fn a_thinned_sawtooth_is_quiet_and_growth_under_it_is_found() {
 
 #[test]
 fn capacity_keeps_within_its_fuel_when_every_disk_of_a_large_broker_fills() {
-    let mut simulation = Simulation::new("capacity", 300);
+    let mut simulation = Simulation::new(&["capacity"], 300);
     let dir = |n: u32| ("log_dir", format!("/data/{}", n % 24));
     let dirs = Vec::from_iter((0..24).map(|n| Labels::new([dir(n)])));
     let placed =
@@ -130,7 +156,7 @@ fn capacity_keeps_within_its_fuel_when_every_disk_of_a_large_broker_fills() {
 
 #[test]
 fn consumer_lag_keeps_within_its_fuel_when_a_thousand_groups_fail_and_then_move() {
-    let mut simulation = Simulation::new("consumer-lag", 150);
+    let mut simulation = Simulation::new(&["consumer-lag"], 150);
     let group = |n: u32| ("group", format!("com.example.payments.consumer-{}", n % 1_000));
     let pair = |n: u32| Labels::new([group(n), ("topic", format!("payments.events.{}", n / 7))]);
     let groups = Vec::from_iter((0..1_000).map(|n| (Labels::new([group(n)]), 3.0)));

@@ -6,6 +6,7 @@ mod fake_host;
 mod interface;
 mod limits;
 mod loading;
+mod released;
 mod tiny;
 
 use std::{

@@ -3,7 +3,7 @@
 mod logs;
 mod systemd;
 
-use std::{fs, process::Output};
+use std::fs;
 
 use brokerguard_lab::*;
 use serde_json::{Value, json};
@@ -16,10 +16,6 @@ pub(crate) const PROBE_INPUT: &str =
 
 fn closed_jmx() -> String {
     JmxPort::new(JmxSetup::default()).toml()
-}
-
-fn errors(output: &Output) -> String {
-    String::from_utf8_lossy(&output.stderr).into()
 }
 
 #[test]

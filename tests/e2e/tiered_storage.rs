@@ -1,35 +1,6 @@
-//! The `tiered-storage` policy on real brokers. `lab faults` runs every fault on either version.
+//! The `tiered-storage` policy on healthy nodes.
 
 use brokerguard_lab::*;
-
-pub(crate) fn each_is_found_and_resolves(version: &str, names: &[&str]) {
-    let mut outcomes = Vec::new();
-    faults::run(version, |name| names.contains(&name), |outcome| outcomes.push(outcome));
-    assert_eq!(outcomes.len(), names.len());
-    outcomes.retain(|outcome| !outcome.passed());
-    assert!(outcomes.is_empty(), "{outcomes:#?}");
-}
-
-#[test]
-fn faults_are_told_apart_on_4_1() {
-    let names = [
-        "uploads-fail",
-        "uploads-hang-jmx-alone",
-        "one-partition-hangs",
-        "uploads-slow",
-        "open-transaction",
-        "deletes-fail",
-        "reads-fail",
-    ];
-    each_is_found_and_resolves(KAFKA_4_1, &names);
-}
-
-#[test]
-fn faults_are_told_apart_on_4_4() {
-    let names =
-        ["uploads-fail-errors", "uploads-hang", "old-topic-tiered", "ingest-spike", "copy-quota"];
-    each_is_found_and_resolves(KAFKA_4_4, &names);
-}
 
 #[test]
 fn every_rule_decides_on_healthy_nodes_of_every_kind() {

@@ -42,7 +42,7 @@ pub use outage::Outage;
 pub use pki::{Identity, Pki, STORE_PASSWORD};
 pub use ports::free_port;
 pub use probe_plugin::{KEPT_PROBE, probe};
-pub use process::{Process, Signal, run};
+pub use process::{Process, Signal, errors, json_of, run};
 pub use scratch::Scratch;
 pub use sink::{Answer, Received, Sink};
 pub use stand_in::{Attribute, StandIn};

@@ -1,6 +1,6 @@
 //! A broker with a small disk, a heavy producer and a light one, whose uploads are about to hang.
 
-use crate::{Agent, Background, Cluster, Effect, Operation, Producer, Topic, wait_for};
+use crate::{Agent, Background, Cluster, Effect, Operation, Producer, Topic};
 
 /// Both producers are listed. Only times differ from the defaults, for a disk that lasts seconds.
 const GUARD: &str = "
@@ -43,8 +43,7 @@ impl Outage {
         };
         let (loader, shop) =
             (start("loader", "bulk", 10_000, 200), start("shop", "orders", 1_000, 20));
-        let first = cluster.node(1).log_dirs[0].join(format!("bulk-0/{:020}.log", 0));
-        wait_for("the first segment to leave the disk", || !first.exists());
+        cluster.node(1).wait_for_first_segment_to_leave("bulk-0");
         Self { loader, shop, cluster }
     }
 

@@ -5,7 +5,7 @@ use std::{
     io,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio},
+    process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Output, Stdio},
     sync::{Arc, LazyLock, Mutex, mpsc},
     thread,
 };
@@ -15,6 +15,7 @@ use rustix::process::{
     Pid, WaitId, WaitIdOptions, getpid, getppid, kill_process, set_parent_process_death_signal,
     waitid,
 };
+use serde_json::Value;
 
 use crate::{locked, wait, wait_for};
 
@@ -167,6 +168,15 @@ pub fn run(command: &mut Command) -> String {
         tail(&errors)
     );
     output.into()
+}
+
+/// What a command printed with `--json`.
+pub fn json_of(output: &Output) -> Value {
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
+pub fn errors(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into()
 }
 
 /// The kernel kills a child when the *thread* that spawned it ends, so one thread spawns them all.

@@ -9,8 +9,6 @@ use std::{
 use brokerguard_lab::*;
 use serde_json::json;
 
-use super::json_of;
-
 const RECORDING: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/recording-1.rec");
 
 fn plugin(folder: &Scratch, arguments: &[&str]) -> Command {

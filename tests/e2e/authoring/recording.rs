@@ -7,7 +7,7 @@ use brokerguard::{
 use brokerguard_lab::*;
 use serde_json::json;
 
-use super::{ORDERS, json_of, traffic};
+use super::{ORDERS, traffic};
 
 fn start_recorder(agent: &Agent, name: &str, more: &[&str]) -> (Process, String) {
     let file = agent.folder().join(name).display().to_string();

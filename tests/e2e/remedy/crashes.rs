@@ -35,7 +35,7 @@ fn nothing_is_left_behind_at_whichever_step_the_agent_or_the_controller_dies() {
             || driver.replicas("orders", 0) == [1, 2] && driver.leader("orders", 0) == Some(1);
         scope.spawn(move || order.dies_at_every_step(&shed(1), is_back));
     });
-    is_as_before(&cluster, &before);
+    cluster.driver().wait_for_settings(&before);
 
     // One action is in force, and the controller dies as the write of another reaches it.
     pool.guard.wish(grow_copiers());
@@ -51,7 +51,7 @@ fn nothing_is_left_behind_at_whichever_step_the_agent_or_the_controller_dies() {
     cluster.node(3).start();
     [quota, pool].iter().for_each(|subject| subject.guard.lets_go());
     pool.guard.agent.wait_for_resolved("undo-failed");
-    is_as_before(&cluster, &before);
+    cluster.driver().wait_for_settings(&before);
 }
 
 /// An agent with a lease topic of its own, so that no other cleans up after it.

@@ -28,7 +28,7 @@ fn three_agents_share_one_throttle_and_one_at_a_time_sheds_leaders() {
     let [first, second, third] = &guards;
 
     leaders_are_shed_and_come_back(&cluster, &guards);
-    is_as_before(&cluster, &before);
+    cluster.driver().wait_for_settings(&before);
 
     third.wish("");
     third.actions(&["pause"]);
@@ -57,7 +57,7 @@ fn three_agents_share_one_throttle_and_one_at_a_time_sheds_leaders() {
     third.lets_go();
     wait_for("the operator's quota", || driver.quota(&ENTITY, PRODUCE) == Some(900_000.0));
     cluster.node(3).start();
-    is_as_before(&cluster, &before);
+    cluster.driver().wait_for_settings(&before);
     assert_eq!(producer.errors(), 0);
 }
 

@@ -5,9 +5,7 @@ mod fleet;
 mod one_broker;
 mod relay;
 
-use std::{
-    collections::BTreeSet, env, fs, net::SocketAddr, os::unix::fs::PermissionsExt, process::Command,
-};
+use std::{env, fs, net::SocketAddr, os::unix::fs::PermissionsExt, process::Command};
 
 use brokerguard::{
     model::{ActionState, Stage},
@@ -15,7 +13,7 @@ use brokerguard::{
 };
 use brokerguard_lab::*;
 
-use crate::sandbox::probe;
+use crate::{sandbox::probe, setup::with_acls};
 
 const PRODUCE: &str = "producer_byte_rate";
 const COPIERS: &str = "remote.log.manager.copier.thread.pool.size";
@@ -142,15 +140,7 @@ fn shed(count: u32) -> String {
 
 /// The user `agent` has the ACLs of docs/kafka-access.md and those for the lease topic.
 fn secured(builder: ClusterBuilder) -> Cluster {
-    let login =
-        "org.apache.kafka.common.security.plain.PlainLoginModule required user_agent=\"secret\";";
-    let cluster = builder
-        .listener("LOGIN", "SASL_PLAINTEXT")
-        .set("listener.name.login.sasl.enabled.mechanisms", "PLAIN")
-        .set("listener.name.login.plain.sasl.jaas.config", login)
-        .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
-        .set("super.users", "User:ANONYMOUS")
-        .start();
+    let cluster = with_acls(builder).start();
     for (operations, resource, name) in [
         (&["DESCRIBE", "DESCRIBE_CONFIGS"][..], "CLUSTER", "kafka-cluster"),
         (&["DESCRIBE", "DESCRIBE_CONFIGS"], "TOPIC", "*"),
@@ -160,13 +150,6 @@ fn secured(builder: ClusterBuilder) -> Cluster {
         operations.iter().for_each(|it| cluster.driver().allow("User:agent", it, resource, name));
     }
     cluster
-}
-
-#[track_caller]
-fn is_as_before(cluster: &Cluster, before: &BTreeSet<String>) {
-    let changed =
-        || Vec::from_iter(cluster.driver().dump_settings().symmetric_difference(before).cloned());
-    wait_until("the settings to be as before", changed, Vec::is_empty);
 }
 
 /// Runs a proposal's lines in a shell, with Kafka's own tools.

@@ -41,7 +41,7 @@ fn a_producer_is_throttled_by_approval_and_every_quota_comes_back() {
     by_hand(&cluster, &proposal.commands);
     wait_for("the quota set by hand", || driver.quota(&ENTITY, PRODUCE) == Some(200_000.0));
     by_hand(&cluster, &proposal.undo);
-    is_as_before(&cluster, &before);
+    cluster.driver().wait_for_settings(&before);
 
     guard.actions(&["approve", &proposed.id]);
     guard.holds_at(200_000);
@@ -56,7 +56,7 @@ fn a_producer_is_throttled_by_approval_and_every_quota_comes_back() {
         "{history}"
     );
     guard.wish_in("observe", "");
-    is_as_before(&cluster, &before);
+    cluster.driver().wait_for_settings(&before);
     wait_for_rate("the producer to recover", || heavy.records(), |rate| rate > 600.0);
     assert_eq!(heavy.errors(), 0);
 
@@ -65,7 +65,7 @@ fn a_producer_is_throttled_by_approval_and_every_quota_comes_back() {
     let before = driver.dump_settings();
     two_wishes_share_a_target_and_a_persons_edit_stays(&cluster, &guard);
     a_pause_outlives_a_restart_and_a_release_needs_no_daemon(&cluster, &guard);
-    is_as_before(&cluster, &before);
+    cluster.driver().wait_for_settings(&before);
     a_damaged_journal_pages_and_is_kept(&guard);
 }
 
@@ -182,7 +182,7 @@ fn consumers_remote_reads_and_pools_are_limited_and_put_back() {
     wait_for("the override", || driver.broker_config(Some(1), COPIERS).as_deref() == Some("20"));
     guard.lets_go();
     assert!(guard.actions(&["history"]).contains("reads unset again, from the cluster's default"));
-    is_as_before(&cluster, &before);
+    cluster.driver().wait_for_settings(&before);
 }
 
 /// Records a second, over the last 8 s, which is more than two quota windows.

@@ -5,10 +5,8 @@ mod outage;
 mod pool;
 mod shedding;
 
-use std::collections::BTreeSet;
-
 use brokerguard::model::{ActionState, Stage};
-use brokerguard_lab::{Agent, Cluster, Scratch, agent_command, wait_for, wait_until};
+use brokerguard_lab::{Agent, Scratch, agent_command, wait_for};
 
 #[test]
 fn a_scenario_sees_metering_and_then_a_throttle_come_into_force() {
@@ -27,10 +25,4 @@ fn wait_for_active(agent: &Agent, kind: &str) -> ActionState {
         let active = actions.find(|each| &*each.kind == kind && each.state == Stage::Active);
         active.cloned().ok_or((status.actions, status.findings))
     })
-}
-
-#[track_caller]
-fn wait_until_all_is_put_back(agent: &Agent, cluster: &Cluster, before: &BTreeSet<String>) {
-    wait_until("every action to end", || agent.status().actions, Vec::is_empty);
-    assert_eq!(cluster.driver().dump_settings(), *before);
 }

@@ -2,7 +2,7 @@ use std::time::Instant;
 
 use brokerguard_lab::*;
 
-use super::{wait_for_active, wait_until_all_is_put_back};
+use super::wait_for_active;
 
 #[test]
 fn a_guarded_broker_outlives_hung_uploads_three_times_over_and_loses_nothing() {
@@ -47,7 +47,8 @@ fn a_guarded_broker_outlives_hung_uploads_three_times_over_and_loses_nothing() {
     guarded.end();
     agent.wait_for_value("kafka.tiered.copy.lag", &[("topic", "bulk")], |lag| lag == 0.0);
     wait_until("the limit to rise", || guarded.loader_quota(), |it| *it > Some(lowest * 2.0));
-    wait_until_all_is_put_back(&agent, &guarded.cluster, &before);
+    wait_until("every action to end", || agent.status().actions, Vec::is_empty);
+    driver.wait_for_settings(&before);
 
     for (topic, producer) in [("bulk", &guarded.loader), ("orders", &guarded.shop)] {
         producer.pause();

@@ -2,17 +2,15 @@ use std::time::Duration;
 
 use brokerguard_lab::*;
 
-use super::{wait_for_active, wait_until_all_is_put_back};
+use super::wait_for_active;
 
 const POOL: &str = "remote.log.manager.copier.thread.pool.size";
-/// On a busy machine the producer starts slowly and catches up, which would count as a spike.
 const CONFIG: &str = "
 [policy.tiered-storage]
 mode = 'enforce'
 allow = ['resize-pool']
 window = '16s'
 hold = '2s'
-settings.spike_factor = 100
 ";
 
 #[test]
@@ -40,7 +38,8 @@ fn a_saturated_copier_pool_is_grown_and_one_whose_uploads_fail_is_not() {
     assert_eq!(driver.broker_config(Some(1), POOL).as_deref(), Some("4"));
 
     store.heal();
-    wait_until_all_is_put_back(&agent, &cluster, &before);
+    wait_until("every action to end", || agent.status().actions, Vec::is_empty);
+    driver.wait_for_settings(&before);
 
     // A cooldown could hide an action, so not even a refused wish may show.
     store.inject(Operation::Copy, Effect::Fail);

@@ -1,6 +1,6 @@
 use brokerguard_lab::*;
 
-use super::{wait_for_active, wait_until_all_is_put_back};
+use super::wait_for_active;
 
 const CONFIG: &str = "
 [policy.saturation]
@@ -30,7 +30,8 @@ fn an_overloaded_broker_sheds_leaders_and_gets_them_back() {
     assert_ne!(driver.dump_settings(), before);
 
     producers.iter().for_each(Background::pause);
-    wait_until_all_is_put_back(&agent, &cluster, &before);
+    wait_until("every action to end", || agent.status().actions, Vec::is_empty);
+    driver.wait_for_settings(&before);
     wait_until("the leaderships to come back", || leaders("busy"), |it| *it == [Some(2); 4]);
     let written: u64 = (0..4).map(|partition| driver.end_offset("busy", partition)).sum();
     assert_eq!(written, producers.iter().map(Background::records).sum::<u64>());

@@ -14,20 +14,6 @@ fn topic(name: &str) -> Labels {
 }
 
 #[test]
-fn the_kept_plugin_imports_every_function_of_version_1_0_0() {
-    let decoded = wit_component::decode(KEPT_PROBE).unwrap();
-    let imported: usize =
-        decoded.resolve().interfaces.iter().map(|(_, each)| each.functions.len()).sum();
-    // An import added before the release goes into the probe; one added after is marked `@since`.
-    let lines = include_str!("../../../wit/policy.wit").lines().map(str::trim);
-    let offered = lines.clone().filter(|line| {
-        !line.starts_with("export")
-            && (line.contains(": func(") || line.starts_with("constructor("))
-    });
-    assert_eq!(imported, offered.count() - lines.filter(|line| line.starts_with("@since")).count());
-}
-
-#[test]
 fn the_kept_plugin_loads_as_it_is_and_declares_itself() {
     let config = format!("[probe-name-goes-here]\n{}", act("tour", 0, ""));
     let plugin = load_with(&loader(), KEPT_PROBE, &config).unwrap();
@@ -128,6 +114,7 @@ fn the_kept_plugin_sees_its_own_evidence_and_is_heard_in_full() {
         verdict.is_undecided("first", &topic("unseen"))
             && !verdict.is_undecided("first", &topic("a"))
     );
+    assert_eq!(verdict.withdrawn, [(Arc::from("first"), topic("moved"))].into());
     let emitted = &verdict.series[0];
     assert_eq!(
         (emitted.coverage, &emitted.values[..]),

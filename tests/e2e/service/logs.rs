@@ -6,7 +6,7 @@ use std::{
 use brokerguard_lab::*;
 use serde_json::Value;
 
-use super::{PROBE_INPUT, closed_jmx, errors};
+use super::{PROBE_INPUT, closed_jmx};
 use crate::sandbox::probe;
 
 #[test]

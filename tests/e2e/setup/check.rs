@@ -1,6 +1,6 @@
 use brokerguard_lab::*;
 
-use super::{as_restricted_user, json_of, with_acls};
+use super::{as_restricted_user, with_acls};
 
 const OK: i32 = 0;
 const CRITICAL: i32 = 2;

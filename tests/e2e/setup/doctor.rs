@@ -1,7 +1,7 @@
 use brokerguard_lab::*;
 use serde_json::Value;
 
-use super::{as_restricted_user, json_of, with_acls};
+use super::{as_restricted_user, with_acls};
 
 struct Report(Value);
 

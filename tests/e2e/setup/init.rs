@@ -4,8 +4,6 @@ use brokerguard::{collect::Glance, config::Config};
 use brokerguard_jmx::{Authentication, Session};
 use brokerguard_lab::*;
 
-use super::json_of;
-
 #[test]
 fn following_init_leads_from_open_jmx_to_a_clean_doctor_and_metrics() {
     let collector = Collector::running(Security::Plain);

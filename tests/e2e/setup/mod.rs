@@ -4,19 +4,12 @@ mod check;
 mod doctor;
 mod init;
 
-use std::process::Output;
-
 use brokerguard_lab::{ClusterBuilder, Node, Scratch};
-use serde_json::Value;
 
 const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 
-fn json_of(output: &Output) -> Value {
-    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
-}
-
 /// The listener `LOGIN` lets in the user `agent`, who has no ACL. The others are unrestricted.
-fn with_acls(cluster: ClusterBuilder) -> ClusterBuilder {
+pub(crate) fn with_acls(cluster: ClusterBuilder) -> ClusterBuilder {
     cluster
         .listener("LOGIN", "SASL_PLAINTEXT")
         .set("listener.name.login.sasl.enabled.mechanisms", "PLAIN")

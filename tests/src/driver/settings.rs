@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::Driver;
-use crate::conversation::Request;
+use crate::{conversation::Request, wait_until};
 
 impl Driver {
     pub fn set_topic_config(&self, topic: &str, key: &str, value: Option<&str>) {
@@ -41,6 +41,13 @@ impl Driver {
     /// the agent make theirs on first use.
     pub fn dump_settings(&self) -> BTreeSet<String> {
         self.jvm.ask(Request::new("dump")).split_terminator('\t').map(str::to_owned).collect()
+    }
+
+    /// Waits until [`Self::dump_settings`] gives what it gave `before`.
+    #[track_caller]
+    pub fn wait_for_settings(&self, before: &BTreeSet<String>) {
+        let changed = || Vec::from_iter(self.dump_settings().symmetric_difference(before).cloned());
+        wait_until("the settings to be as before", changed, Vec::is_empty);
     }
 
     /// `mechanism` is `SCRAM-SHA-256` or `SCRAM-SHA-512`.

@@ -186,8 +186,7 @@ fn enable_tiering(scene: &mut Scene) {
 fn fill_the_store(scene: &mut Scene) {
     scene.cluster.driver().create_topic(scene.tiered());
     scene.cluster.driver().produce(scene.topic, 4_000);
-    let first = scene.cluster.node(1).log_dirs[0].join(format!("{}-0/{:020}.log", scene.topic, 0));
-    wait_for("the first segment to leave the disk", || !first.exists());
+    scene.cluster.node(1).wait_for_first_segment_to_leave(&format!("{}-0", scene.topic));
 }
 
 impl Scene<'_> {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{ClusterBuilder, Release, Role, disk::SmallDisk, release::STARTED};
-use crate::{JmxPort, Process, Scratch, Signal, free_port, locked, run};
+use crate::{JmxPort, Process, Scratch, Signal, free_port, locked, run, wait_for};
 
 pub(super) const PLAINTEXT: &str = "PLAINTEXT";
 pub(super) const CONTROLLER: &str = "CONTROLLER";
@@ -123,6 +123,13 @@ impl Node {
 
     pub fn wait_until_ready(&self) {
         self.process().wait_for_log(&self.ready_line);
+    }
+
+    /// Waits until the start of a partition, such as `orders-0`, is only in the remote store.
+    #[track_caller]
+    pub fn wait_for_first_segment_to_leave(&self, partition: &str) {
+        let first = self.log_dirs[0].join(format!("{partition}/{:020}.log", 0));
+        wait_for("the first segment to leave the disk", || !first.exists());
     }
 
     /// A crash.

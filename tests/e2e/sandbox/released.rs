@@ -1,0 +1,61 @@
+//! The WIT against version 1.0.0 as it was released, which the kept plugin carries in its types.
+
+use std::{collections::BTreeSet, mem};
+
+use wit_component::WitPrinter;
+
+use super::KEPT_PROBE;
+
+const WIT: &str = include_str!("../../../wit/policy.wit");
+
+/// Each type and function after the blocks that it is in, without those that are marked `@since`.
+fn declarations(wit: &str) -> BTreeSet<String> {
+    let (mut all, mut blocks, mut mark) = (BTreeSet::new(), Vec::new(), "");
+    for line in wit.lines().map(str::trim) {
+        match line.split([' ', '(']).next().unwrap() {
+            "" | "//" | "///" | "package" | "import" => {}
+            "@since" => mark = line,
+            "}" => _ = blocks.pop(),
+            // A component does not keep the name of its world.
+            "world" => blocks.push(String::new()),
+            _ if line.ends_with('{') => blocks.push(format!("{}{line} ", mem::take(&mut mark))),
+            _ => _ = all.insert(format!("{}{}{line}", mem::take(&mut mark), blocks.concat())),
+        }
+    }
+    all.retain(|declaration| !declaration.contains("@since"));
+    all
+}
+
+fn differences(wit: &str) -> Vec<String> {
+    let decoded = wit_component::decode(KEPT_PROBE).unwrap();
+    let mut released = String::new();
+    for (package, _) in decoded.resolve().packages.iter() {
+        let mut printer = WitPrinter::default();
+        printer.print(decoded.resolve(), package, &[]).unwrap();
+        released += &printer.output.to_string();
+    }
+    declarations(&released).symmetric_difference(&declarations(wit)).cloned().collect()
+}
+
+#[test]
+fn the_interface_is_what_the_kept_plugin_imports_and_exports() {
+    assert_eq!(differences(WIT), [""; 0], "nothing may change, and an addition needs @since");
+}
+
+#[test]
+fn only_a_marked_addition_goes_unnoticed() {
+    let now = "now: func() -> u64;";
+    for (old, new) in [
+        (now, ""),
+        (now, "now: func() -> u32;"),
+        (now, "now: func() -> u64;\nlater: func();"),
+        ("top: func(count: u32);", "top: func(count: u64);"),
+        ("withdraw: func(", "retract: func("),
+        ("unreadable,", "unreadable,\nstale,"),
+        ("export evaluate:", "export stop: func();\nexport evaluate:"),
+    ] {
+        assert!(!differences(&WIT.replace(old, new)).is_empty(), "{old:?} became {new:?}");
+    }
+    let marked = format!("{now}\n@since(version = 1.1.0)\nlater: func();");
+    assert_eq!(differences(&WIT.replace(now, &marked)), [""; 0]);
+}

@@ -161,9 +161,10 @@ fn a_saturated_copier_pool_is_grown_until_its_old_size_would_do() {
 
 #[test]
 fn a_pool_that_a_spike_saturates_is_grown_too() {
-    // Ten threads upload 150 MB/s, and twenty would keep up with the 225 that now come.
-    let mut broker = crowded(Store::Takes(15.0));
-    broker.orders().ingest = 7.5;
+    // Ten threads upload 200 MB/s, and twenty would keep up with the 300 that now come.
+    let mut broker = crowded(Store::Takes(20.0));
+    assert!(broker.run(hours(1)).is_quiet() && broker.threads() == 10);
+    broker.orders().ingest = 10.0;
     broker.run(minutes(40));
     assert_eq!(broker.threads(), 20);
 }

@@ -101,8 +101,6 @@ pub(crate) fn followers_moves_and_a_stopped_broker_are_seen(cluster: &Cluster) {
     let end = |broker| only(block_on(client.offsets(broker, Offset::Latest, &ids)));
     assert_eq!(end(Broker::Id(1)), Ok(Some(10)));
     assert!(end(Broker::Local).unwrap_err().to_string().contains("NotLeaderOrFollower"));
-    let copy = only(block_on(client.replica_offsets(Broker::Local, Offset::Latest, &ids)));
-    assert_eq!(copy, Ok(Some(10)));
 
     let seen = block_on(client.cluster()).unwrap();
     assert_eq!((seen.local, Vec::from_iter(seen.brokers.into_keys())), (Some(2), vec![1, 2]));

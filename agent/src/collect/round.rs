@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Wanted, catalog::Catalog};
 use crate::{
+    kafka::PartitionId,
     model::Node,
     series::{Coverage, Labels, Reading, Timestamp},
 };
@@ -61,6 +62,10 @@ impl FromIterator<Reading> for Found {
     fn from_iter<I: IntoIterator<Item = Reading>>(readings: I) -> Self {
         Self { readings: readings.into_iter().collect(), warnings: Vec::new() }
     }
+}
+
+pub(super) fn partition_of(labels: &Labels) -> Option<PartitionId> {
+    Some(PartitionId::new(labels.get("topic")?, labels.get("partition")?.parse().ok()?))
 }
 
 /// Readings by name.

@@ -69,6 +69,10 @@ impl Error {
         codes.iter().any(|code| *self == Self::Failed(code.code()))
     }
 
+    pub fn is_offline_dir(&self) -> bool {
+        *self == Self::failed(ResponseError::KafkaStorageError)
+    }
+
     pub(super) fn failed(error: ResponseError) -> Self {
         Self::Failed(error.code())
     }

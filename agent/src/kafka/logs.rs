@@ -88,26 +88,6 @@ impl Client {
         which: Offset,
         partitions: &[PartitionId],
     ) -> Result<Offsets> {
-        self.list_offsets(broker, -1, which, partitions).await
-    }
-
-    /// Asks as replica -2, whom a follower answers too. `Latest` is then that replica's log end.
-    pub async fn replica_offsets(
-        &self,
-        broker: Broker,
-        which: Offset,
-        partitions: &[PartitionId],
-    ) -> Result<Offsets> {
-        self.list_offsets(broker, -2, which, partitions).await
-    }
-
-    async fn list_offsets(
-        &self,
-        broker: Broker,
-        replica: i32,
-        which: Offset,
-        partitions: &[PartitionId],
-    ) -> Result<Offsets> {
         let (timestamp, since) = match which {
             Offset::Latest => (-1, ListOffsetsRequest::SINCE),
             Offset::Earliest => (-2, ListOffsetsRequest::SINCE),
@@ -129,7 +109,7 @@ impl Client {
             ListOffsetsTopic::default().with_name(text(name)).with_partitions(partitions)
         });
         let request = ListOffsetsRequest::default()
-            .with_replica_id(replica.into())
+            .with_replica_id((-1).into())
             .with_timeout_ms(DEADLINE.as_millis() as i32)
             .with_topics(topics.collect());
 

@@ -20,7 +20,7 @@ const HEAD: &str = "| Reader | Series | Broker CPU ms | Broker garbage MB | Own 
 struct Bench {
     stage: Stage,
     idle: Spent,
-    live_heap: f64,
+
     span: Duration,
 }
 
@@ -91,13 +91,14 @@ impl Bench {
         let (stage, span) = (Stage::new(&options.kafka, TOPICS), options.span());
         stage.latency(RATE_TO_WARM_UP, span * 2);
         let latency = latency(&stage, span / 2, thread::sleep);
-        let (live_heap, idle) = (stage.live_heap(), measure::idle(&stage, span));
+        let idle = measure::idle(&stage, span);
         let (cpu, garbage) = (idle.cpu / idle.seconds * 1e3, idle.garbage / idle.seconds / 1e6);
         println!("{HEAD}\n| None, for each second | | {cpu:.1} | {garbage:.1} | | | {latency} |");
-        Self { stage, idle, live_heap, span }
+        Self { stage, idle, span }
     }
 
     fn row(&self, name: &str, reader: &dyn Reader, span: Duration, has_partitions: bool) -> Cost {
+        let live_heap = self.stage.live_heap();
         reader.warm_up();
         let cost = Cost::measure(&self.stage, reader, self.idle, span);
         let latency = latency(&self.stage, self.span / 2, |span| _ = reader.collect_for(span));
@@ -105,7 +106,7 @@ impl Bench {
         delivered.check(name, &self.stage, has_partitions);
         let memory = match cost.resident {
             Some(bytes) => format!("{:.1} resident", bytes / 1e6),
-            None => format!("{:+.0} live heap", (self.stage.live_heap() - self.live_heap) / 1e6),
+            None => format!("{:+.0} live heap", (self.stage.live_heap() - live_heap) / 1e6),
         };
         let [least, _, most] = spread(&cost.broker_cpus).map(|seconds| seconds * 1e3);
         println!(

@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(long)]
     only: Option<Part>,
     /// The seconds of each of three spans. With fewer than 20, they miss the work done once a minute
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(2..))]
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u64).range(10..40))]
     span: u64,
 }
 

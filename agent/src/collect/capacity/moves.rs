@@ -4,17 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::sizes::{self, Copy};
 use crate::{
-    collect::{Found, Round},
+    collect::{Found, Pause, Round},
     kafka::{Broker, Client, Error, LogDir, PartitionId},
     series::{Labels, Reading},
 };
 
 const NAME: &str = "kafka.reassignment.remaining";
 
+const PAUSED: &str = "a broker that replicas are moving from gave no answer about its log dirs, so \
+                      it is left alone for a while; check its disks";
+
 #[derive(Default)]
 pub(crate) struct Moves {
     /// A throttled move brings nothing in some rounds, and is not over for that.
     under_way: bool,
+    /// Replicas are often moved off a broker because its disk is failing.
+    pause: Pause,
 }
 
 impl Moves {
@@ -38,7 +43,10 @@ impl Moves {
             let incoming: Vec<_> =
                 moves.filter(|(_, each)| each.adding.contains(&id)).map(|(id, _)| id).collect();
             self.under_way = !incoming.is_empty();
-            match leaders_sizes(client, &incoming).await? {
+            if self.under_way && self.pause.lasts(round.at) {
+                return Ok(Found::warning(PAUSED));
+            }
+            match self.pause.unless_answered(round.at, leaders_sizes(client, &incoming)).await? {
                 sizes if sizes.len() == incoming.len() => sources = sizes,
                 _ => return Ok(Found::default()),
             }

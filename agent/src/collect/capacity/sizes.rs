@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    collect::Round,
+    collect::{Round, partition_of},
     kafka::{LogDir, PartitionId},
     series::{Coverage, Labels, Reading},
 };
@@ -45,8 +45,7 @@ pub(crate) fn by_partition(round: Round) -> Option<Reading> {
 
 fn of_copies(round: Round) -> Option<BTreeMap<Copy, f64>> {
     let size = |(labels, bytes): &(Labels, f64)| {
-        let id = PartitionId::new(labels.get("topic")?, labels.get("partition")?.parse().ok()?);
-        Some(((id, labels.get("future").is_some()), *bytes))
+        Some(((partition_of(labels)?, labels.get("future").is_some()), *bytes))
     };
     Some(replicas(round)?.filter_map(size).collect())
 }

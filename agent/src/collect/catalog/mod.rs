@@ -36,6 +36,7 @@ pub struct Catalog {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub metric: Arc<Metric>,
+    /// Of the reference. An operator's own series has none.
     pub section: Arc<str>,
     pub source: Source,
     pub labels: Vec<String>,
@@ -75,6 +76,12 @@ pub enum Combine {
     Sum,
     Mean,
     Max,
+}
+
+impl Entry {
+    pub fn is_built_in(&self) -> bool {
+        !self.section.is_empty()
+    }
 }
 
 impl Combine {

@@ -75,8 +75,9 @@ impl Harvest {
     /// Health comes first, in case time runs out.
     pub(super) fn gather(&mut self, mut field: Field) -> Result<(), Error> {
         let request = field.request;
-        let (health, mut detail): (Vec<_>, Vec<_>) =
-            request.steady().partition(|entry| entry.metric.scope == Scope::Broker);
+        // An operator's attribute may block or be missing, so it shares no call with ours.
+        let is_health = |it: &&Arc<Entry>| it.metric.scope == Scope::Broker && it.is_built_in();
+        let (health, mut detail): (Vec<_>, Vec<_>) = request.steady().partition(is_health);
         field.link.expect_reads();
         self.read_together(&mut field, &health)?;
         for entry in request.entries().filter(|entry| entry.only_if.is_some()) {

@@ -1,44 +1,40 @@
 //! The log dirs as the broker sees them, whatever is closed or hidden to the agent. One request
-//! brings their space and every replica's size, for a tenth of what the beans cost the broker.
-
-use std::time::Duration;
+//! brings their space and every replica's size, for far less than the beans cost the broker.
 
 use crate::{
     collect::{
-        Found, Round,
+        Found, Pause, Round,
         host::{Space, space_readings},
     },
     kafka::{Broker, Client, Error, LogDir},
     series::{Coverage, Timestamp},
 };
 
-/// If a disk hangs, each request leaves one more of the broker's handlers stuck on it. So the
-/// pause after one that got no answer doubles, from the first of these to the second.
-const PAUSES: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(10 * 60)];
-
 #[derive(Default)]
-pub(super) struct LogDirs {
-    unanswered: Option<(Timestamp, Duration)>,
+pub(crate) struct LogDirs {
+    pub(super) pause: Pause,
+    /// Of the last request that ended.
+    pub error: Option<Error>,
 }
 
 impl LogDirs {
-    pub(super) fn is_paused(&self, now: Timestamp) -> bool {
-        self.unanswered.is_some_and(|(at, pause)| now.since(at) < pause)
-    }
-
+    /// A dir that is not offline, and yet cannot be described, leaves the whole unknown.
     pub(super) async fn list(
         &mut self,
         client: &Client,
         now: Timestamp,
         with_replicas: bool,
     ) -> Result<Vec<LogDir>, Error> {
-        let pause = self.unanswered.map_or(PAUSES[0], |(_, last)| (last * 2).min(PAUSES[1]));
-        self.unanswered = Some((now, pause));
-        let dirs = match with_replicas {
-            true => client.log_dirs().await,
-            false => client.log_dirs_of(Broker::Local, &[]).await,
+        let request = async {
+            let dirs = match with_replicas {
+                true => client.log_dirs().await?,
+                false => client.log_dirs_of(Broker::Local, &[]).await?,
+            };
+            let mut errors = dirs.iter().filter_map(|dir| dir.error.clone());
+            errors.find(|error| !error.is_offline_dir()).map_or(Ok(dirs), Err)
         };
-        self.unanswered.take_if(|_| !matches!(dirs, Err(Error::Unreachable { .. })));
+        let dirs = self.pause.unless_answered(now, request).await;
+        self.error = dirs.as_ref().err().cloned();
         dirs
     }
 }

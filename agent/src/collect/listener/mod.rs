@@ -31,7 +31,7 @@ const PAUSED: &str = "the broker gave no answer about its log dirs, so they and 
 pub(super) struct Listener {
     pub topology: Topology,
     pub client: Client,
-    log_dirs: LogDirs,
+    pub log_dirs: LogDirs,
     sizes: Sizes,
     shares: Shares,
     moves: Moves,
@@ -61,7 +61,7 @@ impl Listener {
         }
         let Self { topology, log_dirs, sizes, shares, moves, groups, .. } = self;
         let placement = async {
-            if log_dirs.is_paused(round.at) {
+            if log_dirs.pause.lasts(round.at) {
                 return Found::warning(PAUSED);
             }
             let with_replicas = round.wanted.contains(REPLICA_SIZE) || topology.is_due(round);

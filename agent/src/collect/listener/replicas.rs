@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    collect::{Found, Round},
-    kafka::{Client, Error, PartitionId},
+    collect::{Found, Round, partition_of},
+    kafka::{Client, Error},
     series::{Coverage, Labels, Reading},
 };
 
@@ -15,7 +15,8 @@ pub(super) async fn read(client: &Client, round: Round<'_>) -> Result<Found, Err
     let Some(flagged) = round.readings.get("kafka.partition.is_under_replicated") else {
         return Ok(Found::default());
     };
-    let partitions: Vec<_> = flagged.values.iter().filter_map(|(labels, _)| id(labels)).collect();
+    let partitions: Vec<_> =
+        flagged.values.iter().filter_map(|(labels, _)| partition_of(labels)).collect();
     let mut coverage = flagged.coverage;
     let mut lacking = BTreeMap::<i32, f64>::new();
     if !partitions.is_empty() {
@@ -41,8 +42,4 @@ pub(super) async fn read(client: &Client, round: Round<'_>) -> Result<Found, Err
     let values =
         lacking.into_iter().map(|(id, count)| (Labels::new([("broker", id.to_string())]), count));
     Ok(Found::from_iter([Reading::new(round.catalog.metric(NAME), coverage, values)]))
-}
-
-fn id(labels: &Labels) -> Option<PartitionId> {
-    Some(PartitionId::new(labels.get("topic")?, labels.get("partition")?.parse().ok()?))
 }

@@ -17,7 +17,7 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    /// A dir with an error lists nothing, whether or not it is offline. The beans then tell.
+    /// With a dir offline, or none at all, the beans tell what is left.
     pub(super) fn read(&mut self, round: Round, dirs: &[LogDir]) -> Option<Reading> {
         let is_whole = !dirs.is_empty() && dirs.iter().all(|dir| dir.error.is_none());
         if !is_whole || !round.wanted.contains(REPLICA_SIZE) {

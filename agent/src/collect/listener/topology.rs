@@ -45,7 +45,7 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
-    pub(super) fn is_due(&self, round: Round) -> bool {
+    pub(in crate::collect) fn is_due(&self, round: Round) -> bool {
         let counts = round.readings.replica_counts();
         self.read.is_none_or(|(at, then)| then != counts || round.at.since(at) >= REFRESH)
     }

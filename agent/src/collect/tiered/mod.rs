@@ -22,11 +22,7 @@ use tokio::runtime::Handle;
 use transactions::Transactions;
 
 use super::{Found, Round, Wanted, jmx::RUNNING, listener::Listener};
-use crate::{
-    kafka::PartitionId,
-    model::Version,
-    series::{Labels, Timestamp},
-};
+use crate::{model::Version, series::Timestamp};
 
 const STATE: &str = "kafka.broker.state";
 const ESTIMATED: &str = "kafka.tiered.copy.lag.estimated";
@@ -138,7 +134,3 @@ impl Tiered {
 
 const NO_LISTENER: &str = "the config has no [kafka]; add it for the exact figure";
 const TOO_OLD: &str = "Kafka before 3.9 does not tell how far a partition is uploaded";
-
-fn partition(labels: &Labels) -> Option<PartitionId> {
-    Some(PartitionId::new(labels.get("topic")?, labels.get("partition")?.parse().ok()?))
-}

@@ -8,9 +8,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use ledger::{Ledger, Log, Seen};
 
-use super::{Names, lag::Lags, partition, settings::Topics, transactions};
+use super::{Names, lag::Lags, settings::Topics, transactions};
 use crate::{
-    collect::{Round, capacity::REPLICA_SIZE},
+    collect::{Round, capacity::REPLICA_SIZE, partition_of},
     series::Labels,
 };
 
@@ -97,7 +97,7 @@ fn logs(round: Round) -> Option<Logs> {
     let (sizes, counts) = (by_partition(SIZE)?, by_partition(SEGMENTS)?);
     let mut logs = Logs::new();
     for (labels, _) in round.readings.all(LEADS)? {
-        let Some(id) = partition(labels) else { continue };
+        let Some(id) = partition_of(labels) else { continue };
         let topic = logs.entry(id.topic).or_insert(Some(BTreeMap::new()));
         match (topic, sizes.get(labels).zip(counts.get(labels))) {
             (Some(topic), Some((&bytes, &segments))) => {

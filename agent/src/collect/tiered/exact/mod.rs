@@ -65,8 +65,7 @@ impl Exact {
         let ids: Vec<_> = homes.keys().cloned().collect();
         let asked = timeout_at(deadline.into(), async {
             if topology.dirs.is_empty() {
-                // The topology was never read, and asking again tells why.
-                listener.client.log_dirs().await?;
+                listener.log_dirs.error.clone().map_or(Ok(()), Err)?;
                 return Err(Inexact::Passing(NO_DIRS.into()));
             }
             offsets(&listener.client, &ids).await
@@ -78,7 +77,8 @@ impl Exact {
             }
         }
 
-        let (led, mut lags) = (led?, Lags::default());
+        // A topology that is overdue may lack partitions that have come since.
+        let (led, mut lags) = (led?, Lags { partial: topology.is_due(round), ..Lags::default() });
         let mut jobs = BTreeMap::<&PathBuf, Vec<_>>::new();
         for (id, offsets) in &led {
             match offsets {

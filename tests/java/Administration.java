@@ -40,7 +40,6 @@ final class Administration {
                 var offsets = admin.listConsumerGroupOffsets(fields.text("group")).partitionsToOffsetAndMetadata().get();
                 return offsets.get(partition(fields)) == null ? "" : offsets.get(partition(fields)).offset();
             }
-            case "start-offset" -> { return offset(partition(fields), OffsetSpec.earliest()); }
             case "end-offset" -> { return offset(partition(fields), OffsetSpec.latest()); }
             case "scram-user" -> admin.alterUserScramCredentials(List.of(new UserScramCredentialUpsertion(fields.text("user"),
                 new ScramCredentialInfo(ScramMechanism.fromMechanismName(fields.text("mechanism")), 4096), fields.text("password")))).all().get();

@@ -90,10 +90,6 @@ impl Driver {
         self.brokers(about("in-sync", topic, partition))
     }
 
-    pub fn start_offset(&self, topic: &str, partition: u32) -> u64 {
-        self.jvm.ask(about("start-offset", topic, partition)).parse().expect("an offset")
-    }
-
     /// The high watermark.
     pub fn end_offset(&self, topic: &str, partition: u32) -> u64 {
         self.jvm.ask(about("end-offset", topic, partition)).parse().expect("an offset")

@@ -80,3 +80,42 @@ impl Lease {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As logged at that second, with a limit that was there and one that the agent set.
+    fn logged(before: Option<&Lease>, second: u64, earlier: u64, ours: u64) -> Lease {
+        let (earlier, ours) = (Value::Number(earlier), vec![Value::Number(ours)]);
+        Lease { earlier, ours, ..Lease::default() }
+            .following(before, Timestamp::from_millis(second * 1000))
+    }
+
+    #[test]
+    fn two_agents_that_took_each_other_for_a_person_go_back_to_the_operators_value() {
+        let first = logged(None, 1, 900, 300);
+        let unaware = logged(None, 2, 300, 200);
+        let yielded = logged(Some(&first), 3, 200, 300);
+        assert!(yielded.corrects(&unaware) && unaware.corrects(&yielded));
+        for merged in [yielded.merged(&unaware), unaware.merged(&yielded)] {
+            assert_eq!(merged.earlier, Value::Number(900));
+            assert_eq!(merged.merged(&unaware).earlier, Value::Number(900));
+            assert!([200, 300].map(Value::Number).iter().all(|value| merged.is_ours(value)));
+        }
+    }
+
+    #[test]
+    fn a_persons_later_value_outlasts_a_stale_journal() {
+        let first = logged(None, 1, 900, 300);
+        let yielded = logged(Some(&first), 2, 777, 300);
+        assert!(!first.corrects(&yielded));
+        assert_eq!(yielded.merged(&first).earlier, Value::Number(777));
+    }
+
+    #[test]
+    fn many_edits_keep_the_first_value_and_the_latest_ones() {
+        let edited = (2..100).fold(logged(None, 1, 1, 0), |lease, n| logged(Some(&lease), n, n, 0));
+        assert_eq!((edited.replaced.len(), &edited.replaced[0].value), (KEPT, &Value::Number(1)));
+    }
+}

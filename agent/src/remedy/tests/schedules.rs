@@ -43,16 +43,6 @@ fn the_six_promises_hold_in_every_schedule() {
     assert!(writes > count, "the agents hardly acted");
 }
 
-/// In each, the topic is lost and two agents take each other's values for a person's.
-#[test]
-fn the_rarest_schedules_leave_nothing_behind() {
-    for seed in [76_364, 80_302] {
-        let mut schedule = Schedule::new(seed);
-        assert_eq!(schedule.play().err(), None, "seed {seed}");
-        assert!(schedule.has_lost_topic, "seed {seed} is no longer that schedule");
-    }
-}
-
 fn seeds() -> Range<u64> {
     let asked = env::var("BROKERGUARD_SCHEDULES").unwrap_or("100".into());
     let (first, end) = asked.split_once("..").unwrap_or(("0", &asked));

@@ -159,6 +159,9 @@ impl Rig {
             true => ("grpc", self.collector.grpc_endpoint()),
             false => ("http/protobuf", self.collector.http_endpoint()),
         };
+        // The lab's long timeout would pass for a stuck round beside a frozen broker.
+        let jmx = node.jmx.toml();
+        let jmx = Vec::from_iter(jmx.lines().filter(|line| !line.starts_with("timeout")));
         format!(
             "{broken}
             policy_defaults.hold = '5s'
@@ -185,7 +188,7 @@ impl Rig {
             webhook = self.sink.url(WEBHOOK),
             findings = if knobs.many_findings { 20 } else { 1 },
             wishes = knobs.shedder.map(|shedder| wishes(node.id, shedder)).unwrap_or_default(),
-            jmx = node.jmx.toml(),
+            jmx = jmx.join("\n"),
         )
     }
 }

@@ -68,6 +68,9 @@ impl Pages {
             return self.write(self.generation, self.used, &bytes);
         }
         let next = self.generation + 1;
+        if next == u64::MAX {
+            return Err(io::Error::other("it has had its last generation"));
+        }
         self.write(next, 0, &line(next, &Entry::All(memory.clone().into())))?;
         self.write(next, self.used, &line(next, entry))
     }
@@ -104,6 +107,10 @@ fn line(generation: u64, entry: &Entry) -> Vec<u8> {
 fn pages(bytes: &[u8]) -> Result<[Page; 2], String> {
     let (first, second) = bytes.split_at(bytes.len() / 2);
     let mut pages = [page(first)?, page(second)?];
+    // The next line would go to the other page, and be lost.
+    if pages.iter().zip(0..).any(|(page, side)| page.generation.is_some_and(|it| it % 2 != side)) {
+        return Err("is damaged: a page is in the other's place".into());
+    }
     pages.sort_by_key(|page| page.generation);
     Ok(pages)
 }

@@ -51,6 +51,27 @@ fn a_flipped_bit_before_the_last_record_is_damage() {
 }
 
 #[test]
+fn pages_that_have_changed_places_are_damage() {
+    let drive = Drive::blank(SIZE, 7);
+    drive.platter().bytes.rotate_left(SIZE / 2);
+    assert!(matches!(drive.open().fault(), Some(Fault::Damaged(_))));
+}
+
+#[test]
+fn no_generation_is_written_that_would_not_open() {
+    let all = Entry::All(Box::default());
+    let json =
+        serde_json::json!({"format": 1, "generation": u64::MAX - 1, "entry": all}).to_string();
+    let line = format!("{:08x} {json}\n", crc32fast::hash(json.as_bytes()));
+    let drive = Drive::blank(SIZE, 7);
+    drive.platter().bytes[..line.len()].copy_from_slice(line.as_bytes());
+    let mut journal = drive.open();
+    (0..100).for_each(|number| journal.commit(entry(number)));
+    assert!(matches!(journal.fault(), Some(Fault::Unwritable(_))));
+    assert_eq!(drive.open().fault(), None);
+}
+
+#[test]
 fn the_file_has_its_full_size_from_the_start_and_one_user_at_a_time() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("journal");

@@ -57,11 +57,12 @@ impl Lease {
         self.is_ours(value) && self.replaced.iter().all(|each| each.value != *value)
     }
 
-    /// The oldest first.
+    /// The oldest first. A recalled record may hold any number.
     fn earlier_values(&self) -> Vec<Earlier> {
         let (value, source) = (self.earlier.clone(), self.source.clone());
         self.replaced
             .iter()
+            .take(KEPT)
             .cloned()
             .chain([Earlier { value, source, at: self.earlier_at }])
             .collect()

@@ -57,7 +57,11 @@ pub(super) fn store() -> Suite {
         Fault {
             name: "uploads-slow",
             cause: "backend-slow",
-            prepare: |scene| scene.traffic(scene.tiered(), 1_000),
+            prepare: |scene| {
+                scene.traffic(scene.tiered(), 1_000);
+                // On a busy machine a producer starts slowly, and its full rate would be a spike.
+                wait_for("steady traffic", || scene.clients[0].records() >= 20_000);
+            },
             inject: |scene| scene.fault(Copy, slow(3)),
             ..LAG
         },

@@ -40,7 +40,9 @@ fn repeated_failures_lead_to_ever_longer_quarantines_until_one_success() {
     let mut attempts = Vec::new();
     for _ in 0..600 {
         step(&mut world, true).unwrap_err();
-        if world.roster.readings()[2].values[0].1 == 1.0 {
+        let mut readings = world.roster.readings().into_iter();
+        let failures = readings.find(|each| &*each.metric.name == "brokerguard.policy.failures");
+        if failures.unwrap().values[0].1 == 1.0 {
             attempts.push(world.at);
         }
     }

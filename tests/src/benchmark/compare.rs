@@ -20,7 +20,6 @@ const HEAD: &str = "| Reader | Series | Broker CPU ms | Broker garbage MB | Own 
 struct Bench {
     stage: Stage,
     idle: Spent,
-
     span: Duration,
 }
 
@@ -47,6 +46,7 @@ pub(super) fn run(options: &Options) -> Vec<Target> {
     let standalone = bench.row(standalone, &Peer::standalone(stage), span / 2, true);
     let plain = exporter("plain rules", Tuning::Plain, span / 2);
     exporter("cache", Tuning::Cache, span / 2);
+    unread(stage, "None again, for each second", span);
 
     let least = |of: fn(&Cost) -> f64| {
         [&jolokia, &by_name, &tuned, &allowed, &standalone]
@@ -90,10 +90,10 @@ impl Bench {
     fn new(options: &Options) -> Self {
         let (stage, span) = (Stage::new(&options.kafka, TOPICS), options.span());
         stage.latency(RATE_TO_WARM_UP, span * 2);
-        let latency = latency(&stage, span / 2, thread::sleep);
-        let idle = measure::idle(&stage, span);
-        let (cpu, garbage) = (idle.cpu / idle.seconds * 1e3, idle.garbage / idle.seconds / 1e6);
-        println!("{HEAD}\n| None, for each second | | {cpu:.1} | {garbage:.1} | | | {latency} |");
+        // The new partitions' files would otherwise be written out during the first rows.
+        rustix::fs::sync();
+        println!("{HEAD}");
+        let idle = unread(&stage, "None, for each second", span);
         Self { stage, idle, span }
     }
 
@@ -118,6 +118,15 @@ impl Bench {
         );
         cost
     }
+}
+
+/// The broker's own row. It is taken first and last, to show how far the machine drifted.
+fn unread(stage: &Stage, name: &str, span: Duration) -> Spent {
+    let idle = measure::idle(stage, span);
+    let latency = latency(stage, span / 2, thread::sleep);
+    let (cpu, garbage) = (idle.cpu / idle.seconds * 1e3, idle.garbage / idle.seconds / 1e6);
+    println!("| {name} | | {cpu:.1} | {garbage:.1} | | | {latency} |");
+    idle
 }
 
 /// The median of the spans, and their range.

@@ -5,6 +5,9 @@ use std::{fs, thread, time::Duration};
 use super::stage::{PARTITIONS_A_TOPIC, Stage};
 
 pub(super) const SPANS: usize = 3;
+/// Parts of the names of a JVM's threads whose work no reader changes. The compilers' ends once it
+/// has run for hours. The chores' comes in bursts, which would drown a cheap reader's cost.
+const LEFT_OUT: [&str; 3] = [" CompilerThre", "kafka-scheduler", "metrics-meter-t"];
 
 /// Something that collects the broker's metrics.
 pub(super) trait Reader {
@@ -92,16 +95,16 @@ pub(super) fn idle(stage: &Stage, span: Duration) -> Spent {
     stage.spent_on(|| thread::sleep(span * SPANS as u32))
 }
 
-/// Of all threads but a JVM's compilers, whose work ends once it has run for hours.
+/// Of all threads, ended ones too, but those that are [`LEFT_OUT`].
 pub(super) fn cpu_seconds(pid: u32) -> f64 {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("a running process").flatten();
-    let compiling = threads.filter_map(|thread| {
+    let left_out = threads.filter_map(|thread| {
         let read = |file| fs::read_to_string(thread.path().join(file)).ok();
-        read("comm").filter(|name| name.contains(" CompilerThre"))?;
+        read("comm").filter(|name| LEFT_OUT.iter().any(|part| name.contains(part)))?;
         read("schedstat")?.split(' ').next()?.parse::<f64>().ok()
     });
     let all = (stat(pid, 14) + stat(pid, 15)) / rustix::param::clock_ticks_per_second() as f64;
-    all - compiling.sum::<f64>() / 1e9
+    all - left_out.sum::<f64>() / 1e9
 }
 
 /// Mapped files included.

@@ -181,8 +181,9 @@ fn exporter_config(tuning: Tuning) -> Value {
     rules.iter_mut().for_each(|rule| rule["cache"] = json!(tuning >= Tuning::Cache));
     let mut config = json!({ "rules": rules });
     if tuning >= Tuning::AllowList {
-        config["includeObjectNames"] = // In the broker, it reports on the JVM unasked.
-beans::same_series().into_iter().map(|it| it.0).filter(|it| it.starts_with("kafka")).collect();
+        // In the broker, it reports on the JVM unasked.
+        let names = beans::same_series().into_iter().map(|(name, _)| name);
+        config["includeObjectNames"] = names.filter(|name| name.starts_with("kafka")).collect();
     }
     config
 }

@@ -15,7 +15,8 @@ public class Load {
     private static final byte[] VALUE = new byte[100];
 
     private final Admin admin;
-    private final KafkaProducer<byte[], byte[]> producer;
+    /** A producer walks every partition it knows for each send, so the timed one knows one topic. */
+    private final KafkaProducer<byte[], byte[]> filler, timed;
     private int topics, groups;
 
     public static void main(String[] args) throws IOException {
@@ -25,7 +26,8 @@ public class Load {
     private Load(String bootstrap) {
         admin = Admin.create(Map.of("bootstrap.servers", bootstrap, "default.api.timeout.ms", 170_000));
         var settings = Map.<String, Object>of("bootstrap.servers", bootstrap, "linger.ms", 0);
-        producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
+        filler = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
+        timed = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
     }
 
     private Object answer(String verb, Conversation.Fields fields) throws Exception {
@@ -49,7 +51,7 @@ public class Load {
         }
         List<Future<?>> sent = new ArrayList<>();
         for (var id : ends.keySet()) {
-            for (int i = 0; i < 2; i++) sent.add(producer.send(new ProducerRecord<>(id.topic(), id.partition(), null, VALUE)));
+            for (int i = 0; i < 2; i++) sent.add(filler.send(new ProducerRecord<>(id.topic(), id.partition(), null, VALUE)));
         }
         for (var each : sent) each.get();
         return topics = count;
@@ -75,7 +77,7 @@ public class Load {
             long due = start + i * 1_000_000_000L / rate;
             while (System.nanoTime() < due) LockSupport.parkNanos(due - System.nanoTime());
             var record = new ProducerRecord<byte[], byte[]>(topic(0), 0, null, VALUE);
-            sent.add(producer.send(record, (written, error) -> took[place] = System.nanoTime() - due));
+            sent.add(timed.send(record, (written, error) -> took[place] = System.nanoTime() - due));
         }
         for (var each : sent) each.get();
         Arrays.sort(took);

@@ -5,7 +5,7 @@ use std::{thread, time::Duration};
 use super::{
     Options, Target,
     agent::{Guard, Setup},
-    measure::{self, Cost, Reader, SPANS, Spent, spread},
+    measure::{self, Cost, Reader, SPANS, spread},
     peers::{Peer, Tuning},
     stage::Stage,
 };
@@ -19,34 +19,40 @@ const HEAD: &str = "| Reader | Series | Broker CPU ms | Broker garbage MB | Own 
 
 struct Bench {
     stage: Stage,
-    idle: Spent,
     span: Duration,
 }
 
 pub(super) fn run(options: &Options) -> Vec<Target> {
     let bench = Bench::new(options);
     let (stage, span) = (&bench.stage, options.span());
-    let guard = |setup| Guard::start(stage, options, setup);
+    let guard = |name, setup| {
+        let start = || Guard::start(stage, options, setup);
+        let (cost, guard) = bench.row(name, start, span, setup != Setup::Defaults);
+        (cost, guard.evaluation_time())
+    };
+    let peer = |name: &str, start: &dyn Fn(&Stage) -> Peer, span| {
+        bench.row(name, || start(stage), span, true).0
+    };
     let exporter = |name: &str, tuning, span| {
-        bench.row(&format!("jmx_exporter, {name}"), &Peer::exporter(stage, tuning), span, true)
+        peer(&format!("jmx_exporter, {name}"), &|stage| Peer::exporter(stage, tuning), span)
     };
 
-    let agent = guard(Setup::SameSeries);
-    let ours = bench.row("brokerguard", &agent, span, true);
-    let evaluation = agent.evaluation_time();
-    drop(agent);
-    let alone = bench.row("brokerguard, JMX alone", &guard(Setup::JmxAlone), span, true);
-    let defaults = bench.row("brokerguard, defaults", &guard(Setup::Defaults), span, false);
-    let jolokia = bench.row("Jolokia, by pattern", &Peer::jolokia(stage), span, true);
-    let by_name = bench.row("Jolokia, by name", &Peer::jolokia_by_name(stage), span, true);
+    println!("{HEAD}");
+    bench.unread("None, for each second");
+    // Each row leaves the JVM warmer, so the agent's are set between those of its nearest peers.
+    let jolokia = peer("Jolokia, by pattern", &Peer::jolokia, span);
+    let (alone, _) = guard("brokerguard, JMX alone", Setup::JmxAlone);
+    let (defaults, _) = guard("brokerguard, defaults", Setup::Defaults);
+    let (ours, evaluation) = guard("brokerguard", Setup::SameSeries);
+    let by_name = peer("Jolokia, by name", &Peer::jolokia_by_name, span);
     let tuned = exporter("cache, allow-list and three rules", Tuning::FewestRules, span);
     // These cost so much that shorter spans do.
     let allowed = exporter("cache and allow-list", Tuning::AllowList, span / 2);
     let standalone = "jmx_exporter standalone over TLS, the same three rules";
-    let standalone = bench.row(standalone, &Peer::standalone(stage), span / 2, true);
+    let standalone = peer(standalone, &Peer::standalone, span / 2);
     let plain = exporter("plain rules", Tuning::Plain, span / 2);
     exporter("cache", Tuning::Cache, span / 2);
-    unread(stage, "None again, for each second", span);
+    bench.unread("None again, for each second");
 
     let least = |of: fn(&Cost) -> f64| {
         [&jolokia, &by_name, &tuned, &allowed, &standalone]
@@ -92,15 +98,30 @@ impl Bench {
         stage.latency(RATE_TO_WARM_UP, span * 2);
         // The new partitions' files would otherwise be written out during the first rows.
         rustix::fs::sync();
-        println!("{HEAD}");
-        let idle = unread(&stage, "None, for each second", span);
-        Self { stage, idle, span }
+        Self { stage, span }
     }
 
-    fn row(&self, name: &str, reader: &dyn Reader, span: Duration, has_partitions: bool) -> Cost {
+    /// The broker's own row. It is taken first and last, to show how far it drifts.
+    fn unread(&self, name: &str) {
+        let idle = measure::idle(&self.stage, self.span);
+        let latency = latency(&self.stage, self.span / 2, thread::sleep);
+        let (cpu, garbage) = (idle.cpu / idle.seconds * 1e3, idle.garbage / idle.seconds / 1e6);
+        println!("| {name} | | {cpu:.1} | {garbage:.1} | | | {latency} |");
+    }
+
+    /// Idle use is measured for each row, since it falls as the JVM compiles the broker's loops.
+    fn row<R: Reader>(
+        &self,
+        name: &str,
+        start: impl FnOnce() -> R,
+        span: Duration,
+        has_partitions: bool,
+    ) -> (Cost, R) {
         let live_heap = self.stage.live_heap();
+        let idle = measure::idle(&self.stage, span);
+        let reader = start();
         reader.warm_up();
-        let cost = Cost::measure(&self.stage, reader, self.idle, span);
+        let cost = Cost::measure(&self.stage, &reader, idle, span);
         let latency = latency(&self.stage, self.span / 2, |span| _ = reader.collect_for(span));
         let delivered = reader.delivered();
         delivered.check(name, &self.stage, has_partitions);
@@ -116,17 +137,8 @@ impl Bench {
             cost.garbage / 1e6,
             cost.own_cpu.map_or(String::new(), |seconds| format!("{:.1}", seconds * 1e3)),
         );
-        cost
+        (cost, reader)
     }
-}
-
-/// The broker's own row. It is taken first and last, to show how far the machine drifted.
-fn unread(stage: &Stage, name: &str, span: Duration) -> Spent {
-    let idle = measure::idle(stage, span);
-    let latency = latency(stage, span / 2, thread::sleep);
-    let (cpu, garbage) = (idle.cpu / idle.seconds * 1e3, idle.garbage / idle.seconds / 1e6);
-    println!("| {name} | | {cpu:.1} | {garbage:.1} | | | {latency} |");
-    idle
 }
 
 /// The median of the spans, and their range.

@@ -92,7 +92,7 @@ impl Delivered {
 }
 
 pub(super) fn idle(stage: &Stage, span: Duration) -> Spent {
-    stage.spent_on(|| thread::sleep(span * SPANS as u32))
+    stage.spent_on(|| thread::sleep(span))
 }
 
 /// Of all threads, ended ones too, but those that are [`LEFT_OUT`].

@@ -46,7 +46,7 @@ fn row(stage: &Stage, options: &Options, groups: usize) -> Size {
     let (guard, span) = (Guard::start(stage, options, Setup::SameSeries), options.span() / 3);
     guard.warm_up();
     guard.agent.process().freeze();
-    let idle = measure::idle(stage, span / 2);
+    let idle = measure::idle(stage, span * 3 / 2);
     guard.agent.process().thaw();
     guard.agent.wait_for_rounds(2);
 

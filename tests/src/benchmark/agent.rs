@@ -1,6 +1,6 @@
 //! The agent with its five policies, pushing to a real Collector.
 
-use std::{collections::BTreeSet, fs, thread, time::Duration};
+use std::{collections::BTreeSet, fs, os::unix::fs::symlink, thread, time::Duration};
 
 use brokerguard::config::Config;
 
@@ -30,7 +30,11 @@ pub(super) struct Guard {
 
 impl Guard {
     pub(super) fn start(stage: &Stage, options: &Options, setup: Setup) -> Self {
-        let (node, collector) = (stage.node(), Collector::running(Security::Plain));
+        let (node, collector) = (stage.node(), Collector::stopped(Security::Plain));
+        // Its file would take megabytes a second on the broker's disk, which slows the producer.
+        fs::remove_file(collector.output_file()).expect("the Collector's file");
+        symlink("/dev/null", collector.output_file()).expect("the Collector's file");
+        collector.start();
         let default = format!("interval = \"{:?}\"", Config::default().interval);
         let mut config = vec![
             if setup == Setup::Defaults { default } else { SAME_SERIES.into() },
@@ -83,11 +87,12 @@ impl Reader for Guard {
         (self.agent.status().rounds - before) as usize
     }
 
-    /// The Collector's file is emptied first, since reading all of it would take minutes.
+    /// Only now does the Collector get a real file.
     fn delivered(&self) -> Delivered {
         let status = self.agent.status();
         assert!(status.policies.iter().all(|each| each.error.is_none()), "{:?}", status.policies);
         self.collector.stop();
+        fs::remove_file(self.collector.output_file()).expect("the Collector's link");
         fs::write(self.collector.output_file(), "").expect("the Collector's file");
         self.collector.start();
         let round: Vec<Point> = wait_for("a whole round in the Collector", || {

@@ -47,6 +47,20 @@ fn a_full_ledger_opens_no_further_lease_and_still_changes_those_that_it_has() {
 }
 
 #[test]
+fn the_budgets_count_a_bounded_number_of_actions() {
+    let mut ledger = Ledger::default();
+    assert!(fold(&mut ledger, Deed::Claim(claim(0))));
+    let mut checkpoint = serde_json::to_value(&ledger).unwrap();
+    checkpoint["spent"] = vec![checkpoint["spent"][0].clone(); MAX_ENTRIES + 1].into();
+    let mut ledger: Ledger = serde_json::from_value(checkpoint).unwrap();
+    fold(&mut ledger, Deed::Withdraw { action: String::new(), ending: Ending::Plain });
+
+    let refusal = |budget| ledger.refusal("agent", &Claim { budget, ..claim(1) }, ledger.now);
+    assert_eq!(refusal(MAX_ENTRIES), Some(Refusal::Budget(MAX_ENTRIES)));
+    assert_eq!(refusal(MAX_ENTRIES + 1), None);
+}
+
+#[test]
 fn one_release_leaves_a_bounded_number_of_short_cooldowns() {
     let mut ledger = Ledger::default();
     let bar = Bar { length: Duration::MAX, why: "w".repeat(MAX_WHY_CHARACTERS + 1) };

@@ -216,9 +216,12 @@ fn a_token_is_granted_once_and_shared(secured: &Secured) {
         || block_on(async { tokio::try_join!(client.ping(), client.ping(), client.ping()) });
     wait_for("three connections at once", three);
     assert_eq!(grants.load(SeqCst), 1);
+
+    let padded = asking(PASSWORD, &trust).replace(&url, &format!("{url}/padded"));
+    secured.refuses("LOGIN", &padded, "larger than the limit of 256 KiB");
 }
 
-/// Grants unsigned tokens over TLS, and counts them.
+/// Grants unsigned tokens over TLS, and counts them. Under `/padded` its reply is too large.
 fn token_endpoint() -> (String, Arc<AtomicUsize>) {
     let identity = Pki::broker();
     let chain = vec![CertificateDer::from_pem_file(&identity.cert_pem).unwrap()];
@@ -244,7 +247,8 @@ fn token_endpoint() -> (String, Arc<AtomicUsize>) {
         let granted = head.contains(&format!("Basic {credentials}")) && form == FORM.as_bytes();
         count.fetch_add(granted.into(), SeqCst);
         let token = unsigned_token(4_000_000_000);
-        let body = format!(r#"{{"access_token":"{token}","expires_in":3600}}"#);
+        let padding = " ".repeat(if head.contains("/padded ") { 256 << 10 } else { 0 });
+        let body = format!(r#"{{"access_token":"{token}","expires_in":3600}}{padding}"#);
         let (status, length) = (if granted { 200 } else { 401 }, body.len());
         write!(stream.get_mut(), "HTTP/1.1 {status} \r\ncontent-length: {length}\r\n\r\n{body}")?;
         stream.get_mut().flush()

@@ -87,13 +87,13 @@ impl Reader for Guard {
         (self.agent.status().rounds - before) as usize
     }
 
-    /// Only now does the Collector get a real file.
+    /// Only now does the Collector get a real file, which `forget` makes and opens.
     fn delivered(&self) -> Delivered {
         let status = self.agent.status();
         assert!(status.policies.iter().all(|each| each.error.is_none()), "{:?}", status.policies);
         self.collector.stop();
         fs::remove_file(self.collector.output_file()).expect("the Collector's link");
-        fs::write(self.collector.output_file(), "").expect("the Collector's file");
+        self.collector.forget();
         self.collector.start();
         let round: Vec<Point> = wait_for("a whole round in the Collector", || {
             let points = self.collector.points();

@@ -17,12 +17,18 @@ processors:
     limit_mib: 1024
 
 exporters:
-  prometheus:
-    endpoint: 127.0.0.1:8889
-    # A series that has stopped is served, with its last value, for this long.
-    # Keep it at three or more of the agents' intervals.
-    metric_expiration: 1m
-    without_scope_info: true
+  # A scrape would see only the latest point. This writes each one with its own time, so what an
+  # agent queued during an outage fills the gap. Prometheus needs --web.enable-remote-write-receiver.
+  prometheus_remote_write:
+    http:
+      endpoint: http://127.0.0.1:9090/api/v1/write
+    # While Prometheus is away, requests wait here. Once this queue is full, they wait in the agents.
+    retry_on_failure:
+      max_interval: 15s
+      max_elapsed_time: 0
+    remote_write_queue:
+      queue_size: 1000
+    disable_scope_info: true
     # The rules and the dashboards group by these two.
     resource_constant_labels:
       included: [kafka.cluster.id, kafka.node.id]
@@ -36,7 +42,7 @@ service:
     metrics:
       receivers: [otlp]
       processors: [memory_limiter]
-      exporters: [prometheus]
+      exporters: [prometheus_remote_write]
     logs:
       receivers: [otlp]
       processors: [memory_limiter]

@@ -1,17 +1,35 @@
-//! Reading the files that people hand the agent, and writing its own.
+//! Reads the files that operators give the agent, and writes the agent's own files.
+
+pub mod config_providers;
+pub mod listing;
+mod properties;
 
 use std::{
-    collections::HashMap,
     fs::{self, File},
     io::{self, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
+pub use properties::{read_properties, trim_like_java};
 use rustix::fs::OFlags;
+use tempfile::Builder;
 
 /// The limit for a config, a certificate or a secret.
 pub const SMALL: u64 = 4 << 20;
+
+/// Why the contents of a file cannot be used. It is returned inside an [`io::Error`].
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ContentError {
+    #[error("it is not a regular file")]
+    NotRegular,
+    #[error("it is larger than the limit of {} MiB", limit >> 20)]
+    TooLarge { limit: u64 },
+    #[error("it is not UTF-8 text; save it again as UTF-8")]
+    NotText,
+    #[error(r"line {line} has a broken \u escape; write a backslash as \\")]
+    BrokenEscape { line: usize },
+}
 
 /// Reads a regular file of at most `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
@@ -20,11 +38,11 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
         File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() {
-        return Err(io::Error::other("not a regular file"));
+        return Err(io::Error::other(ContentError::NotRegular));
     }
     let mut bytes = Vec::new();
     if metadata.len() > limit || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("larger than the limit of {} MiB", limit >> 20)));
+        return Err(io::Error::other(ContentError::TooLarge { limit }));
     }
     Ok(bytes)
 }
@@ -33,36 +51,13 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     decode_text(&read(path, SMALL)?)
 }
 
-/// UTF-8, or UTF-16 with a byte order mark as Windows tools write it. The mark is dropped.
+/// Decodes UTF-8, or UTF-16 with a byte order mark as Windows tools write it.
 pub fn decode_text(bytes: &[u8]) -> io::Result<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>())
-            .ok()
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err(io::Error::other(ContentError::NotText));
     }
-    .ok_or_else(|| io::Error::other("not UTF-8 text; save it again as UTF-8"))
-}
-
-/// A Java properties file, with the values that Java would find in it.
-pub fn read_properties(path: &Path) -> io::Result<HashMap<String, String>> {
-    let bytes = read(path, SMALL)?;
-    let bytes = decode_text(&bytes).map_or(bytes, String::into_bytes);
-    // Java takes each byte as Latin-1, and a password must come out as it does there.
-    let mut escaped = Vec::new();
-    for byte in bytes {
-        match byte.is_ascii() {
-            true => escaped.push(byte),
-            false => escaped.extend(format!("\\u{byte:04x}").bytes()),
-        }
-    }
-    java_properties::read(&escaped[..]).map_err(|error| {
-        let line = error.line_number().unwrap_or(0);
-        io::Error::other(format!("line {line} has a broken \\u escape; write a backslash as \\\\"))
-    })
+    Ok(text.into_owned())
 }
 
 /// The files of `folder` that end in `.extension`, by name. A folder that is not there has none.
@@ -74,11 +69,10 @@ pub fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     };
     let mut paths = Vec::new();
     for entry in entries {
-        let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
-        if !name.as_encoded_bytes().starts_with(b".")
-            && path.extension().is_some_and(|own| own == extension)
-        {
-            paths.push(path);
+        let entry = entry?;
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        if !is_hidden && entry.path().extension().is_some_and(|found| found == extension) {
+            paths.push(entry.path());
         }
     }
     paths.sort();
@@ -88,26 +82,23 @@ pub fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
 /// Replaces `path` in one step, so that no reader ever sees part of it.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let unfinished = path.with_file_name(format!(".{name}.{}.tmp", std::process::id()));
-    let written = File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(mode)
-        .open(&unfinished)
-        .and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_all()))
-        .and_then(|()| fs::rename(&unfinished, path));
-    if written.is_err() {
-        let _ = fs::remove_file(&unfinished);
-    }
-    written
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let folder = folder.unwrap_or(Path::new("."));
+    let temporary_name = format!(".{name}.{}.tmp", std::process::id());
+    let create =
+        |at: &Path| File::options().write(true).create(true).truncate(true).mode(mode).open(at);
+    let mut file = Builder::new().prefix(&temporary_name).rand_bytes(0).make_in(folder, create)?;
+    file.as_file_mut().write_all(bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    // Until the folder is on disk too, a power cut can bring back the old file.
+    File::open(folder)?.sync_all()
 }
 
 /// `sha256:` and the digest in hex.
 pub fn digest(bytes: &[u8]) -> String {
     let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes);
-    let hex: String = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-    format!("sha256:{hex}")
+    format!("sha256:{}", hex::encode(digest))
 }
 
 #[cfg(test)]
@@ -121,18 +112,38 @@ mod tests {
         {
             assert_eq!(decode_text(saved).unwrap(), "é");
         }
-        assert!(decode_text(b"\xe9").is_err());
+    }
+
+    pub(super) fn reason<T: std::fmt::Debug>(result: io::Result<T>) -> ContentError {
+        result.unwrap_err().downcast().unwrap()
     }
 
     #[test]
-    fn a_pipe_or_an_oversized_file_is_refused_at_once() {
-        let folder = tempfile::tempdir().unwrap();
-        let (pipe, file) = (folder.path().join("pipe"), folder.path().join("file"));
-        rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into()).unwrap();
-        assert_eq!(read(&pipe, 10).unwrap_err().to_string(), "not a regular file");
+    fn bytes_that_are_not_text_are_refused() {
+        assert_eq!(reason(decode_text(b"\xe9")), ContentError::NotText);
+    }
 
-        replace(&file, &[0; 11], 0o600).unwrap();
-        assert!(read(&file, 10).is_err());
-        assert_eq!(read(&file, 11).unwrap().len(), 11);
+    #[test]
+    fn a_pipe_is_refused_without_waiting_for_a_writer() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("pipe");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o600.into()).unwrap();
+        assert_eq!(reason(read(&pipe, 10)), ContentError::NotRegular);
+    }
+
+    #[test]
+    fn a_file_is_read_only_up_to_the_limit() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        replace(file.path(), &[0; 11], 0o600).unwrap();
+        assert_eq!(reason(read(file.path(), 10)), ContentError::TooLarge { limit: 10 });
+        assert_eq!(read(file.path(), 11).unwrap().len(), 11);
+    }
+
+    #[test]
+    fn a_failed_replacement_leaves_no_temporary_file() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("taken")).unwrap();
+        replace(&folder.path().join("taken"), b"new", 0o600).unwrap_err();
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     }
 }

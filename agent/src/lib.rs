@@ -1,4 +1,7 @@
+#![cfg_attr(not(test), warn(clippy::disallowed_methods))]
+
 pub mod alert;
+pub mod backoff;
 pub mod cli;
 pub mod collect;
 pub mod config;
@@ -11,14 +14,15 @@ pub mod model;
 pub mod outbound;
 pub mod policy;
 pub mod recording;
-pub mod rehearsal;
 pub mod remedy;
 pub mod restart;
+pub mod runbook;
 mod runtime;
 pub mod series;
+pub mod simulation;
 pub mod tls;
 
-/// A panic ends the process, so there is no poison to heed.
+/// A panic ends the process, so a poisoned lock cannot occur.
 fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,5 +1,8 @@
 # Only what no single host can know. The agents tell the rest themselves. See docs/fleet.md.
 # The labels `cluster`, `team` and `severity` are those that ../alertmanager.yml routes by.
+#
+# A host that dies cannot mark the end of its series, and Prometheus shows their last values for
+# 5 minutes. So a rule that must not count them asks for a point in the last minute, with `[1m]`.
 
 groups:
   - name: brokerguard-agents
@@ -8,7 +11,7 @@ groups:
       # An agent that has never reached its node has no id, and is no node yet.
       - record: node:brokerguard_reporting:bool
         expr: |
-          group by (kafka_cluster_id, kafka_node_id) (brokerguard_health{kafka_node_id!=""})
+          group by (kafka_cluster_id, kafka_node_id) (last_over_time(brokerguard_health{kafka_node_id!=""}[1m]))
           or 0 * group by (kafka_cluster_id, kafka_node_id) (last_over_time(brokerguard_health{kafka_node_id!=""}[1d]))
 
       - alert: BrokerguardAgentSilent
@@ -22,7 +25,7 @@ groups:
           cluster: "{{ $labels.kafka_cluster_id }}"
         annotations:
           summary: "The agent of node {{ $labels.kafka_node_id }} is silent"
-          description: "Run `brokerguard status` on its host."
+          description: "Run `brokerguard status` on its host, and check the host's clock."
 
       - alert: BrokerguardClusterSilent
         expr: max by (kafka_cluster_id) (node:brokerguard_reporting:bool) == 0
@@ -41,7 +44,7 @@ groups:
         labels: {severity: warning, team: platform}
         annotations:
           summary: "No agent has been heard from for a day, or ever"
-          description: "Check that the Collector is scraped, and that it sets kafka_node_id."
+          description: "Check that the Collector writes to Prometheus, and that it sets kafka_node_id."
 
       - alert: BrokerguardAgentMissing
         expr: |
@@ -54,12 +57,34 @@ groups:
           summary: "Brokers that no agent reports on: {{ $value }}"
           description: "Run an agent beside every broker."
 
+      # The agent raises `notify-failing` itself, but that may have no way to anyone.
+      # One failure that a retry mends has left the window before the wait is over.
+      - alert: BrokerguardNotificationsFailing
+        expr: sum by (kafka_cluster_id, kafka_node_id) (increase(brokerguard_notify_failures_total[5m])) > 0
+        for: 10m
+        labels: *ticket
+        annotations:
+          summary: "The agent of node {{ $labels.kafka_node_id }} fails to deliver alerts"
+          description: "Run `brokerguard status` on its host. It shows the receiver's error."
+
+      # `notify-failing` is itself critical when pages are at stake, so it does not count here.
+      - alert: BrokerguardPageUndelivered
+        expr: |
+          group by (kafka_cluster_id, kafka_node_id) (brokerguard_finding{severity="critical",rule!="notify-failing"} > 0)
+          and on (kafka_cluster_id, kafka_node_id) increase(brokerguard_notify_failures_total[2m]) > 0
+          unless on (kafka_cluster_id, kafka_node_id) increase(brokerguard_notify_sent_total[2m]) > 0
+        for: 5m
+        labels: *page
+        annotations:
+          summary: "Node {{ $labels.kafka_node_id }} has a critical finding, and its agent reaches nobody"
+          description: "Run `brokerguard status` on its host."
+
   - name: brokerguard-controller
     rules:
-      # The Collector goes on serving a dead node's last value for a while, so the node must be up.
+      # A node counts only while it is up.
       - record: cluster:kafka_controller_active:sum
         expr: |
-          sum by (kafka_cluster_id) (kafka_controller_active_count and on (kafka_cluster_id, kafka_node_id) kafka_broker_up == 1)
+          sum by (kafka_cluster_id) (kafka_controller_active_count and on (kafka_cluster_id, kafka_node_id) last_over_time(kafka_broker_up[1m]) == 1)
           or 0 * group by (kafka_cluster_id) (last_over_time(kafka_controller_active_count[1d]))
 
       # An active controller that is merely unwatched must not page. Under KRaft, it would keep the
@@ -68,9 +93,9 @@ groups:
         expr: |
           cluster:kafka_controller_active:sum == 0
           and (
-            min by (kafka_cluster_id) (kafka_metadata_lag_time_seconds) > 30
+            min by (kafka_cluster_id) (last_over_time(kafka_metadata_lag_time_seconds[1m])) > 30
             or (
-              count by (kafka_cluster_id) (kafka_controller_active_count)
+              count by (kafka_cluster_id) (last_over_time(kafka_controller_active_count[1m]))
               == count by (kafka_cluster_id) (last_over_time(kafka_controller_active_count[1d]))
               unless on (kafka_cluster_id) kafka_metadata_lag_time_seconds
             )
@@ -81,7 +106,7 @@ groups:
           summary: "The cluster has no active controller"
           description: "No leader can be elected. Bring back a majority of the controllers, or of ZooKeeper."
 
-      # Longer than the Collector serves the last value of a host that has died.
+      # Longer than the last value of a host that has died counts.
       - alert: KafkaSeveralActiveControllers
         expr: cluster:kafka_controller_active:sum > 1
         for: 3m
@@ -147,13 +172,14 @@ groups:
         labels: {objective: copy-lag}
         expr: max by (kafka_cluster_id) (kafka_tiered_copy_lag_age_seconds) <= bool 900
 
-      # No topic has had expired remote data waiting throughout the last hour.
+      # No agent finds deletes stalled. Kafka's gauge of delete lag can stay behind on a former
+      # leader, so it only shows that a cluster has tiered topics.
       - record: cluster:kafka_objective_met:bool
         labels: {objective: delete-lag}
         expr: |
           max by (kafka_cluster_id) (
-            (min_over_time(kafka_tiered_delete_lag_bytes[1h]) and kafka_tiered_delete_lag_bytes offset 1h and kafka_tiered_delete_lag_bytes)
-            or 0 * kafka_tiered_delete_lag_bytes
+            brokerguard_finding{policy="tiered-storage",rule="delete-stalled"}
+            and on (kafka_cluster_id) kafka_tiered_delete_lag_bytes
           ) == bool 0
 
       # A quarter of all the disks together is free. Below that, moving partitions no longer helps.

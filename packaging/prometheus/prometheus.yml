@@ -1,17 +1,15 @@
 # What to add to Prometheus for a fleet of brokerguard agents. See docs/fleet.md.
+# Start Prometheus with --web.enable-remote-write-receiver, so that the Collector can write to it.
 
 global:
-  scrape_interval: 15s
   evaluation_interval: 30s
 
 rule_files: [brokerguard.rules.yml]
 
-scrape_configs:
-  - job_name: brokerguard-collector
-    # Keeps each agent's own `job` and `instance`.
-    honor_labels: true
-    static_configs:
-      - targets: ["127.0.0.1:8889"]
+storage:
+  tsdb:
+    # Without this, Prometheus refuses the part of a backlog that is over an hour old.
+    out_of_order_time_window: 1d
 
 # alerting:
 #   alertmanagers:

@@ -8,16 +8,16 @@ use crate::Labels;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
-    /// For dashboards.
+    /// It is only shown on dashboards.
     Info,
-    /// Makes a ticket.
+    /// It should open a ticket.
     Warning,
-    /// Pages.
+    /// It should page the person on call.
     Critical,
 }
 
-/// Something that holds now. Its rule and labels identify it from one round to the next, so
-/// numbers belong in the summary and never in a label.
+/// A problem that exists now. Its rule and labels identify it from one round to the next, so put
+/// changing numbers in the summary and never in a label.
 ///
 /// ```
 /// # use brokerguard_sdk::{Finding, Severity};
@@ -32,7 +32,7 @@ pub enum Severity {
 #[must_use = "pass it to Round::report"]
 #[non_exhaustive]
 pub struct Finding {
-    /// What it is about.
+    /// The labels that say what it is about.
     pub labels: Labels,
     /// What is wrong, with the numbers that show it.
     pub summary: String,
@@ -40,17 +40,17 @@ pub struct Finding {
     pub advice: String,
     /// The likely cause, as a word such as `upload-hung`.
     pub cause: Option<String>,
-    /// In place of the rule's, unless the operator has set that.
+    /// Replaces the rule's severity, unless the operator has set one.
     pub severity: Option<Severity>,
 }
 
 impl Finding {
-    /// A finding about the node as a whole, until it is given labels.
+    /// Creates a finding. Without labels, it is about the whole node.
     pub fn new(summary: impl Into<String>) -> Self {
         Self { summary: summary.into(), ..Self::default() }
     }
 
-    /// Adds a label. `topic` and `group` route it to a team; `broker` names the one at fault.
+    /// Adds a label. `topic` and `group` route the finding. `broker` names the node at fault.
     pub fn label(self, key: &str, value: impl Display) -> Self {
         Self { labels: self.labels.with(key, value), ..self }
     }
@@ -80,14 +80,14 @@ impl Finding {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Alert {
-    /// Those of its finding.
+    /// The labels of its finding.
     pub labels: Labels,
-    /// It has outlasted the rule's hold.
+    /// Whether it has lasted for the rule's hold.
     pub firing: bool,
-    /// When it was first stated, on the clock of [`Round::now`](crate::Round::now).
+    /// When it was first reported, on the clock of [`Round::now`](crate::Round::now).
     pub since: Duration,
-    /// As it was last stated.
+    /// The value from the last report of the finding.
     pub severity: Severity,
-    /// As it was last stated.
+    /// The value from the last report of the finding.
     pub cause: Option<String>,
 }

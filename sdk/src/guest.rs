@@ -1,12 +1,12 @@
-//! The three exports, and the real host. Only `export!` has any business here.
+//! The three exports, and the real host. Only `export!` should use this module.
 
 use std::time::Duration;
 
 use bindings::brokerguard::policy::{evidence, host, manifest, verdict};
 
 use crate::{
-    Action, ActionKind, ActionState, Alert, Answer, Finding, Labels, Level, Manifest, Point,
-    Policy, Row, Severity, Wish, host::Host, query::Question, round, settings,
+    Action, ActionState, Alert, Answer, Finding, Gap, Labels, Level, Manifest, Point, Policy, Row,
+    Severity, Wish, host::Host, query::QuerySpec, round, settings,
 };
 
 #[allow(missing_docs, unsafe_code, clippy::all)]
@@ -22,20 +22,26 @@ pub mod bindings {
 pub fn describe<P: Policy>(name: &str, version: &str, summary: &str) -> Result<(), String> {
     manifest::identify(&name.replace('_', "-"), version);
     manifest::summary(summary);
-    // Bad settings are for `check-settings` to report.
+    // `check-settings` reports bad settings, so this falls back to the defaults.
     let declared = Manifest::of(&configured::<P>().unwrap_or_default());
     manifest::default_settings(&serde_json::Value::Object(settings::defaults::<P>()).to_string());
-    declared.actions.iter().for_each(|kind| manifest::action(kind.name()));
+    for kind in &declared.actions {
+        manifest::action(kind.name());
+    }
     for (name, history) in &declared.inputs {
         let input = manifest::Input::new(name);
-        history.inspect(|&history| input.history(millis(history)));
+        if let Some(history) = *history {
+            input.history(millis(history));
+        }
     }
     for each in &declared.outputs {
         let output = manifest::Output::new(&each.name);
         output.kind(each.kind);
         output.unit(&each.unit);
         output.help(&each.help);
-        each.labels.iter().for_each(|key| output.label(key));
+        for key in &each.labels {
+            output.label(key);
+        }
     }
     for (each, _) in &declared.rules {
         let rule = manifest::Rule::new(&each.name);
@@ -71,6 +77,23 @@ fn severity_name(severity: Severity) -> &'static str {
     }
 }
 
+fn parse_severity(name: String) -> Severity {
+    match name.as_str() {
+        "info" => Severity::Info,
+        "critical" => Severity::Critical,
+        _ => Severity::Warning,
+    }
+}
+
+fn parse_gap(name: String) -> Gap {
+    match name.as_str() {
+        "cut" => Gap::Cut,
+        "forbidden" => Gap::Forbidden,
+        "not-collected" => Gap::NotCollected,
+        _ => Gap::Unreadable,
+    }
+}
+
 struct Agent;
 
 impl Host for Agent {
@@ -86,37 +109,53 @@ impl Host for Agent {
         evidence::window(rule, &labels.0).map(Duration::from_millis)
     }
 
+    fn fixed_severity(&self, rule: &str, labels: &Labels) -> Option<Severity> {
+        evidence::fixed_severity(rule, &labels.0).map(parse_severity)
+    }
+
     fn fact(&self, name: &str) -> Option<String> {
         evidence::fact(name)
     }
 
-    fn topic_setting(&self, topic: &str, key: &str) -> Option<String> {
-        evidence::topic_setting(topic, key)
+    fn topic_setting(&self, topic: &str, key: &str) -> Result<Option<String>, Gap> {
+        evidence::lookup_topic_setting(topic, key).map_err(parse_gap)
     }
 
-    fn topic_settings(&self, key: &str) -> Vec<(String, String)> {
-        evidence::topic_settings(key)
+    fn topic_settings(&self, key: &str) -> (Vec<(String, String)>, Option<Gap>) {
+        let (values, gap) = evidence::lookup_topic_settings(key);
+        (values, gap.map(parse_gap))
+    }
+
+    fn gap(&self, series: &str) -> Option<Gap> {
+        evidence::gap(series).map(parse_gap)
     }
 
     fn state(&self) -> Vec<u8> {
         evidence::state()
     }
 
-    fn answer(&self, question: &Question) -> Answer {
-        let query = evidence::Query::new(&question.name);
-        query.matching(&question.matching.0);
-        query.reduce(question.reduction, millis(question.window));
-        question.sum_by.as_ref().inspect(|keys| query.sum_by(keys));
-        question.above.inspect(|&threshold| query.above(threshold));
-        question.top.inspect(|&count| query.top(count));
+    fn answer(&self, spec: &QuerySpec) -> Answer {
+        let query = evidence::Query::new(&spec.name);
+        query.matching(&spec.matching.0);
+        query.reduce(spec.reduction, millis(spec.window));
+        if let Some(keys) = &spec.sum_by {
+            query.sum_by(keys);
+        }
+        if let Some(threshold) = spec.above {
+            query.above(threshold);
+        }
+        if let Some(count) = spec.top {
+            query.top(count);
+        }
         let answer = query.run();
         match answer.presence() {
             evidence::Presence::Absent => return Answer::Absent,
             evidence::Presence::Unreadable => return Answer::Unreadable,
             evidence::Presence::Present => {}
         }
-        let points = |row| match question.reduction {
-            "points" => answer.points(row),
+        let point = |(at, value)| Point { at: Duration::from_millis(at), value };
+        let points = |row| match spec.reduction {
+            "points" => answer.points(row).into_iter().map(point).collect(),
             _ => Vec::new(),
         };
         let columns = answer.labels().into_iter().zip(answer.values()).zip(answer.spans());
@@ -124,10 +163,7 @@ impl Host for Agent {
             labels: Labels(labels),
             value,
             span: Duration::from_millis(span),
-            points: points(row)
-                .into_iter()
-                .map(|(at, value)| Point { at: Duration::from_millis(at), value })
-                .collect(),
+            points: points(row),
         });
         Answer::Values { rows: rows.collect(), partial: answer.partial() }
     }
@@ -137,11 +173,7 @@ impl Host for Agent {
             labels: Labels(alert.labels()),
             firing: alert.firing(),
             since: Duration::from_millis(alert.since()),
-            severity: match alert.severity().as_str() {
-                "info" => Severity::Info,
-                "critical" => Severity::Critical,
-                _ => Severity::Warning,
-            },
+            severity: parse_severity(alert.severity()),
             cause: alert.cause(),
         });
         alerts.collect()
@@ -152,20 +184,9 @@ impl Host for Agent {
     }
 
     fn actions(&self, rule: &str) -> Vec<Action> {
-        use ActionKind::*;
-        let kinds = [
-            ThrottleProducer,
-            ThrottleConsumer,
-            MeterClients,
-            LimitRemoteFetch,
-            ResizePool,
-            ShedLeaders,
-            RunHook,
-        ];
         let actions = evidence::actions(rule).into_iter().filter_map(|action| {
-            let name = action.kind();
             Some(Action {
-                kind: kinds.into_iter().find(|kind| kind.name() == name)?,
+                kind: serde_json::from_value(action.kind().into()).ok()?,
                 target: Labels(action.target()),
                 state: match action.state().as_str() {
                     "refused" => ActionState::Refused,
@@ -180,18 +201,24 @@ impl Host for Agent {
     }
 
     fn report(&self, rule: &str, finding: Finding) {
-        let stated = verdict::Finding::new(rule, &finding.labels.0);
-        stated.summary(&finding.summary);
-        stated.advice(&finding.advice);
-        finding.cause.inspect(|cause| stated.cause(cause));
-        finding.severity.inspect(|&severity| stated.severity(severity_name(severity)));
+        let reported = verdict::Finding::new(rule, &finding.labels.0);
+        reported.summary(&finding.summary);
+        reported.advice(&finding.advice);
+        if let Some(cause) = finding.cause {
+            reported.cause(&cause);
+        }
+        if let Some(severity) = finding.severity {
+            reported.severity(severity_name(severity));
+        }
     }
 
     fn wish(&self, rule: &str, wish: Wish) {
-        let stated = verdict::Wish::new(rule, wish.kind.name(), &wish.target.0);
-        wish.value.inspect(|&value| stated.value(value));
-        stated.reason(&wish.reason);
-        stated.data(&wish.data.0);
+        let reported = verdict::Wish::new(rule, wish.kind.name(), &wish.target.0);
+        if let Some(value) = wish.value {
+            reported.value(value);
+        }
+        reported.reason(&wish.reason);
+        reported.data(&wish.data.0);
     }
 
     fn undecided(&self, rule: &str, labels: &Labels, reason: &str) {

@@ -1,17 +1,19 @@
 use std::time::Duration;
 
-use crate::{Action, Alert, Answer, Finding, Labels, Level, Wish, query::Question};
+use crate::{Action, Alert, Answer, Finding, Gap, Labels, Level, Severity, Wish, query::QuerySpec};
 
-/// The agent as a policy sees it: the real one under WebAssembly, a fake one in native tests.
+/// The agent as a policy sees it. It is real under WebAssembly, and fake in native tests.
 pub(crate) trait Host {
     fn now(&self) -> Duration;
     fn interval(&self) -> Duration;
     fn window(&self, rule: &str, labels: &Labels) -> Option<Duration>;
+    fn fixed_severity(&self, rule: &str, labels: &Labels) -> Option<Severity>;
     fn fact(&self, name: &str) -> Option<String>;
-    fn topic_setting(&self, topic: &str, key: &str) -> Option<String>;
-    fn topic_settings(&self, key: &str) -> Vec<(String, String)>;
+    fn topic_setting(&self, topic: &str, key: &str) -> Result<Option<String>, Gap>;
+    fn topic_settings(&self, key: &str) -> (Vec<(String, String)>, Option<Gap>);
+    fn gap(&self, series: &str) -> Option<Gap>;
     fn state(&self) -> Vec<u8>;
-    fn answer(&self, question: &Question) -> Answer;
+    fn answer(&self, spec: &QuerySpec) -> Answer;
     fn alerts(&self, rule: &str) -> Vec<Alert>;
     fn throttle_floor(&self, client: &Labels) -> Option<f64>;
     fn actions(&self, rule: &str) -> Vec<Action>;

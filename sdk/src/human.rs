@@ -1,4 +1,4 @@
-//! Numbers for someone who has just been woken.
+//! Formats numbers so that they are easy to read in an alert.
 //!
 //! ```
 //! # use brokerguard_sdk::{human, seconds};
@@ -14,21 +14,22 @@ use std::{fmt::Display, time::Duration};
 
 pub(crate) const UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 
-/// In binary units.
+/// Formats a size in binary units.
 pub fn bytes(mut bytes: f64) -> String {
     let mut unit = 0;
     while bytes.abs() >= 1023.5 && unit + 1 < UNITS.len() {
-        (bytes, unit) = (bytes / 1024.0, unit + 1);
+        bytes /= 1024.0;
+        unit += 1;
     }
     format!("{} {}", number(bytes), UNITS[unit])
 }
 
-/// Bytes a second.
+/// Formats a rate in bytes a second.
 pub fn rate(bytes_a_second: f64) -> String {
     bytes(bytes_a_second) + "/s"
 }
 
-/// In its two largest units.
+/// Formats a duration in its two largest units.
 pub fn duration(duration: Duration) -> String {
     let total = duration.as_secs();
     let (large, small) = match total {
@@ -44,12 +45,12 @@ pub fn duration(duration: Duration) -> String {
     }
 }
 
-/// A fraction of one.
+/// Formats a fraction as a percentage.
 pub fn percent(fraction: f64) -> String {
     number(fraction * 100.0) + "%"
 }
 
-/// With thousands marked, and one decimal if it is under ten.
+/// Formats a number with thousands separators, and with one decimal if it is under ten.
 pub fn number(value: f64) -> String {
     if !value.is_finite() {
         return value.to_string();
@@ -66,19 +67,19 @@ pub fn number(value: f64) -> String {
     format!("{sign}{digits}")
 }
 
-/// A number of things whose plural ends in `s`.
+/// Formats a count with its noun, whose plural must end in `s`.
 pub fn count(count: f64, noun: &str) -> String {
     let number = number(count);
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
-/// The first `most` items, and how many more there are.
+/// Lists the first `most` items, and says how many more there are.
 pub fn list(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
     let mut items = items.into_iter();
     let mut shown: Vec<_> = items.by_ref().take(most).map(|item| item.to_string()).collect();
-    match items.count() {
-        0 => {}
-        more => shown.push(format!("{more} more")),
+    let more = items.count();
+    if more > 0 {
+        shown.push(format!("{more} more"));
     }
     match shown.split_last() {
         Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),

@@ -26,12 +26,12 @@ impl Labels {
         self
     }
 
-    /// The value of one label.
+    /// Returns the value of one label.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.iter().find(|(own, _)| *own == key).map(|(_, value)| value)
     }
 
-    /// Keys and values, by key.
+    /// Iterates over the keys and values, sorted by key.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
@@ -41,7 +41,7 @@ impl Labels {
         other.0.iter().all(|pair| self.0.contains(pair))
     }
 
-    /// Those with one of these keys.
+    /// Returns only the labels that have one of these keys.
     pub fn only<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> Labels {
         keys.into_iter().filter_map(|key| Some((key, self.get(key)?))).collect()
     }

@@ -1,4 +1,4 @@
-//! Write a [`Policy`] for brokerguard: a struct that is its own settings, and a function per rule.
+//! Write a [`Policy`] for brokerguard: a struct that holds its settings, and a function per rule.
 //!
 //! ```
 //! use brokerguard_sdk::prelude::*;
@@ -34,17 +34,18 @@
 //!
 //! export!(HotTopics);
 //!
-//! // A test, with no WebAssembly in sight.
+//! // This test needs no WebAssembly.
 //! let mut bench = brokerguard_sdk::testing::Bench::new(HotTopics::default());
 //! bench.ramp("kafka.topic.io", [("topic", "orders"), ("direction", "in")], Size::mib(80));
 //! assert_eq!(bench.run(minutes(1)).finding("hot-topic").summary, "orders takes 80 MiB/s");
 //! ```
 //!
-//! Each round, a rule states every [`Finding`] that holds and every [`Wish`] that it has. The host
-//! owns time: it fires, resolves, acts and undoes. A rule that cannot see says so with `?`, and
-//! the host then leaves its findings and wishes as they are.
+//! In every round, a rule reports each [`Finding`] that is true and each [`Wish`] that it has. The
+//! host, which is the agent, fires and resolves alerts and applies and undoes actions. If data is
+//! missing, `?` makes the rule undecided, and the host leaves its findings and wishes as they are.
 
 mod finding;
+mod gap;
 #[cfg(target_arch = "wasm32")]
 #[doc(hidden)]
 pub mod guest;
@@ -52,16 +53,20 @@ mod host;
 pub mod human;
 mod labels;
 mod manifest;
+mod memory;
 mod query;
 mod round;
 mod settings;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod throttle;
+mod topics;
 mod units;
 mod wish;
+mod worst;
 
 pub use finding::{Alert, Finding, Severity};
+pub use gap::Gap;
 pub use labels::Labels;
 pub use manifest::{Manifest, Output, Rule};
 pub use query::{Answer, Point, Query, Row};
@@ -69,20 +74,22 @@ pub use round::{Judged, Level, Node, Round, Unknown};
 use serde::{Serialize, de::DeserializeOwned};
 pub use settings::{Invalid, require};
 pub use throttle::{Limit, Outlook, Steering, Throttle};
+pub use topics::TopicSetting;
 pub use units::{Period, Size, hours, minutes, seconds};
 pub use wish::{Action, ActionKind, ActionState, Client, Pool, Wish};
+pub use worst::Case;
 
-/// What nearly every policy needs.
+/// The items that nearly every policy needs.
 pub mod prelude {
     pub use crate::{
-        ActionKind, Answer, Client, Finding, Invalid, Judged, Labels, Limit, Manifest, Outlook,
-        Period, Policy, Pool, Round, Row, Severity, Size, Steering, Throttle, Unknown, Wish,
-        export, hours, human, minutes, require, seconds,
+        ActionKind, Answer, Case, Client, Finding, Invalid, Judged, Labels, Limit, Manifest,
+        Outlook, Period, Policy, Pool, Round, Row, Severity, Size, Steering, Throttle, Unknown,
+        Wish, export, hours, human, minutes, require, seconds,
     };
 }
 
-/// A policy. Its fields are its settings: those that the operator leaves out keep their
-/// [`Default`], and a key that is no field is refused.
+/// A policy. Its fields are its settings. A setting that the operator leaves out keeps its
+/// [`Default`], and an unknown key is refused.
 pub trait Policy: Default + Serialize + DeserializeOwned {
     /// Declares the rules, and all that they read, emit and wish for.
     fn describe(&self, policy: &mut Manifest<Self>);

@@ -24,7 +24,7 @@ use crate::{ActionKind, Judged, Policy, Round, Severity, minutes, seconds};
 /// # brokerguard_sdk::testing::Bench::new(Lag).step();
 /// ```
 pub struct Manifest<P> {
-    /// With how far back it is read; `None` is the longest window.
+    /// Each input has the length of its history. `None` means the longest window.
     pub(crate) inputs: Vec<(String, Option<Duration>)>,
     pub(crate) outputs: Vec<Output>,
     pub(crate) actions: Vec<ActionKind>,
@@ -40,17 +40,17 @@ impl<P: Policy> Manifest<P> {
         manifest
     }
 
-    /// Series that are queried over a rule's window.
+    /// Declares series that are queried over a rule's window.
     pub fn reads(&mut self, names: impl IntoIterator<Item = impl Into<String>>) {
         self.inputs.extend(names.into_iter().map(|name| (name.into(), None)));
     }
 
-    /// Series of which only the latest value is queried, so that the agent keeps no history.
+    /// Declares series that are queried only for their latest value. The agent keeps no history.
     pub fn reads_latest(&mut self, names: impl IntoIterator<Item = impl Into<String>>) {
         self.reads_over(Duration::ZERO, names);
     }
 
-    /// Series that are queried over a time of their own, with [`Query::over`](crate::Query::over).
+    /// Declares series that need this much history, for [`Query::over`](crate::Query::over).
     pub fn reads_over(
         &mut self,
         history: Duration,
@@ -59,17 +59,17 @@ impl<P: Policy> Manifest<P> {
         self.inputs.extend(names.into_iter().map(|name| (name.into(), Some(history))));
     }
 
-    /// A series of the policy's own, for [`Round::emit`]. It is a gauge with no labels at first.
+    /// Declares a series for [`Round::emit`]. By default it is a gauge with no labels.
     pub fn emits(&mut self, name: &str) -> &mut Output {
         self.outputs.push_mut(Output { name: name.into(), kind: "gauge", ..Output::default() })
     }
 
-    /// A kind of action that the policy may wish for.
+    /// Declares a kind of action that the policy may wish for.
     pub fn may(&mut self, kind: ActionKind) {
         self.actions.push(kind);
     }
 
-    /// A rule, and the function that judges it each round, in the order declared. At first it is a
+    /// Declares a rule and its function. Rules run in the order declared. By default a rule is a
     /// warning for the platform team, with a window of 5 minutes and a hold of 30 seconds.
     pub fn rule(&mut self, name: &str, judge: fn(&P, &Round) -> Judged) -> &mut Rule {
         let rule = Rule {
@@ -101,50 +101,50 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// What it looks for, in one line.
+    /// Says in one line what the rule looks for.
     pub fn summary(&mut self, summary: impl Into<String>) -> &mut Self {
         self.summary = summary.into();
         self
     }
 
-    /// That of its findings, unless they have their own.
+    /// Sets the severity of the findings that do not set their own.
     pub fn severity(&mut self, severity: Severity) -> &mut Self {
         self.severity = severity;
         self
     }
 
-    /// The history that it is judged on.
+    /// Sets how much history the rule looks at.
     pub fn window(&mut self, window: Duration) -> &mut Self {
         self.window = window;
         self
     }
 
-    /// How long a finding must last before it fires, and be gone before it resolves.
+    /// Sets how long a finding must last before it fires, and be gone before it resolves.
     pub fn hold(&mut self, hold: Duration) -> &mut Self {
         self.hold = hold;
         self
     }
 
-    /// Its findings go to the team that owns their `topic` or `group`.
+    /// Sends its findings to the team that owns their `topic` or `group`.
     pub fn for_application_team(&mut self) -> &mut Self {
         self.owner = "application";
         self
     }
 
-    /// Its findings say no more than that one broker is away: the one in their `broker` label, if
-    /// they have it. All agents' make one page, and that broker's maintenance mutes them all.
+    /// Declares that its findings mean only that one broker is away, the one in their `broker`
+    /// label. All agents' findings make one page, which that broker's maintenance mutes.
     pub fn caused_by_absence(&mut self) -> &mut Self {
         self.muting = "fleet";
         self
     }
 
-    /// Its findings are told even while their own broker is under maintenance.
+    /// Notifies about its findings even while their own broker is under maintenance.
     pub fn never_muted(&mut self) -> &mut Self {
         self.muting = "never";
         self
     }
 
-    /// Where to read what to do about its findings.
+    /// Links to the page that says what to do about its findings.
     pub fn runbook(&mut self, link: impl Into<String>) -> &mut Self {
         self.runbook = link.into();
         self
@@ -163,31 +163,31 @@ pub struct Output {
 }
 
 impl Output {
-    /// The keys of the labels that its values may carry.
+    /// Declares the label keys that its values may have.
     pub fn labels<'k>(&mut self, keys: impl IntoIterator<Item = &'k str>) -> &mut Self {
         self.labels.extend(keys.into_iter().map(String::from));
         self
     }
 
-    /// In UCUM, such as `By` or `s`.
+    /// Sets the unit, in UCUM notation such as `By` or `s`.
     pub fn unit(&mut self, unit: &str) -> &mut Self {
         self.unit = unit.into();
         self
     }
 
-    /// What it means, in one line.
+    /// Says in one line what the series means.
     pub fn help(&mut self, help: &str) -> &mut Self {
         self.help = help.into();
         self
     }
 
-    /// Its values may be added up across labels.
+    /// Declares that its values may be summed across labels.
     pub fn level(&mut self) -> &mut Self {
         self.kind = "level";
         self
     }
 
-    /// It is a total, and each value emitted is what the round adds.
+    /// Makes it a counter. Each emitted value is then added to the total.
     pub fn counter(&mut self) -> &mut Self {
         self.kind = "counter";
         self

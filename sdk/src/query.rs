@@ -1,8 +1,8 @@
 use std::{collections::BTreeSet, fmt::Display, time::Duration};
 
-use crate::{Labels, Round, Unknown};
+use crate::{Gap, Labels, Round, Unknown};
 
-/// A question about one series, which the host answers without copying its history.
+/// A query of one series. The host answers it without copying the history into the policy.
 ///
 /// Whatever the order of the calls, the host selects by label, reduces each series to one value,
 /// sums, applies the threshold, and takes the top.
@@ -17,12 +17,12 @@ use crate::{Labels, Round, Unknown};
 #[must_use = "end it with rows, value or answer"]
 pub struct Query<'a> {
     round: &'a Round<'a>,
-    question: Question,
+    spec: QuerySpec,
     whole_window: bool,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Question {
+pub(crate) struct QuerySpec {
     pub name: String,
     pub matching: Labels,
     pub reduction: &'static str,
@@ -35,18 +35,18 @@ pub(crate) struct Question {
 /// What the host knows of a series.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    /// It exists.
+    /// The series exists.
     #[non_exhaustive]
     Values {
-        /// Sorted by their labels, or after [`Query::top`] the greatest first. Empty if none was
-        /// above the threshold.
+        /// The rows are sorted by labels, or by descending value after [`Query::top`]. There are
+        /// none if no value was above the threshold.
         rows: Vec<Row>,
-        /// Others may exist that could not be read.
+        /// Whether there may be more series that could not be read.
         partial: bool,
     },
-    /// It does not exist, and that is certain: a meter never used, or another role's gauge.
+    /// The series certainly does not exist, as with an unused meter or another role's gauge.
     Absent,
-    /// It may exist, but there is no value, or too little history to reduce.
+    /// The series may exist, but it has no value or too little history.
     Unreadable,
 }
 
@@ -54,18 +54,18 @@ pub enum Answer {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Row {
-    /// Those of the series, or those summed by.
+    /// The labels of the series, or the labels that the sum is grouped by.
     pub labels: Labels,
-    /// Always finite.
+    /// The value, which is always finite.
     pub value: f64,
     /// How much of the window its history covers.
     pub span: Duration,
-    /// Oldest first, and only for [`Query::points`].
+    /// The points, oldest first. They are present only after [`Query::points`].
     pub points: Vec<Point>,
 }
 
 impl Row {
-    /// The value of a label, or nothing.
+    /// Returns the value of a label, or an empty string.
     pub fn label(&self, key: &str) -> &str {
         self.labels.get(key).unwrap_or_default()
     }
@@ -74,104 +74,104 @@ impl Row {
 /// One value of a series.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Point {
-    /// On the clock of [`Round::now`].
+    /// The time, on the clock of [`Round::now`].
     pub at: Duration,
-    /// For a counter, its total then.
+    /// The value. For a counter, this is its total at that time.
     pub value: f64,
 }
 
 impl<'a> Query<'a> {
     pub(crate) fn new(round: &'a Round<'a>, name: &str) -> Self {
         let (name, window) = (name.to_owned(), round.window());
-        let question = Question { name, window, reduction: "latest", ..Question::default() };
-        Self { round, question, whole_window: false }
+        let spec = QuerySpec { name, window, reduction: "latest", ..QuerySpec::default() };
+        Self { round, spec, whole_window: false }
     }
 
-    /// Only the series with this label.
+    /// Selects only the series with this label.
     pub fn matching(mut self, key: &str, value: impl Display) -> Self {
-        self.question.matching = self.question.matching.with(key, value);
+        self.spec.matching = self.spec.matching.with(key, value);
         self
     }
 
-    /// Only the series with all of these labels.
+    /// Selects only the series with all of these labels.
     pub fn matching_all(self, labels: &Labels) -> Self {
         labels.iter().fold(self, |query, (key, value)| query.matching(key, value))
     }
 
-    /// Over this time instead of the rule's window.
+    /// Uses this time instead of the rule's window.
     pub fn over(mut self, window: Duration) -> Self {
-        self.question.window = window;
+        self.spec.window = window;
         self
     }
 
-    /// A series whose history does not yet cover the window counts as not read. Without this, it
-    /// is reduced over the history that it has.
+    /// Treats a series as unreadable until its history covers the window. Without this, the host
+    /// uses whatever history there is.
     pub fn whole_window(self) -> Self {
         Self { whole_window: true, ..self }
     }
 
     fn reduce(mut self, reduction: &'static str) -> Self {
-        self.question.reduction = reduction;
+        self.spec.reduction = reduction;
         self
     }
 
-    /// The last value less the first.
+    /// Asks for the last value minus the first.
     pub fn increase(self) -> Self {
         self.reduce("increase")
     }
 
-    /// The increase, a second.
+    /// Asks for the increase per second.
     pub fn rate(self) -> Self {
         self.reduce("rate")
     }
 
-    /// The least-squares slope, a second.
+    /// Asks for the slope of a least-squares line, per second.
     pub fn trend(self) -> Self {
         self.reduce("trend")
     }
 
-    /// The lowest value.
+    /// Asks for the lowest value.
     pub fn min(self) -> Self {
         self.reduce("min")
     }
 
-    /// The highest value.
+    /// Asks for the highest value.
     pub fn max(self) -> Self {
         self.reduce("max")
     }
 
-    /// The mean of the values.
+    /// Asks for the mean of the values.
     pub fn mean(self) -> Self {
         self.reduce("mean")
     }
 
-    /// The latest value, with [`Row::points`]. Beyond the newest 32, the host thins them.
+    /// Asks for the latest value and [`Row::points`]. Only the newest 32 points are complete.
     pub fn points(self) -> Self {
         self.reduce("points")
     }
 
-    /// One row for each combination of these labels.
+    /// Sums the values, giving one row for each combination of these labels.
     pub fn sum_by<'k>(mut self, keys: impl IntoIterator<Item = &'k str>) -> Self {
-        self.question.sum_by = Some(keys.into_iter().map(String::from).collect());
+        self.spec.sum_by = Some(keys.into_iter().map(String::from).collect());
         self
     }
 
-    /// Only the rows whose value is greater.
+    /// Keeps only the rows whose value is above the threshold.
     pub fn above(mut self, threshold: impl Into<f64>) -> Self {
-        self.question.above = Some(threshold.into());
+        self.spec.above = Some(threshold.into());
         self
     }
 
-    /// Only this many rows, the greatest first.
+    /// Keeps only this many rows, the greatest first.
     pub fn top(mut self, count: u32) -> Self {
-        self.question.top = Some(count);
+        self.spec.top = Some(count);
         self
     }
 
-    /// The rows; none if the series is absent.
+    /// Returns the rows. There are none if the series is absent.
     ///
-    /// If the series is unreadable, `?` leaves the rule undecided. If only part of it was read,
-    /// the rule goes on, and is undecided about whatever was not seen.
+    /// If the series is unreadable, `?` leaves the rule undecided. If only a part was read, the
+    /// rule continues, and is undecided about the part that was not read.
     pub fn rows(self) -> Result<Vec<Row>, Unknown> {
         match self.clone().answer() {
             Answer::Values { rows, partial } => {
@@ -181,28 +181,32 @@ impl<'a> Query<'a> {
                 Ok(rows)
             }
             Answer::Absent => Ok(Vec::new()),
-            Answer::Unreadable => Err(Unknown::new(match self.question.reduction {
-                "latest" => format!("{} could not be read", self.question.name),
-                _ => format!("{} could not be read, or has too little history", self.question.name),
-            })),
+            Answer::Unreadable => {
+                let name = &self.spec.name;
+                let gap = self.round.gap(name).unwrap_or(Gap::Unreadable);
+                if gap == Gap::Unreadable && self.spec.reduction != "latest" {
+                    return Err(Unknown::new(format!("{name} {gap}, or has too little history")));
+                }
+                Err(Unknown::new(format!("{name} {gap}")))
+            }
         }
     }
 
-    /// The sum of the [`rows`](Self::rows), or `None` if there are none.
+    /// Returns the sum of the [`rows`](Self::rows), or `None` if there are none.
     pub fn value(mut self) -> Result<Option<f64>, Unknown> {
-        if self.question.above.is_none() && self.question.top.is_none() && !self.whole_window {
+        if self.spec.above.is_none() && self.spec.top.is_none() && !self.whole_window {
             self = self.sum_by([]);
         }
         Ok(self.rows()?.iter().map(|row| row.value).reduce(|sum, value| sum + value))
     }
 
-    /// The host's answer as it is, with nothing marked undecided. For evidence that a rule can do
-    /// without, see [`Answer::seen`].
+    /// Returns the host's answer, and marks nothing as undecided. Use it with [`Answer::seen`] for
+    /// data that the rule can judge without.
     pub fn answer(self) -> Answer {
-        match self.round.host.answer(&self.question) {
+        match self.round.host.answer(&self.spec) {
             Answer::Values { mut rows, partial } if self.whole_window => {
                 let all = rows.len();
-                rows.retain(|row| row.span >= self.question.window);
+                rows.retain(|row| row.span >= self.spec.window);
                 match rows.len() {
                     0 if all > 0 => Answer::Unreadable,
                     left => Answer::Values { rows, partial: partial || left < all },
@@ -212,30 +216,34 @@ impl<'a> Query<'a> {
         }
     }
 
-    /// An earlier finding or wish may end only if the very series that it is about was read.
+    /// An earlier finding or wish may end only if its own series was read.
     fn leave_unseen_undecided(mut self) {
         let round = self.round;
-        let reason = format!("only part of {} could be read", self.question.name);
-        // This covers no finding. It is there for the operator to see.
-        round.undecided([("series", self.question.name.as_str())], &reason);
+        let name = &self.spec.name;
+        let reason = match round.gap(name) {
+            None | Some(Gap::Unreadable) => format!("only part of {name} could be read"),
+            Some(gap) => format!("part of {name} {gap}"),
+        };
+        // No finding has this label. The entry only shows the gap to the operator.
+        round.undecided([("series", self.spec.name.as_str())], &reason);
 
-        let mut open: Vec<_> = round.alerts().into_iter().map(|alert| alert.labels).collect();
-        open.extend(round.actions().into_iter().map(|action| action.target));
+        let mut open = round.open_subjects();
         open.retain(|labels| {
-            let mut asked = self.question.matching.iter();
+            let mut asked = self.spec.matching.iter();
             asked.all(|(key, value)| labels.get(key).is_none_or(|own| own == value))
         });
         if open.is_empty() {
             return;
         }
-        (self.question.sum_by, self.question.above, self.question.top) = (None, None, None);
-        let matching = self.question.matching.clone();
+        self.spec = QuerySpec { sum_by: None, above: None, top: None, ..self.spec };
+        let matching = self.spec.matching.clone();
         let rows = self.answer().seen();
-        let keys = rows.first().map(|row| row.labels.clone()).unwrap_or_default();
-        let seen: BTreeSet<_> = rows.into_iter().map(|row| row.labels).collect();
+        let seen: BTreeSet<_> = rows.iter().map(|row| &row.labels).collect();
+        // Not every series of a name has every label.
+        let keys: BTreeSet<_> = seen.iter().flat_map(|it| it.iter()).map(|(key, _)| key).collect();
         for labels in open {
             let about: Labels = labels.iter().chain(matching.iter()).collect();
-            if !seen.contains(&about.only(keys.iter().map(|(key, _)| key))) {
+            if !seen.contains(&about.only(keys.iter().copied())) {
                 round.undecided(labels, &reason);
             }
         }
@@ -243,7 +251,12 @@ impl<'a> Query<'a> {
 }
 
 impl Answer {
-    /// Whatever rows there are.
+    /// Whether every series that exists was read.
+    pub fn is_complete(&self) -> bool {
+        matches!(self, Self::Absent | Self::Values { partial: false, .. })
+    }
+
+    /// Returns the rows that were read, if any.
     pub fn seen(self) -> Vec<Row> {
         match self {
             Self::Values { rows, .. } => rows,
@@ -251,7 +264,7 @@ impl Answer {
         }
     }
 
-    /// The sum of whatever rows there are, or `None` if there are none.
+    /// Returns the sum of the rows that were read, or `None` if there are none.
     pub fn sum(self) -> Option<f64> {
         self.seen().iter().map(|row| row.value).reduce(|sum, value| sum + value)
     }

@@ -1,16 +1,19 @@
-use std::{cell::RefCell, collections::BTreeMap, fmt, time::Duration};
+use std::{cell::RefCell, fmt, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    Action, ActionKind, ActionState, Alert, Client, Finding, Labels, Manifest, Policy, Query, Wish,
+    Action, ActionKind, ActionState, Alert, Client, Finding, Gap, Labels, Manifest, Policy, Query,
+    Severity, Wish,
     host::Host,
+    memory::{self, Memory},
+    topics::UnknownTopics,
 };
 
-/// How a rule ends. What it reported before an [`Unknown`] still stands.
+/// The result of a rule. Anything that it reported before an [`Unknown`] still counts.
 pub type Judged = Result<(), Unknown>;
 
-/// The rule could not see, so none of its findings resolves and none of its wishes ends.
+/// The rule lacks data, so none of its findings resolves and none of its wishes ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unknown(String);
 
@@ -29,7 +32,7 @@ impl fmt::Display for Unknown {
 
 impl std::error::Error for Unknown {}
 
-/// That of a line in the agent's log.
+/// The level of a line in the agent's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 #[non_exhaustive]
@@ -40,7 +43,7 @@ pub enum Level {
     Error,
 }
 
-/// What is known of the Kafka node. It keeps its last known state while the node is away.
+/// Facts about the Kafka node. They keep their last known values while the node is away.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Node {
@@ -48,54 +51,63 @@ pub struct Node {
     pub id: Option<i32>,
     /// The id of its cluster.
     pub cluster_id: Option<String>,
-    /// As the node spells it.
+    /// The version, as the node reports it.
     pub version: Option<String>,
-    /// Apache Kafka's major and minor, whoever the vendor is. Compare it as `>= Some((4, 0))`.
+    /// Apache Kafka's major and minor version, for any vendor. Compare it as `>= Some((4, 0))`.
     pub release: Option<(u16, u16)>,
     /// It serves clients.
     pub broker: bool,
-    /// A KRaft controller, or any broker under ZooKeeper.
+    /// It is a KRaft controller, or a broker under ZooKeeper.
     pub controller: bool,
-    /// It runs without ZooKeeper.
+    /// It is known to run without ZooKeeper.
     pub kraft: bool,
+    /// It is known to run with ZooKeeper. While the mode is unknown, neither is true.
+    pub zookeeper: bool,
     /// Tiered storage is switched on.
     pub tiered: bool,
 }
 
-/// One round, as one rule sees it: all that it may ask, and all that it may say.
+/// One round of one rule. The rule uses it to read series, and to report findings and wishes.
 pub struct Round<'a> {
     pub(crate) host: &'a dyn Host,
     rule: &'a str,
     window: Duration,
-    /// JSON by key.
-    memory: &'a RefCell<BTreeMap<String, String>>,
+    memory: &'a RefCell<Memory>,
+    pub(crate) missed: RefCell<UnknownTopics>,
 }
 
-/// Judges each rule that is switched on.
 pub(crate) fn evaluate<P: Policy>(policy: &P, host: &dyn Host) {
     let before = String::from_utf8(host.state()).unwrap_or_default();
-    // A line for each key. Compact JSON has no raw tab or line break.
-    let entries = before.lines().filter_map(|line| line.rsplit_once('\t'));
-    let memory = RefCell::new(entries.map(|(key, json)| (key.into(), json.into())).collect());
+    let memory = RefCell::new(memory::decode(&before));
 
-    for (rule, judge) in &Manifest::of(policy).rules {
+    let mut judged = Vec::new();
+    let manifest = Manifest::of(policy);
+    for (rule, judge) in &manifest.rules {
         let Some(window) = host.window(&rule.name, &Labels::NONE) else { continue };
-        let round = Round { host, rule: &rule.name, window, memory: &memory };
+        let missed = RefCell::default();
+        let round = Round { host, rule: &rule.name, window, memory: &memory, missed };
         if let Err(Unknown(reason)) = judge(policy, &round) {
             round.undecided([], &reason);
         }
+        round.leave_missed_topics_undecided();
+        judged.push(&rule.name);
     }
 
-    let after: String =
-        memory.take().iter().map(|(key, json)| format!("{key}\t{json}\n")).collect();
+    let mut memory = memory.take();
+    if let Some(reason) = memory::shrink_to_fit(&mut memory) {
+        // Any rule may depend on what was forgotten.
+        for rule in judged {
+            host.undecided(rule, &Labels::NONE, &reason);
+        }
+    }
+    let after = memory::encode(&memory);
     if after != before {
         host.keep_state(after.as_bytes());
     }
 }
 
 impl Round<'_> {
-    /// Begins a question about a declared series. Unless told otherwise, it asks for the latest
-    /// value of each.
+    /// Begins a query of a declared series. By default it asks for the latest values.
     pub fn query(&self, name: &str) -> Query<'_> {
         Query::new(self, name)
     }
@@ -115,13 +127,20 @@ impl Round<'_> {
         self.window
     }
 
-    /// This rule's window for one topic or group, which the operator may have tuned apart.
-    /// `None` if the rule is switched off for it.
+    /// Returns this rule's window for one topic or group, which may have its own override. It is
+    /// `None` if the rule is switched off for those labels.
     pub fn window_for(&self, labels: &Labels) -> Option<Duration> {
         self.host.window(self.rule, labels)
     }
 
-    /// What is known of the Kafka node.
+    /// The severity that the operator has set for this rule's findings with these labels. It
+    /// overrides a finding's own.
+    pub fn severity_for(&self, labels: &Labels) -> Option<Severity> {
+        self.host.fixed_severity(self.rule, labels)
+    }
+
+    /// Returns facts about the Kafka node. Until the node is identified, all its roles are `false`,
+    /// and the host ends none of the policy's findings and wishes in this round.
     pub fn node(&self) -> Node {
         let fact = |name| self.host.fact(name);
         let is = |name| fact(name).is_some_and(|value| value == "true");
@@ -136,19 +155,20 @@ impl Round<'_> {
             broker: is("node.broker"),
             controller: is("node.controller"),
             kraft: is("node.kraft"),
+            zookeeper: fact("node.kraft").is_some_and(|value| value == "false"),
             tiered: is("node.tiered"),
         }
     }
 
-    /// One setting, by Kafka's own key, of a topic that has a replica here.
-    pub fn topic_setting<T: std::str::FromStr>(&self, topic: &str, key: &str) -> Option<T> {
-        self.host.topic_setting(topic, key)?.parse().ok()
+    /// Returns why some or all of a declared series is missing in this round, if it is.
+    pub fn gap(&self, name: &str) -> Option<Gap> {
+        self.host.gap(name)
     }
 
-    /// That setting of every topic that has it, by topic.
-    pub fn topic_settings<T: std::str::FromStr>(&self, key: &str) -> BTreeMap<String, T> {
-        let all = self.host.topic_settings(key).into_iter();
-        all.filter_map(|(topic, value)| Some((topic, value.parse().ok()?))).collect()
+    /// The labels of this rule's alerts, and the targets of its actions.
+    pub(crate) fn open_subjects(&self) -> Vec<Labels> {
+        let alerts = self.alerts().into_iter().map(|alert| alert.labels);
+        alerts.chain(self.actions().into_iter().map(|action| action.target)).collect()
     }
 
     /// This rule's findings that are pending or firing.
@@ -156,19 +176,19 @@ impl Round<'_> {
         self.host.alerts(self.rule)
     }
 
-    /// Whether this rule has a firing finding with these labels, and maybe more. Use it for a
-    /// threshold that is lower on the way down. To ask about many, take [`Self::alerts`] once.
+    /// Whether a firing finding of this rule includes these labels. Use it to lower a threshold
+    /// while a finding fires. To check many labels, call [`Self::alerts`] once instead.
     pub fn is_firing(&self, labels: impl Into<Labels>) -> bool {
         let labels = labels.into();
         self.alerts().iter().any(|alert| alert.firing && alert.labels.includes(&labels))
     }
 
-    /// The least rate to which the operator lets this client be throttled. `None` if it may not be.
+    /// Returns the lowest rate to which this client may be throttled, or `None` if it may not be.
     pub fn throttle_floor(&self, client: &Client) -> Option<f64> {
         self.host.throttle_floor(&client.0)
     }
 
-    /// What has come of this rule's wishes.
+    /// Returns the state of this rule's earlier wishes.
     pub fn actions(&self) -> Vec<Action> {
         self.host.actions(self.rule)
     }
@@ -180,13 +200,13 @@ impl Round<'_> {
         actions
     }
 
-    /// States that a finding holds now. Report the worst first: a message about many findings
-    /// shows only the first few.
+    /// Reports a finding that is true now. Report the worst first, because a message about many
+    /// findings shows only the first few.
     pub fn report(&self, finding: Finding) {
         self.host.report(self.rule, finding);
     }
 
-    /// States that an action is wanted now.
+    /// Asks for an action. Repeat the wish in every round for as long as you want the action.
     pub fn wish(&self, wish: Wish) {
         self.host.wish(self.rule, wish);
     }
@@ -196,8 +216,8 @@ impl Round<'_> {
         self.host.undecided(self.rule, &labels.into(), reason);
     }
 
-    /// Ends this rule's finding with exactly these labels without calling it resolved, as when
-    /// what it is about has moved to another node.
+    /// Ends this rule's finding with exactly these labels, without calling it resolved. Use it
+    /// when, for example, its topic has moved to another node.
     pub fn withdraw(&self, labels: impl Into<Labels>) {
         self.host.withdraw(self.rule, &labels.into());
     }
@@ -207,8 +227,8 @@ impl Round<'_> {
         self.host.emit(name, &labels.into(), value.into());
     }
 
-    /// What any rule of this policy last [remembered](Self::remember) under `key`. It is the
-    /// default at first, after the agent restarts, and if the type has changed.
+    /// Returns what any rule of this policy last [remembered](Self::remember) under `key`. It
+    /// returns the default at first, after the agent restarts, and if the type has changed.
     ///
     /// ```
     /// # use brokerguard_sdk::prelude::*;
@@ -222,7 +242,8 @@ impl Round<'_> {
         memory.get(key).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
     }
 
-    /// Keeps a value for later rounds. All of them together may take 256 KiB as JSON.
+    /// Keeps a value for later rounds. All values together may use 256 KiB as JSON. Above that, the
+    /// largest is forgotten, and every rule is undecided in that round.
     ///
     /// # Panics
     ///
@@ -237,7 +258,7 @@ impl Round<'_> {
         self.memory.borrow_mut().insert(key.to_owned(), json);
     }
 
-    /// The SDK's own memory is kept apart for each rule.
+    /// The SDK keeps its own values separately for each rule.
     fn own(&self, key: &str) -> String {
         format!("{key} of {}", self.rule)
     }

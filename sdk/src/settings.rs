@@ -7,7 +7,7 @@ use crate::Policy;
 /// A setting that is refused. The operator is shown the file and line of its key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid {
-    /// As it is written under `settings`, such as `limit` or `topics[0].name`.
+    /// The key under `settings`, such as `limit` or `topics[0].name`.
     pub key: String,
     /// What is wrong, and what to write instead.
     pub message: String,
@@ -21,7 +21,7 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
-/// For [`Policy::check`].
+/// Refuses a setting unless the condition holds. Use it in [`Policy::check`].
 ///
 /// ```
 /// # use brokerguard_sdk::require;
@@ -40,7 +40,7 @@ pub(crate) fn defaults<P: Policy>() -> Map<String, Value> {
     }
 }
 
-/// Lays the operator's settings over the defaults, and checks the result.
+/// Applies the operator's settings to the defaults, and checks the result.
 pub(crate) fn parse<P: Policy>(json: &str) -> Result<P, Invalid> {
     let given: Map<String, Value> = serde_json::from_str(json)
         .map_err(|error| Invalid { key: String::new(), message: error.to_string() })?;
@@ -51,16 +51,15 @@ pub(crate) fn parse<P: Policy>(json: &str) -> Result<P, Invalid> {
     }
     let mut merged = defaults::<P>();
     let known: Vec<_> = merged.keys().map(|key| format!("`{key}`")).collect();
-    // In serde's words, which the host turns into a suggestion.
-    let unknown_field = |key: String| match key.contains('.') {
-        true => Invalid { message: "unknown key".into(), key },
-        false => Invalid {
-            message: format!("unknown field `{key}`, expected {}", known.join(", ")),
-            key,
-        },
+    // The host recognises serde's wording, and suggests a similar key.
+    let unknown_field = |key: String| {
+        if key.contains('.') {
+            return Invalid { message: "unknown key".into(), key };
+        }
+        Invalid { message: format!("unknown field `{key}`, expected {}", known.join(", ")), key }
     };
     merged.extend(given);
-    // A struct with no fields is no JSON object.
+    // A unit struct is not a JSON object, so it needs its own check.
     if let (Ok(_), Some(key)) = (serde_json::from_value::<P>(Value::Null), merged.keys().next()) {
         return Err(unknown_field(key.clone()));
     }

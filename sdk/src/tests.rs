@@ -2,6 +2,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ActionState, prelude::*, testing::Bench};
 
+mod refusals;
+mod unknown;
+mod worst;
+
 const LAG: &str = "lag";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -111,7 +115,7 @@ fn a_policy_with_no_settings_takes_none() {
 }
 
 #[test]
-fn sizes_and_periods_survive_being_shown_as_defaults() {
+fn settings_with_units_survive_being_shown_as_defaults() {
     for bytes in [0, 1, 1_000, 1 << 10, 1_536, 5 << 20, 3 << 40, 1 << 52, u64::MAX] {
         let shown = serde_json::to_string(&Size(bytes)).unwrap();
         assert_eq!(serde_json::from_str::<Size>(&shown).unwrap(), Size(bytes), "{shown}");
@@ -123,7 +127,7 @@ fn sizes_and_periods_survive_being_shown_as_defaults() {
 }
 
 #[test]
-fn what_a_rule_found_before_it_went_blind_stands_and_other_rules_go_on() {
+fn a_rule_that_goes_blind_discards_no_reported_finding() {
     let mut bench = Bench::new(Lag::default());
     let outcome = bench.set(LAG, [("topic", "a")], 200).unreadable("extra").step();
     assert_eq!(outcome.stated(), ["behind"]);
@@ -135,7 +139,7 @@ fn what_a_rule_found_before_it_went_blind_stands_and_other_rules_go_on() {
 }
 
 #[test]
-fn a_partial_answer_resolves_what_was_seen_to_be_well_and_nothing_else() {
+fn a_partial_answer_resolves_only_what_was_read() {
     let mut bench = Bench::new(Lag::default());
     for topic in ["a", "b", "c"] {
         bench.set(LAG, [("topic", topic)], 200);

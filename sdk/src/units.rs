@@ -88,7 +88,7 @@ impl Size {
         Self(count << 30)
     }
 
-    /// In the type of a series' values.
+    /// Returns the bytes as `f64`, the type of a series' values.
     pub const fn bytes(self) -> f64 {
         self.0 as f64
     }
@@ -106,17 +106,14 @@ impl fmt::Display for Size {
     }
 }
 
-/// In the largest unit that loses nothing.
+/// Writes the size in the largest unit that keeps it exact.
 impl Serialize for Size {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match (self.0.trailing_zeros() / 10).min(4) as usize {
-            unit if unit == 0 || self.0 == 0 => serializer.serialize_u64(self.0),
-            unit => serializer.collect_str(&format_args!(
-                "{}{}",
-                self.0 >> (10 * unit),
-                human::UNITS[unit]
-            )),
+        let unit = (self.0.trailing_zeros() / 10).min(4) as usize;
+        if unit == 0 || self.0 == 0 {
+            return serializer.serialize_u64(self.0);
         }
+        serializer.collect_str(&format_args!("{}{}", self.0 >> (10 * unit), human::UNITS[unit]))
     }
 }
 

@@ -1,9 +1,12 @@
 use std::fmt::Display;
 
+use serde::Deserialize;
+
 use crate::Labels;
 
 /// What a policy may wish for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ActionKind {
     /// See [`Wish::throttle_producer`].
@@ -23,7 +26,7 @@ pub enum ActionKind {
 }
 
 impl ActionKind {
-    /// As the operator writes it in `allow`.
+    /// Returns the name that the operator writes in `allow`.
     pub fn name(self) -> &'static str {
         match self {
             Self::ThrottleProducer => "throttle-producer",
@@ -42,17 +45,17 @@ impl ActionKind {
 pub struct Client(pub(crate) Labels);
 
 impl Client {
-    /// By the id that it gives itself.
+    /// Names a client by its client id.
     pub fn id(client_id: &str) -> Self {
         Self([("client_id", client_id)].into())
     }
 
-    /// By its principal.
+    /// Names a client by its user.
     pub fn user(user: &str) -> Self {
         Self([("user", user)].into())
     }
 
-    /// The one that a row of `kafka.client.byte_rate` is about.
+    /// Names the client that a row of `kafka.client.byte_rate` is about.
     pub fn of(labels: &Labels) -> Self {
         Self(labels.only(["client_id", "user"]))
     }
@@ -68,7 +71,7 @@ pub enum Pool {
     Reader,
 }
 
-/// A goal. The host decides whether to act on it, and undoes the action once the wish ends.
+/// A request for an action. The host decides whether to act, and undoes it when the wish ends.
 ///
 /// ```
 /// # use brokerguard_sdk::{Client, Size, Wish};
@@ -86,7 +89,7 @@ pub struct Wish {
     pub target: Labels,
     /// The value to reach, where the kind has one.
     pub value: Option<f64>,
-    /// Why, for the operator.
+    /// The reason, which is shown to the operator.
     pub reason: String,
     /// What a hook gets on its standard input.
     pub data: Labels,
@@ -97,22 +100,22 @@ impl Wish {
         Self { kind, target: target.into(), value, reason: String::new(), data: Labels::NONE }
     }
 
-    /// Holds a producer to this rate, on every broker of the cluster.
+    /// Limits a producer to this rate, on every broker of the cluster.
     pub fn throttle_producer(client: Client, bytes_a_second: impl Into<f64>) -> Self {
         Self::new(ActionKind::ThrottleProducer, client.0, Some(bytes_a_second.into()))
     }
 
-    /// Holds a consumer to this rate, on every broker of the cluster.
+    /// Limits a consumer to this rate, on every broker of the cluster.
     pub fn throttle_consumer(client: Client, bytes_a_second: impl Into<f64>) -> Self {
         Self::new(ActionKind::ThrottleConsumer, client.0, Some(bytes_a_second.into()))
     }
 
-    /// Has the brokers meter their clients, so that `kafka.client.byte_rate` exists.
+    /// Makes the brokers measure their clients, so that `kafka.client.byte_rate` exists.
     pub fn meter_clients() -> Self {
         Self::new(ActionKind::MeterClients, [], None)
     }
 
-    /// Holds this broker's reads from the remote store to this rate.
+    /// Limits this broker's reads from the remote store to this rate.
     pub fn limit_remote_fetch(bytes_a_second: impl Into<f64>) -> Self {
         Self::new(ActionKind::LimitRemoteFetch, [], Some(bytes_a_second.into()))
     }
@@ -147,21 +150,21 @@ impl Wish {
     }
 }
 
-/// What has come of a wish of an earlier round.
+/// The state of a wish from an earlier round.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Action {
-    /// That of the wish.
+    /// The same as in the wish.
     pub kind: ActionKind,
-    /// That of the wish.
+    /// The same as in the wish.
     pub target: Labels,
     /// Whether it is in force.
     pub state: ActionState,
-    /// For an active one, the value in force, which may be short of the one wished for.
+    /// The value in force, if the action is active. It may not have reached the wish's value yet.
     pub value: Option<f64>,
 }
 
-/// Where an [`Action`] stands.
+/// The state of an [`Action`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ActionState {

@@ -7,7 +7,7 @@ mod recording;
 use std::{fs, sync::LazyLock};
 
 use brokerguard_lab::*;
-use guide::Reader;
+use guide::GuideUser;
 use serde_json::json;
 
 /// The topic that the guide shows, which both journeys watch.
@@ -24,13 +24,13 @@ fn traffic(topic: &str) -> Background {
 #[test]
 fn a_rust_policy_goes_from_an_empty_folder_to_a_finding_on_a_real_broker() {
     let agent = Agent::beside(ORDERS.node(1), "");
-    let mut reader = Reader::new(&agent);
+    let mut user = GuideUser::new(&agent);
     // As in a team's own repository.
-    reader.write("Cargo.toml", "[workspace]\nmembers = []\n");
-    reader.follow(&["Start a project", "Test it in the real engine", "Change it"]);
+    user.write("Cargo.toml", "[workspace]\nmembers = []\n");
+    user.follow(&["Start a project", "Test it in the real engine", "Change it"]);
 
-    let shown = json_of(&reader.run("brokerguard plugin inspect hot-topics.wasm --json"));
-    let digest = brokerguard::files::digest(&fs::read(reader.path("hot-topics.wasm")).unwrap());
+    let shown = json_of(&user.run("brokerguard plugin inspect hot-topics.wasm --json"));
+    let digest = brokerguard::files::digest(&fs::read(user.path("hot-topics.wasm")).unwrap());
     assert_eq!(
         [&shown["reads"], &shown["actions"], &shown["settings"], &shown["digest"]],
         [
@@ -41,56 +41,58 @@ fn a_rust_policy_goes_from_an_empty_folder_to_a_finding_on_a_real_broker() {
         ]
         .each_ref()
     );
-    let flood = fs::read_to_string(reader.path("scenarios/flood.toml")).unwrap();
-    reader.write("unlisted.toml", &flood.replace("batch-*", "other-*"));
-    let refused = reader.run("brokerguard plugin test hot-topics.wasm unlisted.toml --json");
+    let flood = fs::read_to_string(user.path("scenarios/flood.toml")).unwrap();
+    user.write("unlisted.toml", &flood.replace("batch-*", "other-*"));
+    let refused = user.run("brokerguard plugin test hot-topics.wasm unlisted.toml --json");
     let failures = json_of(&refused)["scenarios"][0]["failures"].to_string();
     assert_eq!(refused.status.code(), Some(1));
     assert!(failures.contains("blocked: no [[remedy.throttleable]] lists"), "{failures}");
 
     let producer = traffic("orders");
-    reader.follow(&["Try it on real traffic", "Install it"]);
+    user.follow(&["Try it on real traffic", "Install it"]);
     producer.stop();
-    recording::a_replay_finds_what_the_live_agent_found(&agent, &reader.path("hot-topics.wasm"));
+    recording::a_replay_finds_what_the_live_agent_found(&agent, &user.path("hot-topics.wasm"));
 }
 
 /// Compiling Python is slow, so this one component also tries the rest of the SDK.
 #[test]
 fn a_python_policy_goes_from_an_empty_folder_to_a_finding_on_a_real_broker() {
     let agent = Agent::beside(ORDERS.node(1), "");
-    let mut reader = Reader::new(&agent);
+    let mut user = GuideUser::new(&agent);
     let steps = guide::steps("The same in Python");
     let (start, rest) = steps.split_first().unwrap();
-    reader.take(start);
-    let source = fs::read_to_string(reader.path("policy.py")).unwrap();
+    user.take(start);
+    let source = fs::read_to_string(user.path("policy.py")).unwrap();
     // Where pip would put it.
     let packages = ".venv/lib/python3.11/site-packages";
-    fs::create_dir_all(reader.path(packages)).unwrap();
-    reader.write(&format!("{packages}/installed.py"), "");
-    reader.write("survey.py", include_str!("authoring/survey.py"));
+    fs::create_dir_all(user.path(packages)).unwrap();
+    user.write(&format!("{packages}/installed.py"), "");
+    user.write("survey.py", include_str!("authoring/survey.py"));
     let mixed_in =
         "import installed\nfrom survey import Survey\nclass Both(Survey, HotTopics): pass\n";
-    reader.write("policy.py", &(source + mixed_in));
-    reader.write("scenarios/survey.toml", include_str!("authoring/survey.toml"));
-    rest.iter().for_each(|step| reader.take(step));
+    user.write("policy.py", &(source + mixed_in));
+    user.write("scenarios/survey.toml", include_str!("authoring/survey.toml"));
+    for step in rest {
+        user.take(step);
+    }
 
-    for (settings, complaint) in [
+    for (settings, message) in [
         ("limt = 1", "bad.toml:2: policy.hot-topics.settings.limt: unknown key \"limt\"; did you"),
         ("limit = 0", "bad.toml:2: policy.hot-topics.settings.limit: must be above 0"),
         ("survey = true, stumble = 'clock'", "it failed at 0s: OSError at survey.py:24: a policy"),
         ("survey = true, stumble = 'csv'", "at survey.py:26: a policy has no files"),
     ] {
         let expect = "[[expect]]\nat = '1m'\nquiet = true";
-        reader.write(
+        user.write(
             "bad.toml",
             &format!("[policy.hot-topics]\nsettings = {{ {settings} }}\n{expect}"),
         );
-        let output = reader.run("brokerguard plugin test . bad.toml");
-        assert!(String::from_utf8_lossy(&output.stdout).contains(complaint), "{output:?}");
+        let output = user.run("brokerguard plugin test . bad.toml");
+        assert!(String::from_utf8_lossy(&output.stdout).contains(message), "{output:?}");
     }
 
     let _producer = traffic("orders");
-    reader.follow(&["Try it on real traffic", "Install it"]);
+    user.follow(&["Try it on real traffic", "Install it"]);
 }
 
 #[test]

@@ -16,7 +16,9 @@ const MIB: f64 = 1_048_576.0;
 #[test]
 fn disks_sizes_and_capacity_figures_are_true_on_a_real_cluster() {
     let roles = [Role::Broker, Role::Broker, Role::Controller];
-    let cluster = Cluster::builder(KAFKA_4_1).roles(&roles).log_dirs(2).small_disk(1, 64).start();
+    let cluster = Cluster::builder(KAFKA_4_1).roles(&roles).log_dirs(2).small_disk(1, 64);
+    // Nothing is written there. It is a file system of its own on every Linux host.
+    let cluster = cluster.jvm_flag("-Dkafka.logs.dir=/dev/shm").start();
     let (node, driver) = (cluster.node(1), cluster.driver());
     driver.create_topic(Topic::new("twice").assignment(&[&[1, 2], &[2, 1], &[2, 1]]));
     driver.create_topic(Topic::new("once").assignment(&[&[1]]));
@@ -72,6 +74,18 @@ fn disks_sizes_and_capacity_figures_are_true_on_a_real_cluster() {
     let status = controller.wait_for_status("a verdict", |status| status.undecided.is_empty());
     assert_eq!(status.warnings, [""; 0]);
     assert!(controller.metrics("kafka.log_dir.*").is_empty());
+    let disks = |agent: &Agent| {
+        let all = agent.metrics("kafka.disk.capacity").into_iter();
+        Vec::from_iter(all.map(|it| (it.labels.get("holds").unwrap().to_owned(), it.value)))
+    };
+    let log = ("application-log".to_owned(), space(Path::new("/dev/shm"))[1]);
+    let metadata = ("metadata".to_owned(), space(&node.log_dirs[1])[1]);
+    assert_eq!(
+        disks(with_kafka),
+        std::slice::from_ref(&log),
+        "its metadata is on a log dir's disk"
+    );
+    assert_eq!(disks(&controller), [log, metadata]);
     assert!(controller.metrics("kafka.capacity.*").is_empty());
     jmx_alone.wait_for_status("a verdict", |status| status.undecided.is_empty());
 }

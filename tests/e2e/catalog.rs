@@ -6,7 +6,7 @@ use std::{
 };
 
 use brokerguard::{
-    collect::catalog::{BeanSource, Catalog, Take},
+    collect::catalog::{BeanSource, Catalog, Conversion},
     engine::Health,
 };
 use brokerguard_jmx::{Outcome, Read, Session};
@@ -101,7 +101,7 @@ fn is_there(session: &mut Session, source: &BeanSource) -> bool {
     let Some(bean) = session.query(&source.pattern).unwrap().pop() else { return false };
     let deadline = Instant::now() + Duration::from_secs(60);
     let outcome = session.read(&[&Read::new(&bean, &[&source.attribute])], deadline).unwrap().pop();
-    source.take == Take::One || matches!(outcome, Some(Outcome::Values(_)))
+    source.conversion == Conversion::One || matches!(outcome, Some(Outcome::Values(_)))
 }
 
 /// Brokers 1 and 2 each lead a partition and follow one, and see each remote call fail and succeed.

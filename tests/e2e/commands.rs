@@ -1,6 +1,7 @@
 //! The commands, with no broker to watch.
 
 use std::{
+    collections::BTreeSet,
     fs,
     io::{Read, Write},
     os::unix::{fs::PermissionsExt, net::UnixStream},
@@ -37,6 +38,28 @@ fn bad_tuning_of_a_built_in_policy_stops_the_start() {
         assert_eq!(output.status.code(), Some(78), "{message}");
         assert!(message.contains("brokerguard.toml:5") && message.contains(near_miss), "{message}");
     }
+}
+
+#[test]
+fn a_broken_drop_in_or_a_late_secret_is_a_finding_until_it_is_corrected() {
+    let (sink, hold) = (Sink::start(), "[policy_defaults]\nhold = '0s'");
+    let agent = Agent::stopped(&format!("{hold}\n{}", jmx()));
+    agent.folder().write("conf.d/tuning.toml", "policy.saturation.rule.typo.hold = '1s'");
+    agent.folder().write("conf.d/team.toml", "[[route]]\nwebhook_url_file = 'team.url'");
+    agent.start();
+    let causes = || {
+        let refused =
+            agent.status().findings.into_iter().filter(|it| &*it.rule == "config-refused");
+        BTreeSet::from_iter(refused.filter_map(|it| it.cause))
+    };
+    wait_until("both findings", causes, |seen| seen.iter().eq(["left-out", "route-off"]));
+    agent.wait_for_firing("broker-down");
+    assert!(agent.run(&["status"]).status.success());
+
+    agent.folder().write("conf.d/team.url", sink.url("/team"));
+    wait_until("the route to be on", causes, |seen| seen.iter().eq(["left-out"]));
+    agent.folder().write("conf.d/tuning.toml", "");
+    agent.wait_for_resolved("config-refused");
 }
 
 #[test]
@@ -159,6 +182,9 @@ fn a_collector_that_is_down_holds_up_no_round_and_misses_none() {
 
     collector.start();
     wait_for("every round", || collector.points_of("kafka.broker.up", &[]).len() as u64 > rounds);
-    wait_for("the finding's event", || collector.events().len() == 1);
+    let is_broker_down = |event: &&Event| event.attributes["rule"] == "broker-down";
+    wait_for("the finding's event", || {
+        collector.events().iter().filter(is_broker_down).count() == 1
+    });
     assert!(agent.metrics("brokerguard.export.dropped").iter().all(|each| each.value == 0.0));
 }

@@ -6,7 +6,7 @@ use brokerguard::{
     collect::{Collector, catalog::Catalog},
     config::{self, Config},
     model::{ReadPlan, Snapshot},
-    series::{Coverage, Reading},
+    series::{Coverage, Gap, Labels, Reading},
 };
 use brokerguard_lab::{
     Cluster, Consumer, KAFKA_4_1, KAFKA_4_4, Node, Producer, Scratch, Topic, wait_for, wait_until,
@@ -40,8 +40,10 @@ impl Agent {
     fn round(&mut self) -> Seen {
         let Snapshot { mut readings, warnings, .. } =
             self.0.collect(&ReadPlan::default(), SystemTime::now().into());
+        let retention = readings.iter().find(|it| &*it.metric.name == "kafka.topic.retention.time");
+        let retention = retention.unwrap().values.clone();
         readings.retain(|reading| reading.metric.name.starts_with("kafka.consumer_group."));
-        Seen { readings, warnings }
+        Seen { readings, retention, warnings }
     }
 
     fn until(&mut self, what: &str, wanted: impl Fn(&Seen) -> bool) -> Seen {
@@ -51,6 +53,7 @@ impl Agent {
 
 struct Seen {
     readings: Vec<Reading>,
+    retention: Vec<(Labels, f64)>,
     warnings: Vec<String>,
 }
 
@@ -116,7 +119,9 @@ fn lag_equals_kafkas_own_tool_and_outlives_the_consumer(cluster: &Cluster) {
     assert!(of_both(&seen, "lag.time", 0.0), "{seen:?}");
     assert_eq!(seen.all("lag_sum").len(), 2);
 
-    consumers.iter().for_each(|consumer| consumer.pause());
+    for consumer in &consumers {
+        consumer.pause();
+    }
     driver.produce("lag.v1", 100);
     driver.produce(Producer::to("lag.v1").partition(2), 23);
     let seen = agent.until("the lag", |seen| {
@@ -128,6 +133,8 @@ fn lag_equals_kafkas_own_tool_and_outlives_the_consumer(cluster: &Cluster) {
     let printed = groups_tool(cluster, &describe);
     assert_eq!((seen.all("offset"), seen.all("lag")), (column(&printed, 3), column(&printed, 5)));
     assert!(of_both(&seen, "lag_sum", 123.0));
+
+    assert!(seen.all("unsubscribed").is_empty(), "{seen:?}");
 
     let behind = |seen: &Seen| seen.get("lag.time", "lag-kip848/lag.v1").unwrap();
     let paused = behind(&seen);
@@ -144,6 +151,32 @@ fn lag_equals_kafkas_own_tool_and_outlives_the_consumer(cluster: &Cluster) {
     agent.until("the series to end", |seen| {
         seen.is_complete("lag_sum") && seen.all("lag_sum").is_empty()
     });
+}
+
+#[test]
+fn a_topic_that_was_left_a_commit_past_the_end_and_retention_are_seen() {
+    const GROUPS: [&str; 2] = ["moved-classic", "moved-kip848"];
+    let cluster = Cluster::shared(KAFKA_4_4);
+    let (driver, mut agent) = (cluster.driver(), Agent::beside(cluster.node(1), "moved-*"));
+    driver.create_topic(Topic::new("moved.old").set("retention.ms", 7_200_000));
+    driver.create_topic("moved.new");
+    driver.produce("moved.old", 50);
+    driver.produce("moved.new", 5);
+    for group in GROUPS {
+        driver.commit(group, "moved.old", 0, 10);
+    }
+    driver.commit("moved-ahead", "moved.old", 0, 1_050);
+    let _consumers =
+        [Consumer::new(GROUPS[0], "moved.new"), Consumer::new(GROUPS[1], "moved.new").kip_848()]
+            .map(|consumer| driver.start_consumer(consumer));
+
+    let left = BTreeMap::from(GROUPS.map(|group| (format!("{group}/moved.old"), 1.0)));
+    let seen = agent.until("the old topic to be marked", |seen| {
+        seen.all("lag_sum").len() == 5 && seen.all("unsubscribed") == left
+    });
+    assert_eq!(seen.all("offset.past_end"), [("moved-ahead/moved.old".into(), 1_000.0)].into());
+    let old = Labels::new([("topic", "moved.old")]);
+    agent.until("the retention time", |seen| seen.retention.contains(&(old.clone(), 7_200.0)));
 }
 
 fn groups_tool(cluster: &Cluster, args: &[&str]) -> String {
@@ -175,7 +208,9 @@ fn three_brokers_cover_each_group_once_even_as_one_freezes_and_leaves() {
     for topic in ["near", "far"] {
         driver.produce(topic, 200);
         for (group, commit) in (0..6).map(|n| (format!("group-{n}"), n * 10)) {
-            (0..2).for_each(|partition| driver.commit(&group, topic, partition, commit));
+            for partition in 0..2 {
+                driver.commit(&group, topic, partition, commit);
+            }
             expected.insert(format!("{group}/{topic}"), (200 - 2 * commit) as f64);
         }
     }
@@ -211,4 +246,27 @@ pub(crate) fn lag_without_acls_is_unreadable(node: &Node, kafka: config::Kafka) 
     let seen = Agent::through(kafka, node, "*")
         .until("the ACL to be named", |seen| seen.warnings.iter().any(named));
     assert!(seen.reading("lag_sum").is_unreadable() && seen.reading("members").is_unreadable());
+}
+
+/// For a broker where `billing` has a commit on `orders`, and a user that may see both until `deny`.
+pub(crate) fn lag_that_a_deny_hides_is_forbidden(
+    node: &Node,
+    kafka: config::Kafka,
+    deny: impl FnOnce(),
+) {
+    let mut agent = Agent::through(kafka, node, "*");
+    agent.until("the lag", |seen| {
+        seen.is_complete("lag_sum") && seen.get("lag_sum", "billing/orders").is_some()
+    });
+    deny();
+    agent.until("the ACL to be named", |seen| {
+        assert!(seen.get("lag_sum", "billing/orders").is_some() || !seen.is_complete("lag_sum"));
+        seen.warnings
+            .iter()
+            .any(|line| line.contains("consumer lag") && line.contains("Topic orders"))
+    });
+    agent.until("it to stay forbidden", |seen| {
+        assert!(!seen.is_complete("lag_sum"));
+        seen.reading("lag_sum").gap() == Some(Gap::Forbidden)
+    });
 }

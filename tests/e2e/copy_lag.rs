@@ -134,10 +134,12 @@ fn outage_is_estimated(cluster: &Cluster, agent: &Agent) {
         wait_for_lag(agent, topic, |lag| lag > 0.0);
     }
     let before = waiting(cluster, "hung");
-    ["failed", "hung"].iter().for_each(|topic| cluster.driver().produce(*topic, 10_000));
+    for topic in ["failed", "hung"] {
+        cluster.driver().produce(topic, 10_000);
+    }
     for topic in ["failed", "hung"] {
         let truth = waiting(cluster, topic);
-        // Of what had rolled before it watched, it knows only the segment that Kafka tried.
+        // Of the segments that rolled before its start, the agent knows only the one that Kafka tried.
         let lag = wait_for_lag(agent, topic, |lag| lag > (truth - before) * 0.8);
         assert!(lag < truth * 1.2, "{topic}: {lag} against {truth}");
     }
@@ -187,7 +189,7 @@ fn beans_are_true(cluster: &Cluster, agent: &Agent) {
         ("kafka.tiered.reader.threads", 10.0),
         ("kafka.tiered.metadata.lag", 0.0),
     ] {
-        // Kafka's gauge of metadata lag is the most of about a minute.
+        // Kafka's gauge of metadata lag is the maximum over about a minute.
         let slack = if name.ends_with("lag") { 100.0 } else { 0.0 };
         agent.wait_for_value(name, &[], |seen| (value..=value + slack).contains(&seen));
     }
@@ -240,10 +242,33 @@ fn lag_is_true_on_4_4_and_follows_the_leader() {
     fs::rename(&mark, mark.with_extension("away")).unwrap();
     agent.wait_for_value(ESTIMATED, &[], |estimated| estimated == 1.0);
     assert_says_why(&agent, "cannot list");
+    a_hang_from_before_the_start_is_never_zero(&cluster);
     fs::rename(mark.with_extension("away"), &mark).unwrap();
     agent.wait_for_value(ESTIMATED, &[], |estimated| estimated == 0.0);
 
     restart_gives_no_spike(&cluster, &agent);
+}
+
+/// The log dir cannot be listed.
+fn a_hang_from_before_the_start_is_never_zero(cluster: &Cluster) {
+    let (driver, node, topic) = (cluster.driver(), cluster.node(1), "hung.earlier");
+    driver.create_topic(tiered(topic));
+    driver.produce(topic, 1_500);
+    wait_for("its first upload", || !uploaded(cluster, &format!("{topic}-0")).is_empty());
+    cluster.remote_store().inject_on(topic, Operation::Copy, Effect::Hang);
+    driver.produce(topic, 10_000);
+
+    let by_offsets = Agent::beside(node, NO_POLICY);
+    let truth = waiting(cluster, topic);
+    wait_for_lag(&by_offsets, topic, |lag| (truth * 0.8..truth * 1.2).contains(&lag));
+    by_offsets.wait_for_value("kafka.tiered.copier.idle", &[], |idle| idle < 1.0);
+
+    let jmx_alone = Agent::with_jmx_alone(node, "");
+    jmx_alone.wait_for_rounds(4);
+    assert_ne!(jmx_alone.value(LAG, &[("topic", topic)]), Some(0.0));
+    assert!(jmx_alone.status().undecided.iter().any(|each| &*each.what.rule == "copy-lag"));
+    cluster.remote_store().heal();
+    wait_for_lag(&by_offsets, topic, |lag| lag == 0.0);
 }
 
 #[test]

@@ -116,6 +116,8 @@ impl Fleet {
         for page in ["firing broker-away 2", "firing under-min-isr"] {
             wait_until(page, pages, |all| all.iter().any(|each| each == page));
         }
+        // This is how an agent with JMX alone would know.
+        self.agent(1).wait_for_value("kafka.replica.missing.max", &[], |most| most == 2.0);
         self.send_sentinel();
         assert!(!pages().iter().any(|each| each.ends_with(" 3")), "{:?}", pages());
         assert_eq!(self.heard(PAYMENTS).len(), 2);

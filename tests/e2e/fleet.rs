@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fs, path::PathBuf, process::Command};
 
+use brokerguard::series::WallTime;
 use brokerguard_lab::*;
 use serde_json::Value;
 
@@ -60,11 +61,13 @@ fn every_query_and_every_selector_finds_a_real_brokers_series() {
     cluster.node(1).wait_for_first_segment_to_leave(&format!("{topic}-0"));
     let consumer = Consumer::new("fleet.billing", topic).set("max.partition.fetch.bytes", 50_000);
     let _consumer = driver.start_consumer(consumer.rate(100));
+    let sink = Sink::start();
     let config = format!(
-        "{INPUT}\n[otlp]\nendpoint = '{}'\n\
+        "{INPUT}\n[otlp]\nendpoint = '{}'\n[[route]]\nwebhook_url = '{}'\n\
          [policy.probe]\nmode = 'observe'\nsettings = {{ do = 'wishes', n = 1 }}\n\
          [policy.capacity]\nhold = '0s'\n[policy.agent]\nhold = '0s'",
-        fleet.endpoint()
+        fleet.endpoint(),
+        sink.url("/hook"),
     );
     let agent = Agent::beside(cluster.node(1), &config);
     agent.install_plugin("probe.wasm", &probe("probe", "one"));
@@ -135,6 +138,59 @@ fn every_query_and_every_selector_finds_a_real_brokers_series() {
     agent.stop();
     let silent = format!("\"BrokerguardClusterSilent\" \"{cluster_id}\"");
     wait_until("only the silence to be noticed", alerts, |all| all == &[&*silent]);
+}
+
+#[test]
+fn the_shipped_pipeline_fills_the_gap_of_an_outage_and_ends_what_has_ended() {
+    let mut fleet = Fleet::running();
+    let config = format!(
+        "{}\n[policy.agent]\nhold = '0s'\n\
+         [otlp]\nendpoint = '{}'\n",
+        JmxPort::new(JmxSetup::default()).toml(),
+        fleet.endpoint()
+    );
+    let agent = Agent::running(&config);
+    wait_for("the first point", || !fleet.query("brokerguard_health").is_empty());
+
+    // The Collector is away, and meanwhile the agent is reconfigured and then restarted.
+    fleet.stop_collector();
+    let began = WallTime::now();
+    agent.wait_for_firing("export-failing");
+    agent.wait_for_rounds(3);
+    agent.configure(&format!("{config}queue_size = '64MB'"));
+    assert!(agent.run(&["reload"]).status.success());
+    agent.wait_for_rounds(3);
+    agent.restart();
+    agent.wait_for_rounds(3);
+    let ended = WallTime::now();
+    fleet.start_collector();
+    wait_for_points(&fleet, began, ended, 9);
+    agent.wait_for_resolved("export-failing");
+
+    fleet.stop_prometheus();
+    let began = WallTime::now();
+    agent.wait_for_rounds(5);
+    let ended = WallTime::now();
+    fleet.start_prometheus();
+    wait_for_points(&fleet, began, ended, 5);
+    assert!(agent.metrics("brokerguard.export.dropped").iter().all(|each| each.value == 0.0));
+
+    // Unmarked, the old series would stay for longer than a wait lasts.
+    agent.configure(&format!("{config}resource = {{ 'kafka.node.id' = '7' }}"));
+    let nodes = || {
+        let all = fleet.query("brokerguard_health");
+        Vec::from_iter(all.iter().map(|series| series["metric"]["kafka_node_id"].clone()))
+    };
+    wait_until("the old series to end", nodes, |nodes| nodes == &["7"]);
+}
+
+/// Waits until Prometheus has that many rounds whose own times lie in the span.
+#[track_caller]
+fn wait_for_points(fleet: &Fleet, from: WallTime, until: WallTime, rounds: u64) {
+    let (length, end) = (until.since(from).as_millis(), until.as_millis() as f64 / 1000.0);
+    let query = format!("count_over_time(brokerguard_health[{length}ms] @ {end})");
+    let count = || fleet.query(&query).first()?["value"][1].as_str()?.parse::<u64>().ok();
+    wait_until("the gap to fill", count, |count| *count >= Some(rounds));
 }
 
 fn dashboards() -> Vec<Value> {

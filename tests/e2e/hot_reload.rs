@@ -19,7 +19,7 @@ fn wait_for_verdict(agent: &Agent, version: &str) {
 }
 
 #[test]
-fn a_swapped_plugin_changes_the_verdict_and_a_corrupt_one_leaves_the_old_running() {
+fn the_verdict_follows_the_last_file_that_loaded() {
     for version in [KAFKA_4_1, KAFKA_4_4] {
         // With rounds an hour apart, only the change itself can bring a new verdict.
         let config = format!("interval = '1h'\n{INPUT}\n{OBSERVED}\n[policy.agent]\nhold = '0s'");
@@ -34,10 +34,10 @@ fn a_swapped_plugin_changes_the_verdict_and_a_corrupt_one_leaves_the_old_running
 
         let third = probe("probe", "three");
         fs::write(&path, &third[..third.len() / 2]).unwrap();
-        let told = agent.wait_for_firing("policy-failed");
+        let alert = agent.wait_for_firing("policy-failed");
         assert!(
-            told.summary.contains("probe.wasm") && told.cause.as_deref() == Some("not-reloaded"),
-            "{told:?}"
+            alert.summary.contains("probe.wasm") && alert.cause.as_deref() == Some("not-reloaded"),
+            "{alert:?}"
         );
         let status =
             agent.status().policies.into_iter().find(|each| &*each.name == "probe").unwrap();
@@ -62,7 +62,7 @@ fn a_swapped_plugin_changes_the_verdict_and_a_corrupt_one_leaves_the_old_running
 }
 
 #[test]
-fn a_plugin_that_keeps_failing_is_quarantined_and_told_of_while_the_others_judge() {
+fn a_plugin_that_keeps_failing_is_quarantined_without_stopping_the_others() {
     let port = JmxPort::new(JmxSetup::default());
     let config = format!(
         "{INPUT}\n{OBSERVED}\nsettings.do = 'trap'\n[policy_defaults]\nhold = '0s'\n{}",
@@ -78,7 +78,7 @@ fn a_plugin_that_keeps_failing_is_quarantined_and_told_of_while_the_others_judge
 }
 
 #[test]
-fn a_wish_is_shown_as_a_proposal_and_its_beginning_and_end_are_exported() {
+fn a_wish_is_exported_from_proposal_to_end() {
     let collector = Collector::running(Security::Plain);
     let rest = format!(
         "[remedy.hook.0]\ncommand = ['/bin/true']\n[otlp]\nendpoint = '{}'\n{}",
@@ -109,7 +109,7 @@ fn a_wish_is_shown_as_a_proposal_and_its_beginning_and_end_are_exported() {
 }
 
 #[test]
-fn five_hundred_reloads_under_load_lose_no_round_and_leave_memory_flat() {
+fn five_hundred_reloads_under_load_do_not_disturb_the_agent() {
     let (cluster, collector) = (Cluster::shared(KAFKA_4_1), Collector::running(Security::Plain));
     cluster.driver().create_topic("reloaded");
     let _traffic = cluster.driver().start_producer("reloaded");
@@ -127,7 +127,9 @@ fn five_hundred_reloads_under_load_lose_no_round_and_leave_memory_flat() {
     let [before, after] = thread::scope(|scope| {
         let reloading = scope.spawn(|| {
             [1..=100, 101..=500].map(|counts| {
-                counts.for_each(reload);
+                for count in counts {
+                    reload(count);
+                }
                 agent.wait_for_rounds(1);
                 agent.process().own_memory()
             })
@@ -142,15 +144,15 @@ fn five_hundred_reloads_under_load_lose_no_round_and_leave_memory_flat() {
     assert!(after - before < 4e6, "from {before} to {after}");
 
     let rounds = agent.status().rounds as usize;
-    let judged = || collector.points_of("brokerguard.finding", &[("rule", "first")]);
+    let evaluated = || collector.points_of("brokerguard.finding", &[("rule", "first")]);
     wait_for("every round to arrive", || {
         collector.points_of("kafka.broker.up", &[]).len() >= rounds
     });
     let since_loaded = collector.points_of("kafka.broker.up", &[]);
-    let (judged, last) = (judged(), since_loaded[rounds - 1].time);
-    for round in since_loaded.iter().filter(|up| (judged[0].time..last).contains(&up.time)) {
+    let (evaluated, last) = (evaluated(), since_loaded[rounds - 1].time);
+    for round in since_loaded.iter().filter(|up| (evaluated[0].time..last).contains(&up.time)) {
         assert!(
-            judged.iter().any(|point| point.time == round.time && point.value == 1.0),
+            evaluated.iter().any(|point| point.time == round.time && point.value == 1.0),
             "{round:?}"
         );
     }

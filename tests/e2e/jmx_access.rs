@@ -20,7 +20,7 @@ fn presenting(toml: &str, identity: &Identity) -> String {
 
 /// The line is in the log once and in `status`, the agent runs on, and no secret is anywhere.
 #[track_caller]
-fn is_told(config: &str, words: &[&str]) -> Agent {
+fn assert_explains(config: &str, words: &[&str]) -> Agent {
     let agent = Agent::running(config);
     let says_it = |line: &str| words.iter().all(|word| line.contains(word));
     let status = agent.wait_for_status(&format!("{words:?}"), |status| {
@@ -41,9 +41,11 @@ fn is_told(config: &str, words: &[&str]) -> Agent {
 }
 
 #[test]
-fn each_refusal_by_a_guarded_jvm_names_its_setting() {
+fn each_refusal_by_a_secured_jvm_names_its_setting() {
     let jvm = StandIn::start(JmxSetup::default());
-    let (good, stranger, files) = (jvm.jmx.toml(), Pki::new("stranger"), Scratch::new("files"));
+    let good = jvm.jmx.toml();
+    let stranger = Pki::new("stranger");
+    let files = Scratch::new("files");
     let wrong = files.write("wrong", WRONG);
     let no_certificate = ["cert_file", "key_file"];
     let store = format!(
@@ -85,7 +87,7 @@ fn each_refusal_by_a_guarded_jvm_names_its_setting() {
         ),
     ];
     for (config, words) in cases {
-        assert_eq!(is_told(&config, words).value("kafka.broker.reachable", &[]), Some(1.0));
+        assert_eq!(assert_explains(&config, words).value("kafka.broker.reachable", &[]), Some(1.0));
     }
 }
 
@@ -93,8 +95,10 @@ fn each_refusal_by_a_guarded_jvm_names_its_setting() {
 fn a_closed_port_is_a_broker_that_is_down() {
     let port = JmxPort::new(JmxSetup::default());
     let address = port.address.to_string();
-    let agent =
-        is_told(&port.toml(), &["registry port", &address, "connection refused", "jmx.address"]);
+    let agent = assert_explains(
+        &port.toml(),
+        &["registry port", &address, "connection refused", "jmx.address"],
+    );
     assert_eq!(agent.value("kafka.broker.reachable", &[]), Some(0.0));
 }
 
@@ -116,10 +120,10 @@ fn an_expired_broker_certificate_is_blindness_until_the_broker_really_dies() {
 }
 
 #[test]
-fn plaintext_needs_leave_and_is_warned_of() {
+fn plaintext_that_the_config_permits_gives_a_warning() {
     let jvm = StandIn::start(JmxSetup::open());
     let guarded = JmxPort { setup: JmxSetup::default(), ..jvm.jmx.clone() };
-    is_told(&guarded.toml(), &["plaintext, not TLS", "jmx.insecure"]);
+    assert_explains(&guarded.toml(), &["plaintext, not TLS", "jmx.insecure"]);
 
     let agent = Agent::running(&jvm.jmx.toml());
     let status = agent.wait_for_status("the JVM", |status| status.broker.up);
@@ -135,7 +139,7 @@ fn a_jvm_that_checks_nothing_is_refused_whatever_the_agent_offers() {
         ..JmxSetup::default()
     });
     let offering_all = JmxPort { setup: JmxSetup::default(), ..jvm.jmx.clone() };
-    is_told(&offering_all.toml(), &["lets anyone in", "jmx.insecure"]);
+    assert_explains(&offering_all.toml(), &["lets anyone in", "jmx.insecure"]);
 }
 
 #[test]
@@ -152,9 +156,30 @@ fn files_that_are_swapped_while_running_apply_at_the_next_connect() {
     );
     let config =
         changed(&jvm.jmx.toml(), &["ca_file", "cert_file", "key_file", "password_file"], &stores);
-    let agent = is_told(&config, &["has expired", "jmx.keystore_file"]);
+    let agent = assert_explains(&config, &["has expired", "jmx.keystore_file"]);
 
     put("keys", &Pki::agent().keystore_jks());
     put("password", &JmxPort::password_file());
     agent.wait_for_status("the new files to work", |status| status.broker.up);
+}
+
+#[test]
+fn a_renewed_certificate_ends_its_alert_with_no_restart() {
+    let jvm = StandIn::start(JmxSetup::default());
+    let files = Scratch::new("renewal");
+    let install = |days| {
+        let issued = Pki::shared().issue_for_days("agent", days);
+        let copy = |name, path| files.write(name, fs::read(path).unwrap());
+        Identity {
+            cert_pem: copy("agent.pem", &issued.cert_pem),
+            key_pem: copy("agent.key", &issued.key_pem),
+            ..issued.clone()
+        }
+    };
+    let jmx = presenting(&jvm.jmx.toml(), &install(7));
+    let agent = Agent::running(&format!("policy_defaults.hold = '0s'\n{jmx}"));
+    agent.wait_for_firing("certificate-expiring");
+    install(365);
+    agent.run(&["reload"]);
+    agent.wait_for_resolved("certificate-expiring");
 }

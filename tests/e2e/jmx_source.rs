@@ -10,7 +10,7 @@ use brokerguard_lab::{
 const GAUGE: &str = "[[bean]]\nname = 'odd'\npattern = 'test:type=Odd,name=*'\nattribute = 'Value'\nlabels.which = '{name}'\n";
 const BYTES_IN: &str = "kafka.server:type=BrokerTopicMetrics,name=BytesInPerSec";
 
-/// With just the beans by which the agent knows a running broker.
+/// Starts a JVM with only the beans that identify a running broker.
 fn broker() -> StandIn {
     let jvm = StandIn::start(JmxSetup::default());
     jvm.set("kafka.server:type=KafkaServer,name=BrokerState", &[("Value", Int(3))]);
@@ -34,7 +34,7 @@ fn values(agent: &Agent, name: &str, label: &str) -> Vec<(String, f64)> {
 }
 
 #[test]
-fn a_value_that_is_no_number_is_dropped_and_counted_alone() {
+fn only_the_value_that_is_not_a_number_is_dropped() {
     let jvm = StandIn::start(JmxSetup::default());
     let odd =
         [Double(f64::NAN), Double(f64::INFINITY), Null, Text("7"), Composite(&[("a", 1)]), Throws];
@@ -55,7 +55,22 @@ fn a_value_that_is_no_number_is_dropped_and_counted_alone() {
 }
 
 #[test]
-fn a_getter_that_blocks_is_left_alone_while_the_others_report() {
+fn a_pattern_that_matches_no_bean_is_unreadable_unless_it_is_optional() {
+    let jvm = StandIn::start(JmxSetup::default());
+    let optional = GAUGE.replace("'odd'", "'spare'") + "optional = true\n";
+    let agent = watch(&jvm, &format!("{GAUGE}{optional}"));
+    let unmatched = |warnings: &[String]| {
+        Vec::from_iter(warnings.iter().filter(|each| each.contains("no bean matches")).cloned())
+    };
+    let [warning] = &unmatched(&agent.status().warnings)[..] else { panic!("{}", agent.log()) };
+    assert!(warning.starts_with("odd is unreadable: no bean matches test:"), "{warning}");
+
+    jvm.set("test:type=Odd,name=a", &[("Value", Int(1))]);
+    agent.wait_for_status("no such warning", |status| unmatched(&status.warnings).is_empty());
+}
+
+#[test]
+fn a_getter_that_blocks_is_skipped_while_the_others_report() {
     let jvm = StandIn::start(JmxSetup::default());
     for (name, value) in [("a", Int(1)), ("b", Blocks), ("c", Int(3))] {
         jvm.set(&format!("test:type=Odd,name={name}"), &[("Value", value)]);
@@ -72,7 +87,7 @@ fn a_getter_that_blocks_is_left_alone_while_the_others_report() {
 }
 
 #[test]
-fn beans_come_and_go_under_their_exact_names() {
+fn series_follow_their_beans_under_their_exact_names() {
     let jvm = broker();
     jvm.set(&format!("{BYTES_IN},topic=orders.eu.v1"), &[("Count", Long(9_000))]);
     let collector = Collector::running(Security::Plain);
@@ -96,7 +111,7 @@ fn beans_come_and_go_under_their_exact_names() {
 }
 
 #[test]
-fn a_bean_that_the_node_should_have_is_unreadable_and_named() {
+fn a_missing_built_in_bean_is_named_in_a_warning() {
     let jvm = broker();
     let agent = watch(&jvm, "");
     let status = agent.status();
@@ -106,7 +121,7 @@ fn a_bean_that_the_node_should_have_is_unreadable_and_named() {
 }
 
 #[test]
-fn fifty_thousand_partitions_are_cut_to_the_budget_and_health_survives() {
+fn health_survives_the_cut_of_fifty_thousand_partitions() {
     let jvm = broker();
     jvm.set(
         "kafka.server:type=ReplicaManager,name=UnderReplicatedPartitions",
@@ -121,10 +136,8 @@ fn fifty_thousand_partitions_are_cut_to_the_budget_and_health_survives() {
 
     let name = "kafka.partition.is_under_replicated";
     let steady = || {
-        let (before, cut) = (
-            values(&agent, name, "partition"),
-            agent.value("brokerguard.series.cut", &[("name", name)]),
-        );
+        let before = values(&agent, name, "partition");
+        let cut = agent.value("brokerguard.series.cut", &[("name", name)]);
         agent.wait_for_rounds(2);
         (!before.is_empty() && before == values(&agent, name, "partition"))
             .then_some((before.len(), cut?))
@@ -145,7 +158,7 @@ fn fifty_thousand_partitions_are_cut_to_the_budget_and_health_survives() {
 
 /// `BROKERGUARD_RESTARTS=200` makes it the long form.
 #[test]
-fn the_agent_starts_first_and_outlives_many_jvms() {
+fn the_agent_outlives_many_jvms() {
     let restarts: usize =
         env::var("BROKERGUARD_RESTARTS").map_or(6, |count| count.parse().unwrap());
     let port = JmxPort::new(JmxSetup {

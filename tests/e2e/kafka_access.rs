@@ -1,13 +1,14 @@
 //! The Kafka client against real listeners.
 
 mod secured;
+mod slow_broker;
 mod writes;
 
 use std::{net::SocketAddr, sync::LazyLock};
 
 use brokerguard::{
     config,
-    kafka::{Broker, Client, Error, Offset, Offsets, PartitionId, Protocol, Source},
+    kafka::{Broker, Client, Error, Offset, Offsets, PartitionId, Protocol, SettingSource},
 };
 use brokerguard_lab::{Cluster, Consumer, KAFKA_4_4, Producer, Topic, wait_for, wait_until};
 use tokio::runtime::{Builder, Runtime};
@@ -26,7 +27,8 @@ pub(crate) fn plaintext(address: SocketAddr) -> config::Kafka {
 #[test]
 fn every_call_reads_what_kafkas_own_clients_wrote() {
     let cluster = Cluster::shared(KAFKA_4_4);
-    let (driver, node) = (cluster.driver(), cluster.node(1));
+    let driver = cluster.driver();
+    let node = cluster.node(1);
     // Another spelling of the address, so that it is not the advertised one.
     let bootstrap = ("127.1".into(), node.address().port());
     let client = Client::new(&config::Kafka { bootstrap, ..plaintext(node.address()) });
@@ -44,11 +46,11 @@ fn every_call_reads_what_kafkas_own_clients_wrote() {
 
     let settings = block_on(client.topic_settings(&["calls.v1", "calls-unmade"], &[])).unwrap();
     let segment = &settings["calls.v1"].as_ref().unwrap()["segment.bytes"];
-    assert_eq!((segment.value.as_deref(), segment.source), (Some("1048576"), Source::Topic));
+    assert_eq!((segment.value.as_deref(), segment.source), (Some("1048576"), SettingSource::Topic));
     assert_eq!(settings.len(), 1);
     let settings = block_on(client.broker_settings()).unwrap();
     let sources = ["log.dirs", "num.io.threads"].map(|key| settings[key].source);
-    assert_eq!(sources, [Source::File, Source::BuiltIn]);
+    assert_eq!(sources, [SettingSource::File, SettingSource::BuiltIn]);
 
     let dirs = block_on(client.log_dirs()).unwrap();
     let dir = dirs.iter().find(|dir| dir.path == node.log_dirs[0]).unwrap();
@@ -78,13 +80,14 @@ fn every_call_reads_what_kafkas_own_clients_wrote() {
     let mut groups = block_on(client.groups()).unwrap();
     groups.retain(|group| &*group.name == "calls");
     assert_eq!((groups[0].protocol, &*groups[0].state), (Protocol::Classic, "Stable"));
-    assert_eq!(block_on(client.members(&groups)).unwrap()["calls"], Ok(1));
+    let members = block_on(client.members(&groups)).unwrap()["calls"].clone().unwrap();
+    assert_eq!((members.count, members.topics), (1, Some(["calls.v1".into()].into())));
     assert_eq!(
         block_on(client.commits(&["calls"])).unwrap()["calls"].as_ref().unwrap()[&full],
         3000
     );
 
-    assert_eq!(block_on(client.missing_acls()), Ok(vec![]));
+    assert_eq!(block_on(client.missing_acls(&["calls.v1"])), Ok(vec![]));
     let all = block_on(client.topics(None)).unwrap();
     assert!(all.contains_key("calls.v1"));
     assert!(!all.contains_key("calls-unmade") && !all.contains_key("_any_name_"));
@@ -93,7 +96,8 @@ fn every_call_reads_what_kafkas_own_clients_wrote() {
 
 /// For a cluster whose third broker has stopped, so that these calls need none of their own.
 pub(crate) fn followers_moves_and_a_stopped_broker_are_seen(cluster: &Cluster) {
-    let (driver, client) = (cluster.driver(), Client::new(&plaintext(cluster.node(2).address())));
+    let driver = cluster.driver();
+    let client = Client::new(&plaintext(cluster.node(2).address()));
     driver.create_topic(Topic::new("moving").assignment(&[&[1, 2]]));
     driver.produce("moving", 10);
     let ids = [PartitionId::new("moving", 0)];
@@ -108,7 +112,7 @@ pub(crate) fn followers_moves_and_a_stopped_broker_are_seen(cluster: &Cluster) {
 
     driver.reassign("moving", 0, &[1, 3]);
     let moving = block_on(client.reassignments()).unwrap().remove(&ids[0]).unwrap();
-    assert_eq!((moving.adding, moving.removing), (vec![3], vec![2]));
+    assert_eq!(moving.adding, [3]);
     let partition = || {
         let topic = block_on(client.topics(Some(&["moving"]))).unwrap().remove("moving");
         topic.unwrap().unwrap().partitions.remove(&0).unwrap()

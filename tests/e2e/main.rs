@@ -16,7 +16,6 @@ mod jmx_access;
 mod jmx_client;
 mod jmx_source;
 mod kafka_access;
-mod lab;
 mod limits;
 mod main_job;
 mod manual;

@@ -1,6 +1,7 @@
 //! Routes and notifiers, with no broker. A file that is no plugin makes a finding at will.
 
 mod fleet;
+mod rules;
 
 use std::{fs, process::Output};
 
@@ -16,7 +17,10 @@ fn config(routes: &str) -> String {
 
 /// Its only findings are `policy-failed`.
 fn quiet(routes: &str) -> String {
-    config(&format!("{routes}\n[policy.replica-health]\nmode = 'shadow'"))
+    config(&format!(
+        "{routes}\n[policy.replica-health]\nmode = 'shadow'\n\
+         [policy.agent.rule.notify-failing]\nenabled = false"
+    ))
 }
 
 fn webhook(team: &str, url: &str) -> String {
@@ -62,7 +66,9 @@ fn a_webhook_hears_of_each_change_once_across_a_reload_and_restarts() {
         (&first.body["team"], &*first.headers["content-type"]),
         (&json!("platform"), "application/json")
     );
-    assert!(first.body["text"].as_str().unwrap().contains("docs/policies/agent.md#policy-failed"));
+    assert!(first.body["text"].as_str().unwrap().contains("`brokerguard runbook policy-failed`"));
+    assert!(text(&agent.run(&["runbook", "policy-failed"])).contains("`quarantined`"));
+    assert!(text(&agent.run(&["runbook", "policy-faild"])).contains("did you mean"));
 
     let since = agent.wait_for_firing("policy-failed").since;
     agent.configure(&quiet(&(webhook("newcomer", &sink.url("/new")) + &route)));
@@ -95,15 +101,42 @@ fn a_receiver_that_fails_delays_no_other_and_is_told_once_it_is_back() {
     for trouble in ["answers 503", "redirects are not followed", "gave no answer in 10s"] {
         wait_for_warning(&agent, trouble);
     }
-    for (name, value) in [("dropped", 1.0), ("queued", 3.0), ("sent", 1.0)] {
+    for (name, value) in [("dropped", 0.0), ("queued", 4.0), ("sent", 1.0)] {
         agent.wait_for_value(&format!("brokerguard.notify.{name}"), &[], |seen| seen == value);
     }
     agent.wait_for_value("brokerguard.notify.failures", &[], |failures| failures > 4.0);
 
     paths.iter().for_each(|path| sink.answer(path, Answer::Status(200)));
     agent.wait_for_value("brokerguard.notify.queued", &[], |queued| queued == 0.0);
-    assert_eq!(paths.map(|path| sink.taken(path).len()), [1, 1, 1, 0, 1]);
+    assert_eq!(paths.map(|path| sink.taken(path).len()), [1; 5]);
     assert!(sink.taken("/elsewhere").is_empty());
+}
+
+#[test]
+fn a_receiver_that_fails_is_a_finding_for_the_others() {
+    let sink = Sink::start();
+    sink.answer("/picky", Answer::Status(400));
+    let routes = ["/picky", "/well"].map(|path| webhook("t", &sink.url(path))).concat();
+    let agent = Agent::running(&config(&routes));
+    assert_eq!(agent.wait_for_firing("notify-failing").severity.to_string(), "critical");
+    let has_heard = |path: &str, rule: &str| {
+        sink.taken(path).iter().any(|it| it.body["text"].as_str().unwrap().contains(rule))
+    };
+    wait_for("the other to be told", || has_heard("/well", "agent/notify-failing"));
+
+    sink.answer("/picky", Answer::Status(200));
+    wait_for("the page", || has_heard("/picky", "replica-health/broker-down"));
+    agent.wait_for_resolved("notify-failing");
+}
+
+#[test]
+fn an_agent_with_no_route_says_so() {
+    let sink = Sink::start();
+    let agent = Agent::running(&config(""));
+    let says_so = |words: String| words.contains("nobody is notified of findings");
+    assert!(says_so(text(&agent.run(&["status", "--all"]))) && says_so(agent.log()));
+    agent.configure(&config(&webhook("t", &sink.url("/hook"))));
+    agent.wait_for_status("the note to go", |status| status.notes.is_empty());
 }
 
 #[test]
@@ -126,7 +159,7 @@ fn secrets_come_from_files_that_may_be_rotated_and_are_never_shown() {
     assert_eq!(sink.wait_for("/s3cret-new", 1)[0].headers["authorization"], "Bearer s3cret-two");
     agent.stop();
     let saved = fs::read_to_string(agent.folder().join("state/alerts.json")).unwrap();
-    assert!(shown.contains("NOT TOLD") && ![shown, saved, agent.log()].concat().contains("s3cret"));
+    assert!(shown.contains("NOT SENT") && ![shown, saved, agent.log()].concat().contains("s3cret"));
 }
 
 #[test]
@@ -171,7 +204,8 @@ fn each_alertmanager_is_kept_current_and_a_graver_finding_is_no_all_clear() {
     let managers = [(); 2].map(|()| Alertmanager::running(Security::Plain));
     let routes = |severity: &str| {
         quiet(&format!(
-            "[[route]]\nteam = 'payments'\nalertmanager_urls = {:?}\n\
+            "cluster_name = 'prod-eu'\nmanual_url = 'https://wiki.example/docs'\n\
+             [[route]]\nteam = 'payments'\nalertmanager_urls = {:?}\n\
              [policy.agent.rule.policy-failed]\nseverity = {severity:?}",
             managers.each_ref().map(Alertmanager::url)
         ))
@@ -180,7 +214,9 @@ fn each_alertmanager_is_kept_current_and_a_graver_finding_is_no_all_clear() {
     managers[1].stop();
     break_plugin(&agent, "a.wasm");
     let first = managers[0].wait_for_alert(&[("rule", "policy-failed"), ("plugin", "a.wasm")]);
-    assert_eq!(first["annotations"]["runbook_url"], "docs/policies/agent.md#policy-failed");
+    let runbook = "https://wiki.example/docs/policies/agent.md#policy-failed";
+    assert_eq!(first["annotations"]["runbook_url"], runbook);
+    assert_eq!(first["labels"]["cluster_name"], "prod-eu");
     wait_for_warning(&agent, &format!("{} cannot be reached", managers[1].url()));
     managers[1].start();
     managers[1].wait_for_alert(&[("team", "payments")]);
@@ -210,7 +246,7 @@ fn maintenance_outlasts_a_restart_and_an_overrun_pages() {
     assert_eq!(text(&maintenance(&["end"])), "not under maintenance\n");
     assert_eq!(maintenance(&["start", "--for", "2d"]).status.code(), Some(64));
     let nameless = maintenance(&["start", "--for", "1h"]);
-    assert!(!nameless.status.success() && text(&nameless).contains("yet to see its broker"));
+    assert!(!nameless.status.success() && text(&nameless).contains("never reached its broker"));
 
     agent.stop();
     agent.folder().write("state/node.json", IDENTITY);

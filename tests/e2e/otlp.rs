@@ -197,7 +197,11 @@ fn a_hundred_thousand_points_with_the_longest_names_pass_grpcs_limit() {
     // The limit is really in force.
     let giant = Labels::new([("topic", "t".repeat(4 << 20))]);
     rig.push(&[(metric, giant, 1.0)], &[]);
-    assert_eq!(rig.flush(), [("too-large".into(), 1)].into());
+    assert_eq!(
+        rig.flush(),
+        [("too-large".into(), 1), ("sent".into(), 100_000)].into(),
+        "the earlier series have ended"
+    );
 
     collector.stop();
     let points = collector.points();

@@ -6,8 +6,9 @@ use std::{collections::BTreeSet, time::Duration};
 use brokerguard::{
     collect::catalog::Catalog,
     config::{Policies, Policy},
-    engine::{Engine, Outcome},
-    model::{AlertState, Mode, Node, PolicyState, Snapshot},
+    daemon::known_series,
+    engine::{Engine, Outcome, RoundInput},
+    model::{AlertState, Mode, Node, PolicyState, Severity, Snapshot},
     policy::built_in_names,
     series::{Labels, Reading, Timestamp},
 };
@@ -37,8 +38,9 @@ impl Simulation {
         let (policies, catalog) = (Policies { named, ..Policies::default() }, Catalog::built_in());
         let interval = Duration::from_secs(interval_seconds);
         let mut engine = Engine::new(interval, &policies);
-        engine
-            .adopt(warm_loader(catalog.names()).scan(&Scratch::new("plugins"), &policies).unwrap());
+        engine.adopt(
+            warm_loader(known_series(&catalog)).scan(&Scratch::new("plugins"), &policies).unwrap(),
+        );
         Self { engine, catalog, interval, at: Timestamp::from_millis(1 << 40) }
     }
 
@@ -56,7 +58,7 @@ impl Simulation {
         let node = Node { broker: true, ..Node::default() };
         let snapshot =
             Snapshot { at: self.at, node, readings: readings.collect(), ..Snapshot::default() };
-        let outcome = self.engine.round(&snapshot);
+        let outcome = self.engine.evaluate(&RoundInput::new(&snapshot));
         let sound = |state| matches!(state, PolicyState::Active | PolicyState::Off);
         assert!(outcome.policies.iter().all(|each| sound(each.state)), "{:?}", outcome.policies);
         outcome
@@ -68,7 +70,7 @@ fn fuel(outcome: &Outcome) -> u64 {
 }
 
 #[test]
-fn a_healthy_broker_with_400_tiered_and_consumed_topics_takes_little_fuel() {
+fn a_healthy_broker_with_400_topics_takes_little_fuel() {
     let mut simulation = Simulation::new(&Vec::from_iter(built_in_names()), 10);
     let topics = Vec::from_iter((0..400).map(|n| format!("payments.events.{n}")));
     let each = |key: &str, kinds: &[&str], value: f64| -> Vec<_> {
@@ -107,7 +109,7 @@ fn a_healthy_broker_with_400_tiered_and_consumed_topics_takes_little_fuel() {
 }
 
 #[test]
-fn a_thinned_sawtooth_is_quiet_and_growth_under_it_is_found() {
+fn only_growth_under_a_thinned_sawtooth_is_found() {
     let mut simulation = Simulation::new(&["capacity"], 10);
     let (dir, mut random) = (Labels::new([("log_dir", "/data")]), fastrand::Rng::with_seed(1));
     let (mut free, mut expired) = (900.0 * GIB, 0.0);
@@ -155,13 +157,22 @@ fn capacity_keeps_within_its_fuel_when_every_disk_of_a_large_broker_fills() {
 }
 
 #[test]
-fn consumer_lag_keeps_within_its_fuel_when_a_thousand_groups_fail_and_then_move() {
-    let mut simulation = Simulation::new(&["consumer-lag"], 150);
-    let group = |n: u32| ("group", format!("com.example.payments.consumer-{}", n % 1_000));
-    let pair = |n: u32| Labels::new([group(n), ("topic", format!("payments.events.{}", n / 7))]);
-    let groups = Vec::from_iter((0..1_000).map(|n| (Labels::new([group(n)]), 3.0)));
-    // The policy sees pairs of group and topic, however many partitions each has.
-    let pairs = Vec::from_iter((0..3_000).map(pair));
+fn consumer_lag_keeps_within_its_limits_when_all_pairs_fail() {
+    // The longest names with which all findings are listed, and the longest that there are.
+    all_pairs_fail_and_then_move(128, 128, 500);
+    all_pairs_fail_and_then_move(255, 249, 250);
+}
+
+fn all_pairs_fail_and_then_move(group_bytes: usize, topic_bytes: usize, listed: usize) {
+    // The agent gives no more.
+    const PAIRS: std::ops::Range<u32> = 10_000..30_000;
+    let mut simulation = Simulation::new(&["consumer-lag"], 200);
+    let group = |n: u32| ("group", format!("{n:g>group_bytes$}"));
+    let pair = |n: u32| Labels::new([group(n), ("topic", format!("{n:t>topic_bytes$}"))]);
+    // Only the last has members, so only its loss is critical.
+    let members = |n: u32| (Labels::new([group(n)]), f64::from(n == PAIRS.end - 1));
+    let groups = Vec::from_iter(PAIRS.map(members));
+    let pairs = Vec::from_iter(PAIRS.map(pair));
     let mut after = |seconds: f64| {
         // Half are slow, and half have stopped.
         let each =
@@ -171,25 +182,32 @@ fn consumer_lag_keeps_within_its_fuel_when_a_thousand_groups_fail_and_then_move(
             ("kafka.consumer_group.lag_sum", each([5e3 + seconds * 500.0, 5e3 + seconds * 1e3])),
             ("kafka.consumer_group.lag.time", each([5.0 + seconds / 2.0, 5.0 + seconds])),
             ("kafka.consumer_group.offset_sum", each([seconds * 500.0, 0.0])),
-            ("kafka.consumer_group.stall.lag", each([0.0, seconds * 1e3])),
-            ("kafka.consumer_group.stall.time", each([0.0, seconds])),
-            (
-                "kafka.consumer_group.retention.margin",
-                each([1e6 - seconds * 500.0, 1e6 - seconds * 1e3]),
-            ),
+            ("kafka.consumer_group.offset.past_end", each([seconds; 2])),
+            ("kafka.consumer_group.stall.lag", each([seconds, seconds * 1e3])),
+            ("kafka.consumer_group.stall.time", each([1.0, seconds])),
+            ("kafka.consumer_group.retention.margin", each([1e6 - seconds * 1e3; 2])),
         ])
     };
     let healthy = after(0.0);
-    let failing = Vec::from_iter((1..=21).map(|round| after(f64::from(round) * 150.0)));
+    let failing = Vec::from_iter((1..=18).map(|round| after(f64::from(round) * 200.0)));
     let most = failing.iter().map(fuel).max().unwrap();
     progress(format_args!(
         "consumer-lag took {} fuel in health, and {most} at most",
         fuel(&healthy)
     ));
-    let firing = failing[20].alerts.iter().filter(|alert| alert.state == AlertState::Firing);
-    let rules: BTreeSet<_> = firing.map(|alert| &*alert.rule).collect();
-    assert_eq!(Vec::from_iter(rules), ["consumer-stalled", "lag-growing", "lag-past-retention"]);
+    assert!(failing.iter().flat_map(|it| &it.policies).all(|policy| policy.error.is_none()));
+    let firing = failing[17].alerts.iter().filter(|alert| alert.state == AlertState::Firing);
+    let rules: BTreeSet<_> = firing.clone().map(|alert| &*alert.rule).collect();
+    assert_eq!(
+        Vec::from_iter(rules),
+        ["commit-past-end", "consumer-stalled", "lag-growing", "lag-past-retention"]
+    );
+    let pages = firing.filter(|alert| alert.severity == Severity::Critical);
+    assert!(pages.map(|alert| &alert.labels).eq(pairs.last()));
 
-    let ends = Vec::from_iter((0..14).flat_map(|_| simulation.round(Vec::new()).transitions));
-    assert!(ends.len() >= 1_500 && ends.iter().all(|end| end.alert.state == AlertState::Withdrawn));
+    let mut ends = Vec::from_iter((0..16).flat_map(|_| simulation.round(Vec::new()).transitions));
+    ends.retain(|end| end.alert.labels.get("group").is_some());
+    assert!(
+        ends.len() >= 3 * listed && ends.iter().all(|end| end.alert.state == AlertState::Withdrawn)
+    );
 }

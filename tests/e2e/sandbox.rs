@@ -1,5 +1,13 @@
 //! The plugin host, with real components. None of this needs a broker.
 
+/// Asserts that `$result` is an error whose reason matches the pattern.
+macro_rules! assert_refused {
+    ($result:expr, $reason:pat $(if $guard:expr)?) => {{
+        let error = $result.err();
+        assert!(matches!(&error, Some($reason) $(if $guard)?), "{error:?}");
+    }};
+}
+
 mod compiling;
 mod failure;
 mod fake_host;
@@ -21,17 +29,20 @@ use brokerguard::{
     config::{Policies, Remedy},
     files,
     model::{ActionState, Alert, Node, PolicyStatus, TopicSettings, Verdict},
-    policy::{Evidence, LoadError, Loader, Plugin, Roster},
+    policy::{
+        CallError, CompiledPolicy, Evidence, KnownSeries, LoadError, Loader, Plugin, PolicyRunner,
+        Source,
+    },
     series::{Kind, Labels, Metric, Reading, Scope, Store, Timestamp},
 };
 pub(crate) use brokerguard_lab::probe;
 use brokerguard_lab::{KEPT_PROBE, Scratch};
-use tiny::Tiny;
+use tiny::HandmadePolicy;
 
 const INPUT: &str = "test.input";
 const INTERVAL: Duration = Duration::from_secs(10);
 
-/// From what would follow `[policy]` in a config.
+/// Parses what would follow `[policy]` in a config.
 fn policies(toml: &str) -> Policies {
     let policies = Policies { named: toml::from_str(toml).unwrap(), ..Policies::default() };
     policies.check().unwrap();
@@ -45,7 +56,11 @@ fn loader() -> Loader {
 }
 
 fn loader_with_cache(cache: Option<PathBuf>) -> Loader {
-    Loader::new(cache, [INPUT.into(), "kafka.topic.io".into()]).files_only()
+    Loader::new(cache, known_series()).files_only()
+}
+
+fn known_series() -> [KnownSeries; 2] {
+    [INPUT.into(), "kafka.topic.io".into()]
 }
 
 fn write(path: &Path, wasm: &[u8]) {
@@ -56,14 +71,18 @@ fn chmod(path: &Path, mode: u32) {
     fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
 }
 
-fn load_with(loader: &Loader, wasm: &[u8], config: &str) -> Result<Plugin, LoadError> {
+fn compile_with(loader: &Loader, wasm: &[u8]) -> Result<CompiledPolicy, LoadError> {
     let folder = Scratch::new("plugin");
     write(&folder.join("plugin.wasm"), wasm);
-    loader.load_file(&folder.join("plugin.wasm"), &policies(config))
+    loader.compile(Source::File(folder.join("plugin.wasm")))
 }
 
-fn load(wasm: &[u8]) -> Result<Plugin, String> {
-    load_with(&loader(), wasm, "").map_err(|error| error.to_string())
+fn load_with(loader: &Loader, wasm: &[u8], config: &str) -> Result<Plugin, LoadError> {
+    compile_with(loader, wasm)?.configure(&policies(config), &known_series())
+}
+
+fn load(wasm: &[u8]) -> Result<Plugin, LoadError> {
+    load_with(&loader(), wasm, "")
 }
 
 /// The probe, with `config` as its `[policy.probe]`.
@@ -71,26 +90,24 @@ fn load_probe(config: &str) -> Result<Plugin, LoadError> {
     load_with(&loader(), &probe("probe", "1"), &format!("[probe]\n{config}"))
 }
 
-fn act(act: &str, n: usize, text: &str) -> String {
-    format!("settings = {{ do = {act:?}, n = {n}, text = {} }}\n", serde_json::json!(text))
+/// Returns the settings that choose what the probe does.
+fn behaving(behaviour: &str, n: usize, text: &str) -> String {
+    format!("settings = {{ do = {behaviour:?}, n = {n}, text = {} }}\n", serde_json::json!(text))
 }
 
-/// One evaluation of the probe, or why it failed to load or to finish.
-fn evaluate(config: &str) -> Result<Verdict, String> {
-    World::of(load_probe(config).map_err(|error| error.to_string())?).outcome()
+/// Loads the probe and evaluates it once.
+fn evaluate(config: &str) -> Result<Verdict, CallError> {
+    match load_probe(config) {
+        Ok(plugin) => Harness::of(plugin).outcome(),
+        Err(LoadError::Call(error)) => Err(error),
+        Err(other) => panic!("{other}"),
+    }
 }
 
-#[track_caller]
-fn assert_refused<T>(result: Result<T, impl ToString>, expected: &str) {
-    let Err(error) = result else { panic!("it passed, where {expected:?} was expected") };
-    let error = error.to_string();
-    assert!(error.contains(expected), "{error:?} does not have {expected:?}");
-}
-
-/// A roster and its evidence, on simulated time.
+/// A runner and its evidence, on simulated time.
 #[derive(Default)]
-struct World {
-    roster: Roster,
+struct Harness {
+    runner: PolicyRunner,
     at: Timestamp,
     store: Store,
     node: Node,
@@ -100,11 +117,11 @@ struct World {
     remedy: Remedy,
 }
 
-impl World {
+impl Harness {
     fn of(plugin: Plugin) -> Self {
-        let mut world = Self { at: Timestamp::from_millis(1_000_000), ..Self::default() };
-        world.roster.adopt([plugin].into_iter().collect());
-        world
+        let mut harness = Self { at: Timestamp::from_millis(1_000_000), ..Self::default() };
+        harness.runner.adopt([plugin].into_iter().collect());
+        harness
     }
 
     /// Gives the probe's input these values, one interval on.
@@ -116,8 +133,8 @@ impl World {
     }
 
     fn round(&mut self) -> Vec<Verdict> {
-        let Self { roster, at, store, node, topics, alerts, actions, remedy } = self;
-        roster.evaluate(&Evidence {
+        let Self { runner, at, store, node, topics, alerts, actions, remedy } = self;
+        runner.evaluate(&Evidence {
             at: *at,
             interval: INTERVAL,
             store,
@@ -129,13 +146,13 @@ impl World {
         })
     }
 
-    /// Of the first policy.
-    fn outcome(&mut self) -> Result<Verdict, String> {
+    /// Runs a round, and returns the result of the first policy.
+    fn outcome(&mut self) -> Result<Verdict, CallError> {
         let verdict = self.round().remove(0);
-        self.status().error.map_or(Ok(verdict), Err)
+        self.runner.last_error(&verdict.policy).cloned().map_or(Ok(verdict), Err)
     }
 
     fn status(&self) -> PolicyStatus {
-        self.roster.statuses().remove(0)
+        self.runner.statuses().remove(0)
     }
 }

@@ -1,5 +1,6 @@
 //! The agent as a service: what it tells systemd, `reload`, credentials, and its log.
 
+mod clock;
 mod logs;
 mod systemd;
 

@@ -50,6 +50,11 @@ fn a_real_brokers_figures_are_in_json_in_text_and_live() {
     );
     wait_for("uploads", || figure("copy_lag", "upload").is_some_and(|rate| rate > 0.0));
 
+    // Only records that the agent saw arrive have an age.
+    assert_eq!(figure("consumer_lag", "seconds"), None);
+    let end = wait_for("the log's end", || figure("consumer_lag", "records"));
+    driver.commit("view.billing", topic, 0, end as u64);
+
     // The group's row, the topic's, and every cell of the requests that are sure to be made.
     let all = || String::from_utf8(agent.run(&["status", "--all"]).stdout).unwrap();
     let text = wait_until("every figure", all, |text| {

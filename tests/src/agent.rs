@@ -15,7 +15,7 @@ use brokerguard::{
         control::{self, Current},
     },
     model::{Alert, AlertState},
-    policy::Loader,
+    policy::{KnownSeries, Loader},
     series::Labels,
 };
 
@@ -32,7 +32,7 @@ static COMPILED: LazyLock<Scratch> = LazyLock::new(|| {
 });
 
 /// A loader that finds the built-in policies compiled already.
-pub fn warm_loader(series: impl IntoIterator<Item = Arc<str>>) -> Loader {
+pub fn warm_loader(series: impl IntoIterator<Item = KnownSeries>) -> Loader {
     Loader::new(Some(COMPILED.join("compiled")), series)
 }
 

@@ -13,45 +13,61 @@ const RULES: &str = include_str!("../../packaging/prometheus/brokerguard.rules.y
 pub struct Fleet {
     otlp_port: u16,
     port: u16,
-    collector: Process,
-    _prometheus: Process,
-    _folder: Scratch,
+    collector: Option<Process>,
+    prometheus: Option<Process>,
+    folder: Scratch,
 }
 
 impl Fleet {
     /// Only the ports and the timers differ from what is shipped.
     pub fn running() -> Self {
         let folder = Scratch::new("fleet");
-        let [otlp_port, grpc_port, scraped_port, port] = [(); 4].map(|()| free_port());
-        let [otlp, grpc, scraped] = [otlp_port, grpc_port, scraped_port].map(|it| format!(":{it}"));
-
+        let [otlp_port, grpc_port, port] = [(); 3].map(|()| free_port());
+        let [otlp, grpc, own] = [otlp_port, grpc_port, port].map(|it| format!(":{it}"));
         let changes = [
             (":4318", &*otlp),
             (":4317", &grpc),
-            (":8889", &scraped),
-            ("metric_expiration: 1m", "metric_expiration: 10s"),
+            (":9090", &own),
             // Its own metrics would take a fixed port.
             ("\nservice:", "\nservice:\n  telemetry: {metrics: {level: none}}"),
         ];
+        folder.write("collector.yaml", changed(COLLECTOR, &changes));
+        folder.write("brokerguard.rules.yml", changed(RULES, &[("[1m]", "[20s]")]));
+        let timer = ("evaluation_interval: 30s", "evaluation_interval: 1s");
+        folder.write("main.yml", changed(PROMETHEUS, &[timer]));
+
+        let mut fleet = Self { otlp_port, port, collector: None, prometheus: None, folder };
+        fleet.start_prometheus();
+        fleet.start_collector();
+        fleet
+    }
+
+    pub fn start_collector(&mut self) {
         let mut command = Command::new(collector::binary());
-        command.arg("--config").arg(folder.write("collector.yaml", changed(COLLECTOR, &changes)));
-        let collector = Process::spawn(command, &folder.join("collector.log"));
+        command.arg("--config").arg(self.folder.join("collector.yaml"));
+        let process = Process::spawn(command, &self.folder.join("collector.log"));
+        process.wait_for_log("Everything is ready");
+        self.collector = Some(process);
+    }
 
-        let changes = [
-            (":8889", &*scraped),
-            ("scrape_interval: 15s", "scrape_interval: 2s"),
-            ("evaluation_interval: 30s", "evaluation_interval: 1s"),
-        ];
-        folder.write("brokerguard.rules.yml", RULES);
+    pub fn stop_collector(&mut self) {
+        self.collector.take().expect("a running Collector").stop();
+    }
+
+    /// It keeps its data across restarts.
+    pub fn start_prometheus(&mut self) {
         let mut command = Command::new("prometheus");
-        command.arg("--config.file").arg(folder.write("main.yml", changed(PROMETHEUS, &changes)));
-        command.arg("--storage.tsdb.path").arg(folder.join("data"));
-        command.arg(format!("--web.listen-address=127.0.0.1:{port}"));
-        let prometheus = Process::spawn(command, &folder.join("prometheus.log"));
+        command.arg("--config.file").arg(self.folder.join("main.yml"));
+        command.arg("--storage.tsdb.path").arg(self.folder.join("data"));
+        command.arg(format!("--web.listen-address=127.0.0.1:{}", self.port));
+        command.arg("--web.enable-remote-write-receiver");
+        let process = Process::spawn(command, &self.folder.join("prometheus.log"));
+        process.wait_for_log("Server is ready");
+        self.prometheus = Some(process);
+    }
 
-        collector.wait_for_log("Everything is ready");
-        prometheus.wait_for_log("Server is ready");
-        Self { otlp_port, port, collector, _prometheus: prometheus, _folder: folder }
+    pub fn stop_prometheus(&mut self) {
+        self.prometheus.take().expect("a running Prometheus").stop();
     }
 
     /// For an agent's `[otlp]`.
@@ -60,7 +76,7 @@ impl Fleet {
     }
 
     pub fn collector_log(&self) -> String {
-        self.collector.log()
+        self.collector.as_ref().expect("a running Collector").log()
     }
 
     /// The `metric` and `value` of each series that the query has now. It must be valid.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     DecodeError, Error, ObjectName, Session,
-    link::Link,
+    connection::Connection,
     wire::{Reply, call::Call},
 };
 
@@ -23,14 +23,14 @@ pub struct Directory {
     patterns: Vec<ObjectName>,
     beans: BTreeSet<ObjectName>,
     next_notification: i64,
-    waiter: Waiter,
+    long_poll: LongPoll,
 }
 
 /// The socket of [`Directory::keep_busy`].
-enum Waiter {
+enum LongPoll {
     Idle,
-    /// A reply is to come.
-    Waiting(Link),
+    /// A reply is outstanding.
+    Waiting(Connection),
     /// It is not tried again, since each handshake costs more than it could save.
     Failed,
 }
@@ -42,7 +42,7 @@ impl Directory {
         let position = session
             .call(&Call::fetch_notifications(-1, 0, Duration::ZERO), Reply::notifications)?;
         let beans = list(session, &patterns)?;
-        Ok(Self { patterns, beans, next_notification: position.next, waiter: Waiter::Idle })
+        Ok(Self { patterns, beans, next_notification: position.next, long_poll: LongPoll::Idle })
     }
 
     pub fn beans(&self) -> &BTreeSet<ObjectName> {
@@ -63,20 +63,22 @@ impl Directory {
         Ok(())
     }
 
-    /// Has a call wait in the JVM for `time`, on a socket of its own. Whenever a session's last
-    /// call ends, the JVM wakes the thread that times it out, which nearly doubles what a read costs.
+    /// Keeps a call waiting in the JVM for `time`, on its own socket. Whenever a session's last
+    /// call ends, the JVM wakes its timeout thread, which nearly doubles the cost of a read.
     pub fn keep_busy(&mut self, session: &Session, time: Duration) {
-        let (endpoint, timeout) = (&session.connector, session.connector.timeout);
-        let link = match std::mem::replace(&mut self.waiter, Waiter::Failed) {
-            Waiter::Idle => endpoint.dial().ok(),
-            Waiter::Waiting(mut link) => link.allow(timeout).receive().ok().map(|_| link),
-            Waiter::Failed => None,
+        let endpoint = &session.connector;
+        let connection = match std::mem::replace(&mut self.long_poll, LongPoll::Failed) {
+            LongPoll::Idle => endpoint.dial().ok(),
+            LongPoll::Waiting(mut connection) => {
+                connection.timeout(endpoint.time_left()).receive().ok().map(|_| connection)
+            }
+            LongPoll::Failed => None,
         };
         let wait = Call::fetch_notifications(self.next_notification, 0, time);
-        if let Some(mut link) = link
-            && link.allow(timeout).send_call(&session.object, &wait).is_ok()
+        if let Some(mut connection) = connection
+            && connection.timeout(endpoint.time_left()).send_call(&session.object, &wait).is_ok()
         {
-            self.waiter = Waiter::Waiting(link);
+            self.long_poll = LongPoll::Waiting(connection);
         }
     }
 

@@ -32,17 +32,17 @@ impl fmt::Display for Port {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("not a loopback address")]
+    #[error("it is not a loopback address")]
     NotLoopback,
     #[error("connection refused")]
     Refused,
-    #[error("no answer in time")]
+    #[error("it did not answer in time")]
     TimedOut,
-    #[error("connection closed by the other side")]
+    #[error("it closed the connection")]
     Closed,
     #[error("{0}")]
     Io(io::Error),
-    #[error("it does not speak JMX")]
+    #[error("it is not a JMX port")]
     NotJmx,
     #[error("it requires TLS")]
     WantsTls,
@@ -51,14 +51,14 @@ pub enum Failure {
     /// Includes a server certificate that failed verification.
     #[error("TLS failed: {0}")]
     Tls(rustls::Error),
-    /// The server asked for a client certificate, and hung up on what it got.
-    #[error("it did not accept our client certificate")]
+    /// The server asked for a client certificate, and then closed the connection.
+    #[error("it did not accept the agent's client certificate")]
     ClientCertificate,
     #[error("login refused: {0}")]
     Login(String),
     #[error("the JVM threw {0}")]
     Java(JavaException),
-    #[error("unreadable reply: {0}")]
+    #[error("its reply cannot be read: {0}")]
     Decode(DecodeError),
 }
 
@@ -86,7 +86,6 @@ impl From<DecodeError> for Failure {
     }
 }
 
-/// An exception thrown in the JVM.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{class}: {message}")]
 pub struct JavaException {

@@ -1,7 +1,7 @@
 //! A JMX client that speaks RMI's wire protocol itself, so it needs no JVM.
 //!
 //! It guarantees that:
-//! - it dials only the loopback address that it was given, whatever host the JVM advertises;
+//! - it connects only to the loopback address that it was given, whatever host the JVM advertises;
 //! - it sends a password only over TLS, after the server's certificate was verified;
 //! - it cannot invoke an operation or set an attribute, since it cannot encode those calls;
 //! - no reply, however malformed, makes it panic, wait past a deadline or exhaust memory.
@@ -9,11 +9,11 @@
 //! Calls block. Replies carry no length, so a decoder that pulls bytes as it needs them is both
 //! the simplest and the cheapest; give the client a thread of its own.
 
+mod connection;
 mod directory;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod link;
 mod login;
 mod name;
 mod read;

@@ -1,4 +1,4 @@
-//! From the registry to a logged-in session.
+//! Looks up the connector in the registry, and logs in to it.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -6,7 +6,7 @@ use rustls::ClientConfig;
 
 use crate::{
     Error, Failure, Port,
-    link::{Endpoint, Link},
+    connection::{Connection, Endpoint},
     wire::{ObjectId, Stub, call, call::Call},
 };
 
@@ -15,7 +15,7 @@ pub struct Options {
     pub address: SocketAddr,
     /// Decides whether the connector must be TLS. What the JVM advertises never does.
     pub tls: Option<Arc<ClientConfig>>,
-    /// Withheld unless `tls` is set.
+    /// They are sent only if `tls` is set.
     pub credentials: Option<Credentials>,
     /// The time allowed to open a socket, and for each reply.
     pub timeout: Duration,
@@ -33,12 +33,13 @@ pub struct Authentication {
     pub password: bool,
 }
 
-pub(crate) fn log_in(options: &Options) -> Result<(Endpoint, Link, ObjectId), Error> {
+pub(crate) fn log_in(options: &Options) -> Result<(Endpoint, Connection, ObjectId), Error> {
     let registry = Endpoint {
         port: Port::Registry,
         address: options.address,
         tls: options.tls.clone(),
         timeout: options.timeout,
+        deadline: None,
     };
     let server = look_up(&registry)?;
     let address = SocketAddr::new(options.address.ip(), server.port);
@@ -48,11 +49,11 @@ pub(crate) fn log_in(options: &Options) -> Result<(Endpoint, Link, ObjectId), Er
         (false, Some(_)) => return Err(connector.error(Failure::NoTls)),
         _ => {}
     }
-    let mut link = connector.dial()?;
-    let credentials = options.credentials.as_ref().filter(|_| connector.tls.is_some());
+    let mut connection = connector.dial()?;
+    let credentials = if connector.tls.is_some() { options.credentials.as_ref() } else { None };
     let call = Call::new_client(credentials.map(|login| [&*login.username, &*login.password]));
-    match fetch_stub(link.allow(options.timeout), &server.object, &call) {
-        Ok(session) => Ok((connector, link, session.object)),
+    match connection.timeout(options.timeout).fetch_stub(&server.object, &call) {
+        Ok(session) => Ok((connector, connection, session.object)),
         Err(Failure::Java(thrown)) if thrown.class == "java.lang.SecurityException" => {
             Err(connector.error(Failure::Login(thrown.message)))
         }
@@ -63,26 +64,18 @@ pub(crate) fn log_in(options: &Options) -> Result<(Endpoint, Link, ObjectId), Er
 /// A TLS connector often has a plaintext registry, so that is tried second. The lookup holds no
 /// secret, and the connector that it names is verified all the same.
 fn look_up(registry: &Endpoint) -> Result<Stub, Error> {
-    let mut link = match registry.dial() {
-        Err(Error {
-            failure: Failure::Closed | Failure::Tls(rustls::Error::InvalidMessage(_)),
-            ..
-        }) => match (Endpoint { tls: None, ..registry.clone() }).dial() {
-            // A JVM that was just dying is gone by now. What hangs up twice, as Kafka's own
-            // listeners do, is alive and is something else.
-            Err(Error { failure: Failure::Closed | Failure::WantsTls, .. }) => {
-                Err(registry.error(Failure::NotJmx))
-            }
-            plain => plain,
-        },
-        dialled => dialled,
-    }?;
-    fetch_stub(link.allow(registry.timeout), &call::REGISTRY, &Call::lookup_connector())
-        .map_err(|failure| registry.error(failure))
-}
-
-fn fetch_stub(link: &mut Link, target: &ObjectId, call: &Call) -> Result<Stub, Failure> {
-    let reply = link.call(target, call)?;
-    link.send(&reply.acknowledgement())?;
-    Ok(reply.stub()?)
+    let mut dialled = registry.dial();
+    if let Err(Error { failure, .. }) = &dialled
+        && matches!(failure, Failure::Closed | Failure::Tls(rustls::Error::InvalidMessage(_)))
+    {
+        dialled = Endpoint { tls: None, ..registry.clone() }.dial();
+        // A JVM that was stopping is gone by now. A server that closes the connection twice, as
+        // Kafka's listeners do, is alive and is not JMX.
+        if let Err(Error { failure: Failure::Closed | Failure::WantsTls, .. }) = dialled {
+            return Err(registry.error(Failure::NotJmx));
+        }
+    }
+    let lookup = Call::lookup_connector();
+    let stub = dialled?.timeout(registry.timeout).fetch_stub(&call::REGISTRY, &lookup);
+    stub.map_err(|failure| registry.error(failure))
 }

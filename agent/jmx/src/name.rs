@@ -15,8 +15,20 @@ const MAX_LENGTH: usize = 32_000;
 pub struct ObjectName(Arc<str>);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("not an MBean name: {0}; write it as domain:key=value,key=value")]
-pub struct InvalidName(&'static str);
+pub enum InvalidName {
+    #[error("the MBean name is longer than 32,000 bytes")]
+    TooLong,
+    #[error("this is not an MBean name; write it on one line, as domain:key=value,key=value")]
+    Syntax,
+    #[error("the MBean name has the same key twice; remove one")]
+    DuplicateKey,
+    #[error("a key in the MBean name is empty or has one of : * ? \"; correct the key")]
+    InvalidKey,
+    #[error("a value in the MBean name has one of : = \", so it must be quoted")]
+    UnquotedValue,
+    #[error("a quoted value in the MBean name is malformed; check its quotes and backslashes")]
+    InvalidQuoting,
+}
 
 impl ObjectName {
     pub fn as_str(&self) -> &str {
@@ -70,17 +82,17 @@ impl FromStr for ObjectName {
 
     fn from_str(text: &str) -> Result<Self, InvalidName> {
         if text.len() > MAX_LENGTH {
-            return Err(InvalidName("it is longer than 32,000 bytes"));
+            return Err(InvalidName::TooLong);
         }
         if text.contains('\n') {
-            return Err(InvalidName("it holds a line break"));
+            return Err(InvalidName::Syntax);
         }
-        let (domain, list) = text.split_once(':').ok_or(InvalidName("it has no colon"))?;
+        let (domain, list) = text.split_once(':').ok_or(InvalidName::Syntax)?;
         let mut parts: Vec<&str> = split_outside_quotes(list).collect();
         parts.iter().try_for_each(|part| check_part(part))?;
         parts.sort_by_key(|part| (*part == "*", key_of(part)));
         if parts.windows(2).any(|pair| key_of(pair[0]) == key_of(pair[1])) {
-            return Err(InvalidName("a key appears twice"));
+            return Err(InvalidName::DuplicateKey);
         }
         Ok(Self(format!("{domain}:{}", parts.join(",")).into()))
     }
@@ -100,15 +112,13 @@ fn check_part(part: &str) -> Result<(), InvalidName> {
     if part == "*" {
         return Ok(());
     }
-    let (key, value) = part.split_once('=').ok_or(InvalidName("a key has no value"))?;
+    let (key, value) = part.split_once('=').ok_or(InvalidName::Syntax)?;
     if key.is_empty() || key.contains([':', '*', '?', '"']) {
-        return Err(InvalidName("a key is empty or holds one of : * ? \""));
+        return Err(InvalidName::InvalidKey);
     }
     let Some(quoted) = value.strip_prefix('"') else {
-        return match value.contains([':', '=', '"']) {
-            true => Err(InvalidName("a value that holds one of : = \" must be quoted")),
-            false => Ok(()),
-        };
+        let needs_quotes = value.contains([':', '=', '"']);
+        return if needs_quotes { Err(InvalidName::UnquotedValue) } else { Ok(()) };
     };
     let mut characters = quoted.chars();
     while let Some(character) = characters.next() {
@@ -119,11 +129,12 @@ fn check_part(part: &str) -> Result<(), InvalidName> {
             _ => {}
         }
     }
-    Err(InvalidName("a quoted value is malformed"))
+    Err(InvalidName::InvalidQuoting)
 }
 
 fn split_outside_quotes(list: &str) -> impl Iterator<Item = &str> {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoted = false;
+    let mut escaped = false;
     list.split(move |character| {
         let was_escaped = std::mem::take(&mut escaped);
         match character {
@@ -143,9 +154,10 @@ fn unquote(value: &str) -> Cow<'_, str> {
     let mut text = String::with_capacity(inner.len());
     while let Some(character) = characters.next() {
         match character {
-            '\\' => {
-                text.extend(characters.next().map(|next| if next == 'n' { '\n' } else { next }))
-            }
+            '\\' => match characters.next() {
+                Some('n') => text.push('\n'),
+                escaped => text.push(escaped.unwrap_or('\\')),
+            },
             plain => text.push(plain),
         }
     }
@@ -204,11 +216,17 @@ mod tests {
     #[test]
     fn malformed_names_are_refused() {
         let long = format!("d:k={}", "v".repeat(MAX_LENGTH));
-        let quoted = [r#"d:k="open"#, r#"d:k="a"b"#, r#"d:k="\x""#];
-        for text in
-            ["", "d", "d:", "d:k", "d:k=1,k=2", "d:k=a:b", "d:*,*", &long].iter().chain(&quoted)
-        {
-            assert!(text.parse::<ObjectName>().is_err(), "{text:.40}");
+        for (reason, texts) in [
+            (InvalidName::TooLong, &[&*long][..]),
+            (InvalidName::Syntax, &["", "d", "d:", "d:k", "d:k=a\nb"]),
+            (InvalidName::DuplicateKey, &["d:k=1,k=2", "d:*,*"]),
+            (InvalidName::InvalidKey, &["d:=1", "d:k*=1"]),
+            (InvalidName::UnquotedValue, &["d:k=a:b"]),
+            (InvalidName::InvalidQuoting, &[r#"d:k="open"#, r#"d:k="a"b"#, r#"d:k="\x""#]),
+        ] {
+            for text in texts {
+                assert_eq!(text.parse::<ObjectName>().as_ref(), Err(&reason), "{text:.40}");
+            }
         }
     }
 

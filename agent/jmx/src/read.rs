@@ -9,17 +9,17 @@ use std::{
 
 use crate::{
     DecodeError, Error, Failure, JavaException, ObjectName, Session, Value,
-    link::Link,
+    connection::Connection,
     wire::{Reply, call::Call},
 };
 
 /// A batch must fit the socket buffers, or both sides would block in `write`.
 const BATCH_BYTES: usize = 32 << 10;
 const BATCH_CALLS: usize = 128;
-/// The values of one call to `read`. Each reply has a limit, but there may be thousands.
-const MAX_KEPT: usize = 64 << 20;
-/// Letting replies pile up spares the JVM from waking this thread for each of them.
-const PACE: Duration = Duration::from_millis(2);
+/// The limit for all the values of one `read`. Each reply has its own, but there may be thousands.
+const MAX_TOTAL_BYTES: usize = 64 << 20;
+/// Reading replies in bulk saves the JVM from waking this thread for each of them.
+const READ_DELAY: Duration = Duration::from_millis(2);
 
 /// A request for some attributes of one bean, encoded once and valid in any session.
 #[derive(Clone)]
@@ -55,8 +55,8 @@ impl Read {
 
 #[derive(Debug)]
 pub enum Outcome {
-    /// In the order asked. Among several attributes, the JVM leaves out one that it lacks or
-    /// whose getter throws.
+    /// The values in the order asked. If several were asked for, the JVM leaves out one that it
+    /// lacks or whose getter throws.
     Values(Vec<Option<Value>>),
     /// The bean is not registered.
     Gone,
@@ -66,6 +66,8 @@ pub enum Outcome {
     Undecodable(String),
     /// The getter did not return in time, although the JVM answers.
     Stalled(Stall),
+    /// The session's deadline came first, so either the getter or the whole JVM may be to blame.
+    Late(Stall),
 }
 
 /// The socket of a getter that has not returned. Each one holds a thread in the JVM.
@@ -84,30 +86,43 @@ impl Session {
     /// Reads in order, and returns the outcomes of a prefix of `reads`. It stops early at
     /// `deadline`, and after a stalled or undecodable read; call again for the rest.
     pub fn read(&mut self, reads: &[&Read], deadline: Instant) -> Result<Vec<Outcome>, Error> {
-        let mut link = self.take_link()?;
+        let mut connection = self.take_connection()?;
         let mut outcomes = Vec::with_capacity(reads.len());
-        match self.pipeline(&mut link, reads, deadline, &mut outcomes) {
-            Ok(()) => self.link = Some(link),
+        match self.pipeline(&mut connection, reads, deadline, &mut outcomes) {
+            Ok(()) => self.connection = Some(connection),
             Err(Failure::Decode(error)) => outcomes.push(Outcome::Undecodable(error.to_string())),
-            Err(Failure::TimedOut) => {
-                // A frozen JVM fails here too, and then no bean is to blame.
-                self.link = Some(self.connector.dial()?);
-                outcomes.push(Outcome::Stalled(Stall(link.into_socket())));
-            }
+            Err(Failure::TimedOut) => outcomes.push(self.after_timeout(connection)?),
             Err(failure) => return Err(self.connector.error(failure)),
         }
         Ok(outcomes)
     }
 
+    /// A frozen JVM does not take a new socket either, and then no bean is to blame.
+    fn after_timeout(&mut self, timed_out: Connection) -> Result<Outcome, Error> {
+        let stall = Stall(timed_out.into_socket());
+        if self.is_out_of_time() {
+            return Ok(Outcome::Late(stall));
+        }
+        match self.connector.dial() {
+            Ok(connection) => {
+                self.connection = Some(connection);
+                Ok(Outcome::Stalled(stall))
+            }
+            Err(_) if self.is_out_of_time() => Ok(Outcome::Late(stall)),
+            Err(error) => Err(error),
+        }
+    }
+
     fn pipeline(
         &self,
-        link: &mut Link,
+        connection: &mut Connection,
         reads: &[&Read],
         deadline: Instant,
         outcomes: &mut Vec<Outcome>,
     ) -> Result<(), Failure> {
-        let (mut batch, mut kept) = (Vec::new(), 0);
-        while outcomes.len() < reads.len() && Instant::now() < deadline {
+        let mut batch = Vec::new();
+        let mut kept = 0;
+        while outcomes.len() < reads.len() && Instant::now() < deadline && !self.is_out_of_time() {
             let waiting = &reads[outcomes.len()..];
             let mut count = 0;
             batch.clear();
@@ -115,10 +130,10 @@ impl Session {
                 waiting[count].call.write(&self.object, &mut batch);
                 count += 1;
             }
-            link.allow(self.connector.timeout).send(&batch)?;
-            link.set_pace((count > BATCH_CALLS / 4).then_some(PACE));
+            connection.timeout(self.connector.time_left()).send(&batch)?;
+            connection.set_read_delay((count > BATCH_CALLS / 4).then_some(READ_DELAY));
             for read in &waiting[..count] {
-                let outcome = match link.allow(self.connector.timeout).receive()? {
+                let outcome = match connection.timeout(self.connector.time_left()).receive()? {
                     Ok(reply) => read.outcome(&reply),
                     Err(thrown) => match thrown.class.as_str() {
                         "javax.management.InstanceNotFoundException" => Outcome::Gone,
@@ -127,15 +142,15 @@ impl Session {
                     },
                 };
                 if let Outcome::Values(values) = &outcome {
-                    kept += values.iter().flatten().map(Value::weight).sum::<usize>();
+                    kept += values.iter().flatten().map(Value::size_in_bytes).sum::<usize>();
                 }
-                if kept > MAX_KEPT {
-                    return Err(Failure::Decode(DecodeError::TooMuchKept));
+                if kept > MAX_TOTAL_BYTES {
+                    return Err(Failure::Decode(DecodeError::TotalTooLarge));
                 }
                 outcomes.push(outcome);
             }
         }
-        link.set_pace(None);
+        connection.set_read_delay(None);
         Ok(())
     }
 }

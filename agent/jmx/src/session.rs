@@ -1,47 +1,52 @@
 //! A logged-in session.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{
     Authentication, DecodeError, Error, ObjectName, Options,
-    link::{Endpoint, Link},
+    connection::{Connection, Endpoint},
     login,
     wire::{ObjectId, Reply, call::Call},
 };
 
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The JVM ends a session after 120 s without a call. After any [`Error`], connect anew.
+/// The JVM ends a session after 120 s without a call. After any [`Error`], connect again.
 ///
-/// A session outlives its socket: one that fell out of step is replaced without a new login.
-/// No distributed-GC lease is taken, since a lapsed lease closes even a busy session.
+/// A session outlives its socket: a socket in an unknown state is replaced without a new login. No
+/// distributed-GC lease is taken, since an expired lease closes even a busy session.
 pub struct Session {
     pub(crate) connector: Endpoint,
     pub(crate) object: ObjectId,
-    /// Held only while it is in step, with no reply outstanding.
-    pub(crate) link: Option<Link>,
+    /// It is kept only while no reply is outstanding on it.
+    pub(crate) connection: Option<Connection>,
     authentication: Authentication,
     server_certificate: Option<Vec<u8>>,
 }
 
 impl Session {
     pub fn connect(options: &Options) -> Result<Self, Error> {
-        let (connector, link, object) = login::log_in(options)?;
-        let mut session = Self {
-            connector,
-            object,
-            authentication: Authentication {
-                certificate: link.asked_for_certificate,
-                password: false,
-            },
-            server_certificate: link.peer_certificate(),
-            link: Some(link),
-        };
+        let (connector, connection, object) = login::log_in(options)?;
+        let certificate = connection.asked_for_certificate;
+        let authentication = Authentication { certificate, password: false };
+        let server_certificate = connection.peer_certificate();
+        let connection = Some(connection);
+        let mut session =
+            Self { connector, object, connection, authentication, server_certificate };
         // The id reads "rmi://host user number", and its user is empty if none was checked.
         let id = session.call(&Call::get_connection_id(), Reply::value)?;
         session.authentication.password =
             id.as_text().and_then(|id| id.split(' ').nth(1)).is_some_and(|user| !user.is_empty());
         Ok(session)
+    }
+
+    /// No later call waits past `deadline`, whatever the timeout allows.
+    pub fn set_deadline(&mut self, deadline: Instant) {
+        self.connector.deadline = Some(deadline);
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        self.connector.is_out_of_time()
     }
 
     pub fn authentication(&self) -> Authentication {
@@ -68,15 +73,15 @@ impl Session {
         call: &Call,
         interpret: fn(&Reply) -> Result<T, DecodeError>,
     ) -> Result<T, Error> {
-        let mut link = self.take_link()?;
-        let reply = link.allow(self.connector.timeout).call(&self.object, call);
+        let mut connection = self.take_connection()?;
+        let reply = connection.timeout(self.connector.time_left()).call(&self.object, call);
         let reply = reply.map_err(|failure| self.connector.error(failure))?;
-        self.link = Some(link);
+        self.connection = Some(connection);
         interpret(&reply).map_err(|error| self.connector.error(error))
     }
 
-    pub(crate) fn take_link(&mut self) -> Result<Link, Error> {
-        self.link.take().map_or_else(|| self.connector.dial(), Ok)
+    pub(crate) fn take_connection(&mut self) -> Result<Connection, Error> {
+        self.connection.take().map_or_else(|| self.connector.dial(), Ok)
     }
 }
 
@@ -84,9 +89,10 @@ impl Drop for Session {
     /// An abandoned session would hold a thread in the JVM for two minutes.
     fn drop(&mut self) {
         self.connector.timeout = CLOSE_TIMEOUT;
-        if let Ok(mut link) = self.take_link() {
-            let sent = link.allow(CLOSE_TIMEOUT).send_call(&self.object, &Call::close());
-            let _ = sent.and_then(|()| link.skip_byte());
+        self.connector.deadline = None;
+        if let Ok(mut connection) = self.take_connection() {
+            let sent = connection.timeout(CLOSE_TIMEOUT).send_call(&self.object, &Call::close());
+            let _ = sent.and_then(|()| connection.skip_byte());
         }
     }
 }

@@ -37,19 +37,18 @@ impl Value {
     }
 
     /// About how many bytes it holds, counting shared text each time.
-    pub(crate) fn weight(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Text(text) | Self::Opaque(text) => text.len(),
-                Self::List(values) => values.iter().map(Self::weight).sum(),
-                Self::Composite(members) => {
-                    members.iter().map(|(key, value)| key.len() + value.weight()).sum()
-                }
-                _ => 0,
+    pub(crate) fn size_in_bytes(&self) -> usize {
+        let held = match self {
+            Self::Text(text) | Self::Opaque(text) => text.len(),
+            Self::List(values) => values.iter().map(Self::size_in_bytes).sum(),
+            Self::Composite(members) => {
+                members.iter().map(|(key, value)| key.len() + value.size_in_bytes()).sum()
             }
+            _ => 0,
+        };
+        size_of::<Self>() + held
     }
 
-    /// A member of composite data.
     pub fn member(&self, key: &str) -> Option<&Value> {
         match self {
             Self::Composite(members) => members.get(key),

@@ -1,4 +1,4 @@
-//! One server that is told: where it is, the credentials for it, and one request to it.
+//! One receiver: where it is, the credentials for it, and one request to it.
 //!
 //! A URL may be a secret, and an answer may echo one. So no message has a path or an answer in it.
 
@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, StatusCode, header};
-use reqwest::{Client, Url};
+use reqwest::Url;
 use serde_json::Value;
 
 use super::locked;
@@ -17,8 +17,9 @@ use crate::{
     config::toml_file::{Invalid, require},
     files,
     model::{Certificate, text::printable},
-    outbound::{self, FileSet, Files, NamedFile},
-    series::Timestamp,
+    outbound::{self, Client, FileSet, NamedFile, Server},
+    series::WallTime,
+    tls::Secret,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,30 +32,47 @@ pub(super) enum Location {
     File(NamedFile),
 }
 
-/// It is known to be usable: its files could be read when it was made.
 #[derive(Clone)]
 pub(super) struct Address {
     location: Location,
     files: FileSet,
-    link: Arc<Link>,
+    /// It is safe to show.
+    name: String,
+    /// The key of the setting that has no meaning without TLS, if the URL alone must provide it.
+    tls_required_by: Option<String>,
+    /// With an error the receiver is off, until its files can be used.
+    client: LoadResult,
 }
 
-/// What was last made of the files.
-struct Link {
-    url: Url,
-    files: Files,
-    client: Client,
-    headers: HeaderMap,
-    certificates: Vec<Certificate>,
+type ReceiverClient = Arc<Client<reqwest::Client>>;
+type LoadResult = Result<ReceiverClient, Invalid>;
+pub(super) type DeliveryResult<T = ()> = Result<T, DeliveryError>;
+
+/// Each message completes a sentence that starts with the receiver's name.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum DeliveryError {
+    #[error("is off: {0}")]
+    Off(Invalid),
+    #[error("gave no answer in {}s; check it and the network", .0.as_secs())]
+    Timeout(Duration),
+    #[error("cannot be reached ({cause}); {fix}")]
+    Unreachable { cause: String, fix: String },
+    #[error("answers {status}; {}", fix_for(*status))]
+    Refused { status: StatusCode, retry_after: Option<Duration> },
+    #[error("does not list its {0} as Alertmanager does; check its URL")]
+    NotAlertmanager(&'static str),
+    #[error("has been failing since before the agent restarted")]
+    FailedBeforeRestart,
 }
 
-#[derive(Debug)]
-pub(super) struct Failure {
-    /// The cause and the fix.
-    pub why: String,
-    /// The same request would be refused again.
-    pub is_final: bool,
-    pub asked_pause: Option<Duration>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum FailureKind {
+    /// Any other request would have failed too.
+    Unavailable,
+    /// The server wants a smaller request.
+    TooLarge,
+    /// The server objects to something in the request.
+    Content,
 }
 
 pub(super) struct Endpoint {
@@ -66,7 +84,7 @@ pub(super) struct Endpoint {
 }
 
 impl Location {
-    /// Tells it from any other, and may be a secret.
+    /// It is unique to this location, and may be a secret.
     pub(super) fn identity(&self) -> String {
         match self {
             Self::Given { url, .. } => url.clone(),
@@ -81,14 +99,11 @@ impl Location {
                 (&file.key, files::read_text(&file.path).map_err(|error| file.invalid(error))?)
             }
         };
-        let url = Url::parse(text.trim()).ok().filter(|url| {
-            matches!(url.scheme(), "http" | "https")
-                && url.port() != Some(0)
-                && !text.trim().contains(char::is_whitespace)
-        });
-        let url = url.ok_or_else(|| {
-            Invalid::new(key, "not a URL; write one such as \"https://alerts.example:9093\"")
-        })?;
+        let text = text.trim();
+        let url = outbound::web_url(text)
+            .filter(|url| url.port() != Some(0) && !text.contains(char::is_whitespace));
+        let not_a_url = "not a URL; write one such as \"https://alerts.example:9093\"";
+        let url = url.ok_or_else(|| Invalid::new(key, not_a_url))?;
         require(
             url.username().is_empty() && url.password().is_none(),
             key,
@@ -99,76 +114,79 @@ impl Location {
 }
 
 impl Address {
-    pub(super) fn open(location: Location, files: FileSet) -> Result<Self, Invalid> {
-        let link = Link::new(location.read()?, Files::read(&files)?)?;
-        Ok(Self { location, files, link })
+    pub(super) fn open(location: Location, files: FileSet) -> Self {
+        let url = location.read();
+        let name = match (&location, &files.secret, &url) {
+            // Receivers with a secret file usually share their URL.
+            (Location::File(file), ..) | (_, Some(file), _) => {
+                printable(&file.path.to_string_lossy()).into()
+            }
+            (Location::Given { .. }, None, Ok(url)) => url.origin().ascii_serialization(),
+            (Location::Given { key, .. }, None, Err(_)) => key.clone(),
+        };
+        let client = url.and_then(|url| load_client(&url, &files, None));
+        Self { location, files, name, tls_required_by: None, client }
     }
 
-    /// Safe to show.
-    pub(super) fn name(&self) -> String {
-        match &self.location {
-            Location::Given { .. } => self.link.url.origin().ascii_serialization(),
-            Location::File(file) => printable(&file.path.to_string_lossy()).into(),
+    /// Why the receiver is off.
+    pub(super) fn error(&self) -> Option<&Invalid> {
+        self.client.as_ref().err()
+    }
+
+    /// Whether it is known to use no TLS.
+    pub(super) fn is_plain(&self) -> bool {
+        self.client.as_ref().is_ok_and(|client| client.url.scheme() != "https")
+    }
+
+    /// Switches the receiver off for as long as its URL has no TLS.
+    pub(super) fn require_tls(&mut self, key: &str) {
+        self.tls_required_by = Some(key.into());
+        self.client = self.reread();
+    }
+
+    fn reread(&self) -> LoadResult {
+        let url = self.location.read()?;
+        if let Some(key) = &self.tls_required_by {
+            require(url.scheme() == "https", key, "needs a URL that starts with https://")?;
         }
-    }
-
-    pub(super) fn is_tls(&self) -> bool {
-        self.link.url.scheme() == "https"
-    }
-
-    fn reread(&self) -> Result<Arc<Link>, Invalid> {
-        let (url, files) = (self.location.read()?, Files::read(&self.files)?);
-        match url == self.link.url && files == self.link.files {
-            true => Ok(self.link.clone()),
-            false => Link::new(url, files),
-        }
+        load_client(&url, &self.files, self.client.as_ref().ok())
     }
 }
 
-impl Link {
-    fn new(url: Url, files: Files) -> Result<Arc<Self>, Invalid> {
-        let outbound::Credentials { headers, tls, certificates } =
-            files.parse("route", &url, &HeaderMap::new())?;
-        let client = outbound::client(&url, tls)
-            .map_err(|error| Invalid::new("route", outbound::root_cause(&error)))?;
-        Ok(Arc::new(Self { url, files, client, headers, certificates }))
-    }
+fn load_client(url: &Url, files: &FileSet, previous: Option<&ReceiverClient>) -> LoadResult {
+    let server = Server { key: "route", url, headers: &HeaderMap::new(), files };
+    Client::load(&server, previous, |_, tls| Ok(outbound::http_client(url, tls)?))
 }
 
-impl Failure {
-    pub(super) fn passing(why: String) -> Self {
-        Self { why, is_final: false, asked_pause: None }
+impl DeliveryError {
+    pub(super) fn kind(&self) -> FailureKind {
+        let Self::Refused { status, .. } = self else { return FailureKind::Unavailable };
+        match status.as_u16() {
+            413 => FailureKind::TooLarge,
+            400 | 422 => FailureKind::Content,
+            _ => FailureKind::Unavailable,
+        }
     }
 
     fn unanswered(error: reqwest::Error) -> Self {
-        let (timed_out, error) = (error.is_timeout(), error.without_url());
+        if error.is_timeout() {
+            return Self::Timeout(TIMEOUT);
+        }
+        let error = error.without_url();
         let root = outbound::root_cause(&error);
-        let fix = match root.downcast_ref() {
-            Some(rustls::Error::InvalidCertificate(_)) => {
-                "its certificate must be current, name its host, and be trusted by ca_file"
-            }
-            Some(rustls::Error::InvalidMessage(_)) => "it does not speak TLS; use http://",
-            Some(rustls::Error::AlertReceived(_)) => {
-                "give cert_file and key_file a certificate that it trusts"
-            }
-            _ => "check that it runs, its URL, and whether it needs https:// or cert_file",
-        };
-        Self::passing(match timed_out {
-            true => format!("gave no answer in {}s; check it and the network", TIMEOUT.as_secs()),
-            false => format!("cannot be reached ({}); {fix}", printable(&root.to_string())),
-        })
+        let usual_fix = "check that it runs, its URL, and whether it needs https:// or cert_file";
+        let fix = outbound::tls_fix(root, "", "its URL").unwrap_or_else(|| usual_fix.into());
+        Self::Unreachable { cause: printable(&root.to_string()).into(), fix }
     }
+}
 
-    fn refused(status: StatusCode, asked_pause: Option<Duration>) -> Self {
-        let fix = match status.as_u16() {
-            300..=399 => "redirects are not followed, so give the final URL",
-            401 | 403 | 407 => "check the credentials in its URL or headers file",
-            404 | 405 | 410 => "check its URL",
-            _ => "see its log",
-        };
-        // Anything else may be mended at the receiver or in a file, and the news is still owed.
-        let is_final = matches!(status.as_u16(), 400 | 413 | 422);
-        Self { why: format!("answers {status}; {fix}"), is_final, asked_pause }
+fn fix_for(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        300..=399 => "redirects are not followed, so give the final URL",
+        401 | 403 | 407 => "check the credentials in its URL or headers file",
+        404 | 405 | 410 => "check its URL",
+        413 => "raise its limit on the size of a request",
+        _ => "see its log",
     }
 }
 
@@ -177,48 +195,71 @@ impl Endpoint {
         Self { address: address.into(), stale: Mutex::default(), date: Mutex::default() }
     }
 
-    pub(super) fn move_to(&self, address: Address) {
-        *locked(&self.address) = address;
+    /// If the new files cannot be used, the last good ones stay in use.
+    pub(super) fn move_to(&self, mut new: Address) {
+        let mut address = locked(&self.address);
+        if new.client.is_err() && address.client.is_ok() {
+            new.client = address.client.clone();
+        }
+        *address = new;
     }
 
     pub(super) fn name(&self) -> String {
-        locked(&self.address).name()
+        locked(&self.address).name.clone()
     }
 
     pub(super) fn certificates(&self) -> Vec<Certificate> {
-        locked(&self.address).link.certificates.clone()
+        self.client().map(|client| client.certificates.clone()).unwrap_or_default()
     }
 
     /// The time at the server: this host's, unless the server's answers show that to be off.
-    pub(super) fn now(&self) -> Timestamp {
-        let own = Timestamp::from(SystemTime::now());
-        let told = locked(&self.date).map(|(date, came)| Timestamp::from(date) + came.elapsed());
-        told.filter(|&told| told.since(own).max(own.since(told)) > CLOCKS_AGREE).unwrap_or(own)
+    pub(super) fn now(&self) -> WallTime {
+        let own = WallTime::now();
+        let Some((date, came)) = *locked(&self.date) else { return own };
+        let server = WallTime::from(date) + came.elapsed();
+        if server.since(own).max(own.since(server)) > CLOCKS_AGREE { server } else { own }
     }
 
     pub(super) fn problem(&self) -> Option<String> {
-        let stale = locked(&self.stale);
-        stale.as_ref().map(|invalid| format!("{invalid}; its last good contents stay in use"))
+        locked(&self.stale).as_ref().map(outbound::stale_warning)
     }
 
-    /// Takes up files that have changed. While they are unusable, the last good ones serve.
+    /// While the files are unusable, the last good ones stay in use.
     pub(super) async fn reload_credentials(&self) {
         let address = locked(&self.address).clone();
-        let before = address.link.clone();
+        let before = address.client.as_ref().ok().cloned();
         let reread = tokio::task::spawn_blocking(move || address.reread());
-        let Ok(Ok(link)) = tokio::time::timeout(TIMEOUT, reread).await else { return };
+        let Ok(Ok(client)) = tokio::time::timeout(TIMEOUT, reread).await else { return };
         let mut address = locked(&self.address);
-        if Arc::ptr_eq(&before, &address.link) {
-            *locked(&self.stale) = link.map(|link| address.link = link).err();
+        if before.as_ref().map(Arc::as_ptr) != address.client.as_ref().ok().map(Arc::as_ptr) {
+            // A reload has put a newer address in its place.
+            return;
+        }
+        let mut stale = locked(&self.stale);
+        match client {
+            Err(invalid) if address.client.is_ok() => *stale = Some(invalid),
+            client => {
+                address.client = client;
+                *stale = None;
+            }
         }
     }
 
+    fn client(&self) -> DeliveryResult<ReceiverClient> {
+        locked(&self.address).client.clone().map_err(DeliveryError::Off)
+    }
+
+    pub(super) fn secret(&self) -> DeliveryResult<Secret> {
+        Ok(self.client()?.secret.clone())
+    }
+
     /// Whether the server answers at all. The URL's path is left out, since a request to that
-    /// may set something off.
-    pub(super) async fn knock(&self) -> Result<(), Failure> {
-        let link = locked(&self.address).link.clone();
-        let request = link.client.head(link.url.origin().ascii_serialization()).timeout(TIMEOUT);
-        request.send().await.map(drop).map_err(Failure::unanswered)
+    /// may trigger something.
+    pub(super) async fn check_connection(&self) -> DeliveryResult {
+        let client = self.client()?;
+        let request = client.transport.head(client.url.origin().ascii_serialization());
+        request.timeout(TIMEOUT).send().await.map_err(DeliveryError::unanswered)?;
+        Ok(())
     }
 
     /// `locate` turns the configured URL into that of the request.
@@ -227,21 +268,21 @@ impl Endpoint {
         method: Method,
         locate: impl FnOnce(&mut Url),
         body: Option<&Value>,
-    ) -> Result<Bytes, Failure> {
-        let link = locked(&self.address).link.clone();
-        let mut url = link.url.clone();
+    ) -> DeliveryResult<Bytes> {
+        let client = self.client()?;
+        let mut url = client.url.clone();
         locate(&mut url);
-        let mut request =
-            link.client.request(method, url).headers(link.headers.clone()).timeout(TIMEOUT);
+        let mut request = client.transport.request(method, url).headers(client.headers.clone());
         if let Some(body) = body {
             request =
                 request.header(header::CONTENT_TYPE, "application/json").body(body.to_string());
         }
-        let response = request.send().await.map_err(Failure::unanswered)?;
+        let response = request.timeout(TIMEOUT).send().await.map_err(DeliveryError::unanswered)?;
         *locked(&self.date) = outbound::date(&response).map(|date| (date, Instant::now()));
-        match response.status() {
-            status if status.is_success() => Ok(outbound::read(response).await),
-            status => Err(Failure::refused(status, outbound::asked_pause(&response))),
+        let status = response.status();
+        if status.is_success() {
+            return Ok(outbound::read(response).await);
         }
+        Err(DeliveryError::Refused { status, retry_after: outbound::retry_after(&response) })
     }
 }

@@ -1,38 +1,43 @@
-//! From findings to the people who should hear of them.
+//! Turns findings into alerts, and delivers them.
 //!
-//! [`Alerts`] says what fires, and is pure. [`Notifier`] deals that along the routes. What each
-//! receiver is owed is pure again (`webhook::ledger`, `alertmanager::board`), and a task for each
-//! receiver delivers it.
+//! [`Alerts`] decides what fires, with no I/O. [`Notifier`] routes that to the receivers. Each
+//! receiver has its own state (`messages::log` or `alertmanager::state`), again with no I/O, and a
+//! task that delivers it. The kinds of receiver are listed in `receivers`.
 
 mod alertmanager;
-pub mod drill;
 mod endpoint;
-mod file;
 pub mod maintenance;
+mod messages;
 mod notifier;
-mod outlet;
 pub mod probe;
 mod receivers;
 mod reporter;
+mod routing;
 mod state;
-mod tally;
-mod webhook;
+mod stats;
+mod store;
+pub mod test_alert;
+mod worker;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use notifier::Notifier;
-pub use receivers::{Kind, Receivers};
-pub use state::Alerts;
-pub use tally::metrics;
+pub use receivers::ReceiverKind;
+pub use routing::Receivers;
+pub use state::{Alerts, MAX_ALERTS_PER_POLICY};
+pub use stats::metrics;
 
 use crate::{
     locked,
-    model::{Alert, Node, Transition},
+    model::{AgentRule, Alert, Node, Severity, Transition},
     series::Timestamp,
 };
 
-/// What one round came to.
-pub struct Round<'a> {
+/// Waits are counted in rounds, but in rounds of no more than this.
+const LONGEST_WAIT_UNIT: Duration = Duration::from_secs(10);
+
+/// The result of one round.
+pub struct AlertRound<'a> {
     pub at: Timestamp,
     pub interval: Duration,
     pub node: &'a Node,
@@ -41,20 +46,31 @@ pub struct Round<'a> {
     pub transitions: &'a [Transition],
 }
 
-/// Cuts `queue` to `limit`, the least important first, and returns how many went.
-fn shed<K: Ord + Clone, V, I: Ord>(
+impl AlertRound<'_> {
+    fn wait_unit(&self) -> Duration {
+        self.interval.min(LONGEST_WAIT_UNIT)
+    }
+}
+
+/// Whether a failure to deliver it loses a page. The finding about that failure does not count,
+/// or it would keep itself critical.
+fn is_page(rule: &str, severity: Severity) -> bool {
+    severity == Severity::Critical && rule != AgentRule::NotifyFailing.name()
+}
+
+/// Cuts `queue` to `limit`, the least important first, and returns those that went.
+fn remove_least_important<K: Ord + Clone, V, I: Ord>(
     queue: &mut BTreeMap<K, V>,
     limit: usize,
     importance: impl Fn(&V) -> I,
-) -> usize {
+) -> BTreeMap<K, V> {
     let excess = queue.len().saturating_sub(limit);
-    if excess > 0 {
-        let mut ranked: Vec<_> =
-            queue.iter().map(|(key, it)| (importance(it), key.clone())).collect();
-        ranked.sort();
-        ranked[..excess].iter().for_each(|(_, key)| drop(queue.remove(key)));
+    if excess == 0 {
+        return BTreeMap::new();
     }
-    excess
+    let mut ranked: Vec<_> = queue.iter().map(|(key, it)| (importance(it), key.clone())).collect();
+    ranked.sort();
+    ranked[..excess].iter().filter_map(|(_, key)| queue.remove_entry(key)).collect()
 }
 
 #[cfg(test)]

@@ -1,27 +1,29 @@
 //! Hands each round to the receivers, and keeps what must outlast a restart. No call here waits
 //! for the network or the disk, unless it says so.
 
-use std::{collections::BTreeMap, io, path::Path, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::BTreeMap, io, path::Path, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use tokio::runtime::Handle;
 
 use super::{
-    Receivers, Round,
+    AlertRound, Receivers,
     alertmanager::Silence,
-    file::Keeper,
-    outlet::{Outlet, Running},
-    receivers::Id,
-    tally,
+    reporter::Reporter,
+    routing::{ReceiverId, RoutedRound},
+    stats,
+    store::AlertStore,
+    worker::{ReceiverWorker, WorkerTask},
 };
 use crate::{
-    model::{Alert, Maintenance, Muting, Node, Snapshot},
+    model::{AgentFault, Alert, Maintenance, Muting, Node, SelfReport},
     series::Timestamp,
 };
 
 pub struct Notifier {
     receivers: Receivers,
-    outlets: BTreeMap<Id, Running>,
-    pub(super) keeper: Keeper,
+    workers: BTreeMap<ReceiverId, WorkerTask>,
+    pub(super) store: AlertStore,
     pub(super) node: Node,
     runtime: Handle,
 }
@@ -34,100 +36,135 @@ impl Notifier {
         receivers: Receivers,
         runtime: Handle,
     ) -> io::Result<Self> {
-        let keeper = Keeper::open(state_dir)?;
-        let outlets = BTreeMap::new();
-        let mut notifier = Self { receivers: Receivers::default(), outlets, keeper, node, runtime };
+        let store = AlertStore::open(state_dir)?;
+        let workers = BTreeMap::new();
+        let mut notifier = Self { receivers: Receivers::default(), workers, store, node, runtime };
         notifier.reconfigure(receivers);
         Ok(notifier)
     }
 
-    /// A receiver that stays is not told anything twice.
+    /// A receiver that stays is not sent anything twice.
     pub fn reconfigure(&mut self, receivers: Receivers) {
-        self.outlets.retain(|id, _| receivers.by_id.contains_key(id));
-        self.keeper.update(|saved| {
-            let before = saved.webhooks.len();
-            saved.webhooks.retain(|id, _| receivers.by_id.contains_key(id));
-            saved.webhooks.len() < before
+        self.workers.retain(|id, _| receivers.by_id.contains_key(id));
+        self.store.update(|saved| {
+            let before = saved.logs.len() + saved.alertmanagers.len();
+            saved.logs.retain(|id, _| receivers.by_id.contains_key(id));
+            saved.alertmanagers.retain(|id, _| receivers.by_id.contains_key(id));
+            saved.logs.len() + saved.alertmanagers.len() < before
         });
         for (id, receiver) in &receivers.by_id {
-            let start = || Running::start(id, receiver, &self.keeper, &self.runtime);
-            let running = self.outlets.entry(id.clone()).or_insert_with(start);
-            running.outlet.endpoint.move_to(receiver.address.clone());
+            let start = || ReceiverWorker::new(id, receiver, &self.store).start(&self.runtime);
+            let task = self.workers.entry(id.clone()).or_insert_with(start);
+            task.worker.endpoint.move_to(receiver.address.clone());
         }
         self.receivers = receivers;
+        if let Some(note) = self.no_route_note() {
+            tracing::info!("{note}");
+        }
     }
 
-    /// Those of the last round; at first, those that an earlier run left.
+    /// It is no warning, since the findings may be meant to leave only as series.
+    pub fn no_route_note(&self) -> Option<String> {
+        let has_no_route = self.receivers.routes.all().is_empty();
+        has_no_route.then(|| "nobody is notified of findings; add a [[route]]".into())
+    }
+
+    /// The alerts of the last round. Before the first round, those that an earlier run left.
     pub fn alerts(&self) -> Vec<Alert> {
-        self.keeper.read(|saved| saved.alerts.clone())
+        self.store.read(|saved| saved.alerts.clone())
     }
 
-    /// The latest, whether or not it has ended.
+    /// The latest maintenance, whether or not it has ended.
     pub fn maintenance(&self) -> Option<Maintenance> {
-        self.keeper.read(|saved| saved.maintenance)
+        self.store.read(|saved| saved.maintenance)
     }
 
-    pub fn tell(&mut self, round: &Round) {
+    pub fn notify(&mut self, round: &AlertRound) {
         self.node.clone_from(round.node);
-        self.keeper
-            .update(|saved| saved.maintenance.as_mut().is_some_and(|it| cut_grace(it, round)));
-        self.want_silence(round.at);
-        let dealt = self.receivers.deal(round.alerts);
-        for (id, running) in &self.outlets {
-            running.outlet.observe(dealt.get(id).map_or(&[], Vec::as_slice), round);
+        self.store.update(|saved| match &mut saved.maintenance {
+            Some(maintenance) => cut_grace(maintenance, round),
+            None => false,
+        });
+        self.request_silence(round.at);
+        let routed = self.receivers.route_alerts(round.alerts);
+        let reporter = &Reporter::of(round.node, &self.receivers.site);
+        for (id, task) in &self.workers {
+            let firing = routed.get(id).map(Vec::as_slice).unwrap_or_default();
+            task.worker.observe(&RoutedRound { firing, round, reporter });
         }
-        self.keeper.keep_alerts(round.alerts);
+        self.store.save_alerts(round.alerts);
     }
 
-    /// Adds the series of [`super::metrics`], what keeps findings from people, and the certificates.
-    pub fn report_to(&self, snapshot: &mut Snapshot) {
-        let counts: Vec<_> = self.outlets().map(|outlet| outlet.take_counts()).collect();
-        snapshot.readings.extend(tally::readings(&counts));
-        for outlet in self.outlets() {
-            snapshot.warnings.extend(outlet.problems());
-            snapshot.certificates.extend(outlet.endpoint.certificates());
+    /// Counters give their increase since the last call.
+    pub fn self_report(&self) -> SelfReport {
+        let counts: Vec<_> = self.workers().map(|worker| worker.take_counts()).collect();
+        let readings = stats::readings(&counts);
+        let mut report = SelfReport { readings, faults: self.faults(), ..SelfReport::default() };
+        for worker in self.workers() {
+            report.warnings.extend(worker.failure().into_iter().chain(worker.endpoint.problem()));
+            report.certificates.extend(worker.endpoint.certificates());
         }
-        snapshot.warnings.extend(self.keeper.problems());
-        snapshot.warnings.extend(self.receivers.routes.warning());
+        report.warnings.extend(self.store.problems());
+        if let Some(warning) = self.receivers.routes.warning() {
+            report.warnings.push(warning);
+        }
+        report
+    }
+
+    /// The most severe first, since of two receivers with the same labels only the first counts.
+    fn faults(&self) -> Vec<AgentFault> {
+        let works =
+            |id: &ReceiverId| self.workers.get(id).is_some_and(|it| it.worker.failure().is_none());
+        let has_working_replica = |id| self.receivers.replicas_of(id).into_iter().any(works);
+        let failing = self.workers.iter().filter(|(id, _)| !works(id));
+        let faults = failing.filter_map(|(id, task)| task.worker.fault(has_working_replica(id)));
+        faults.sorted_by_key(|fault| Reverse(fault.severity)).collect()
     }
 
     /// Lets the requests under way end, so that the next run repeats none, and then saves the
-    /// state. It waits up to `patience` for each. Call the result outside the runtime's thread.
-    pub fn finish(&mut self, patience: Duration) -> impl FnOnce() + use<> {
-        let outlets = std::mem::take(&mut self.outlets);
-        let (keeper, runtime) = (self.keeper.clone(), self.runtime.clone());
+    /// state. It waits up to `timeout` for each. Call the result outside the runtime's thread.
+    pub fn finish(&mut self, timeout: Duration) -> impl FnOnce() + use<> {
+        let workers = std::mem::take(&mut self.workers);
+        let store = self.store.clone();
+        let runtime = self.runtime.clone();
         move || {
             let stop_each = async {
-                for running in outlets.into_values() {
-                    let outlet = running.outlet.clone();
-                    let _idle = outlet.busy.lock().await;
-                    drop(running);
+                for task in workers.into_values() {
+                    let worker = task.worker.clone();
+                    let _idle = worker.busy.lock().await;
+                    drop(task);
                 }
             };
-            let _ = runtime.block_on(async { tokio::time::timeout(patience, stop_each).await });
-            keeper.finish(patience);
+            let _ = runtime.block_on(async { tokio::time::timeout(timeout, stop_each).await });
+            store.finish(timeout);
         }
     }
 
-    pub(super) fn outlets(&self) -> impl Iterator<Item = &Arc<Outlet>> {
-        self.outlets.values().map(|running| &running.outlet)
+    pub(super) fn workers(&self) -> impl Iterator<Item = &Arc<ReceiverWorker>> {
+        self.workers.values().map(|task| &task.worker)
     }
 
-    /// Until the planned end, an Alertmanager may hold a silence that is to be lifted.
-    pub(super) fn want_silence(&self, now: Timestamp) -> bool {
-        let current = self.maintenance().filter(|it| now < it.until.max(it.silenced_until));
-        let silence = current.and_then(|it| {
-            let (cluster, broker) = self.node.cluster_id.clone().zip(it.broker)?;
-            Some(Silence { cluster, broker, until: it.silenced_until })
-        });
-        silence.inspect(|it| self.outlets().for_each(|outlet| outlet.want(it, now))).is_some()
+    /// Returns whether there is a silence to place or to lift.
+    pub(super) fn request_silence(&self, now: Timestamp) -> bool {
+        let Some(maintenance) = self.maintenance() else { return false };
+        let Some(broker) = maintenance.broker else { return false };
+        let Some(cluster) = self.node.cluster_id.clone() else { return false };
+        // Until the planned end, an Alertmanager may hold a silence that must be lifted.
+        if now >= maintenance.until.max(maintenance.silenced_until) {
+            return false;
+        }
+        let silence = Silence { cluster, broker, until: maintenance.silenced_until };
+        for worker in self.workers() {
+            worker.want(&silence, now);
+        }
+        true
     }
 }
 
 /// The grace after an end is for a broker that is back. Returns whether it was cut.
-fn cut_grace(maintenance: &mut Maintenance, round: &Round) -> bool {
+fn cut_grace(maintenance: &mut Maintenance, round: &AlertRound) -> bool {
     let is_away = |alert: &Alert| {
-        alert.is_told() && alert.muting == Muting::Fleet && maintenance.is_blamed_by(alert)
+        alert.should_notify() && alert.muting == Muting::Fleet && maintenance.is_blamed_by(alert)
     };
     let is_cut = (maintenance.end()..maintenance.silenced_until).contains(&round.at)
         && round.alerts.iter().any(is_away);

@@ -1,32 +1,27 @@
-//! Tries each receiver without telling it anything.
+//! Tries each receiver without sending it an alert.
 
-use super::{Kind, Receivers, alertmanager, endpoint::Endpoint, receivers::Receiver};
-use crate::model::Certificate;
+use futures_util::future::join_all;
 
-/// For each receiver: that it answers, with the certificates that this rests on, or why it does not.
-pub async fn run(receivers: &Receivers) -> Vec<Result<(String, Vec<Certificate>), String>> {
-    let tasks: Vec<_> =
-        receivers.by_id.values().map(|it| tokio::spawn(reach(it.clone()))).collect();
-    let mut outcomes = Vec::new();
-    for task in tasks {
-        outcomes.push(task.await.unwrap_or_else(|error| Err(error.to_string())));
-    }
-    outcomes
+use super::{
+    Receivers, alertmanager::Api, endpoint::Endpoint, receivers::Protocol, routing::Receiver,
+};
+use crate::outbound::Probe;
+
+pub async fn run(receivers: &Receivers) -> Vec<Probe> {
+    join_all(receivers.by_id.values().map(probe)).await
 }
 
-async fn reach(
-    Receiver { kind, address, .. }: Receiver,
-) -> Result<(String, Vec<Certificate>), String> {
-    let endpoint = Endpoint::new(address);
-    let (outcome, news) = match kind {
-        Kind::Alertmanager => (alertmanager::greet(&endpoint).await, "answers"),
-        Kind::Webhook => {
-            (endpoint.knock().await, "can be reached; `brokerguard alerts test` tries its URL")
-        }
+async fn probe(Receiver { kind, address, .. }: &Receiver) -> Probe {
+    let endpoint = Endpoint::new(address.clone());
+    let reached = "can be reached; `brokerguard alerts test` tries its URL";
+    let (outcome, success) = match kind.protocol() {
+        Protocol::Alertmanager => (Api(&endpoint).check().await, "answers"),
+        Protocol::Messages(_) => (endpoint.check_connection().await, reached),
     };
     let name = format!("the {kind} at {}", endpoint.name());
+    let certificates = endpoint.certificates();
     match outcome {
-        Ok(()) => Ok((format!("{name} {news}"), endpoint.certificates())),
-        Err(failure) => Err(format!("{name} {}", failure.why)),
+        Ok(()) => Probe::Passed { message: format!("{name} {success}"), certificates },
+        Err(error) => Probe::Failed { message: format!("{name} {error}") },
     }
 }

@@ -1,14 +1,20 @@
-use std::{env, path::Path, process::ExitCode, time::SystemTime};
+use std::{path::Path, process::ExitCode};
 
 use clap::{Args, Subcommand};
 
 use super::{Ask, complain};
 use crate::{
+    collect::OneShotSession,
     config::Config,
     daemon::control,
+    kafka::Client,
     model::{ActionState, Proposal},
-    remedy::{Change, Event, Journal, Leased, Live, Order, Overview, Steward, Terms},
+    remedy::{
+        ActionsChange, ActionsCommand, ActionsOverview, HistoryEvent, Journal, LeaseSummary,
+        LiveCluster, Reconciler, ReconcilerConfig,
+    },
     runtime,
+    series::WallTime,
 };
 
 #[derive(Subcommand)]
@@ -51,26 +57,26 @@ pub(super) struct Which {
 }
 
 pub(super) fn run(config: &Path, command: &Command) -> anyhow::Result<ExitCode> {
-    let changing = |change| Order::Change { change, by: person() };
+    // A running agent puts the socket's peer in place of this name.
+    let by = runtime::block_on(control::current_user())?;
+    let changing = |change| ActionsCommand::Change { change, by };
     let (order, ask) = match command {
-        Command::List(ask) => (Order::List, ask),
-        Command::History(ask) => (Order::History, ask),
-        Command::Pause(ask) => (changing(Change::Pause), ask),
-        Command::Resume(ask) => (changing(Change::Resume), ask),
-        Command::Approve { id, ask } => (changing(Change::Approve { id: id.clone() }), ask),
+        Command::List(ask) => (ActionsCommand::List, ask),
+        Command::History(ask) => (ActionsCommand::History, ask),
+        Command::Pause(ask) => (changing(ActionsChange::Pause), ask),
+        Command::Resume(ask) => (changing(ActionsChange::Resume), ask),
+        Command::Approve { id, ask } => (changing(ActionsChange::Approve { id: id.clone() }), ask),
         Command::Release { which, forget, ask } => {
-            (changing(Change::Release { id: which.id.clone(), forget: *forget }), ask)
+            (changing(ActionsChange::Release { id: which.id.clone(), forget: *forget }), ask)
         }
     };
     let overview = match &ask.socket {
         Some(socket) => control::actions(socket, order)?,
         None => {
-            let config = Config::load(config)?;
+            let config = Config::load_usable(config)?;
+            let needs_the_daemon = matches!(command, Command::Approve { .. });
             match control::actions(&config.socket, order.clone()) {
-                Err(unanswered)
-                    if unanswered.is_not_running()
-                        && !matches!(command, Command::Approve { .. }) =>
-                {
+                Err(unanswered) if unanswered.is_not_running() && !needs_the_daemon => {
                     without_the_daemon(&config, order)?
                 }
                 answer => answer?,
@@ -78,32 +84,36 @@ pub(super) fn run(config: &Path, command: &Command) -> anyhow::Result<ExitCode> 
         }
     };
     if matches!(command, Command::History(_)) {
-        let line = |event: &Event| format!("{}  {event}", event.at);
+        let line = |event: &HistoryEvent| format!("{}  {event}", event.at);
         ask.output.print(&overview.history, |history| history.iter().map(line).collect())?;
     } else {
         ask.output.print(&overview, lines)?;
     }
-    overview.errors.iter().for_each(|error| complain(error));
+    for error in &overview.errors {
+        complain(error);
+    }
     Ok(if overview.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// It never makes the journal, which would then belong to whoever ran this.
-fn without_the_daemon(config: &Config, order: Order) -> anyhow::Result<Overview> {
-    let journal = Journal::open(&config.state_dir, false)?;
-    let cluster = Live::new(|| SystemTime::now().into());
-    let mut overview =
-        runtime::block_on(Steward::new(cluster, Terms::of(config), journal).obey(order))?;
+fn without_the_daemon(config: &Config, order: ActionsCommand) -> anyhow::Result<ActionsOverview> {
+    let journal = Journal::open(&config.state_dir, false)?.with_hook_copy(&config.socket);
+    // For as long as this client lives, the reconciler's own knows the session too.
+    let client = config.kafka.as_ref().map(Client::new);
+    if let Some(client) = &client
+        && let Ok(mut jmx) = OneShotSession::open(&config.jmx, WallTime::now().to_steady())
+    {
+        client.set_zookeeper_session(jmx.zookeeper_session().unwrap_or_default());
+    }
+    let cluster = LiveCluster::new(|| WallTime::now().to_steady());
+    let mut reconciler = Reconciler::new(cluster, ReconcilerConfig::of(config), journal);
+    let mut overview = runtime::block_on(reconciler.execute(order))?;
     overview.warnings.push("the agent is not running, so it proposes and renews nothing".into());
     Ok(overview)
 }
 
-fn person() -> String {
-    let name = ["SUDO_USER", "USER"].into_iter().find_map(|key| env::var(key).ok());
-    let name = name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    format!("{name:.64}@{}", rustix::system::uname().nodename().to_string_lossy())
-}
-
-fn lines(Overview { paused, actions, leases, warnings, .. }: &Overview) -> Vec<String> {
+fn lines(overview: &ActionsOverview) -> Vec<String> {
+    let ActionsOverview { paused, actions, leases, warnings, .. } = overview;
     let mut lines = Vec::from_iter(paused.iter().map(ToString::to_string));
     lines.extend(actions.iter().flat_map(action));
     if actions.is_empty() {
@@ -112,7 +122,7 @@ fn lines(Overview { paused, actions, leases, warnings, .. }: &Overview) -> Vec<S
     if !leases.is_empty() {
         lines.push("changed in the cluster:".into());
     }
-    lines.extend(leases.iter().map(leased));
+    lines.extend(leases.iter().map(lease));
     lines.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
     lines
 }
@@ -135,10 +145,10 @@ fn action(action: &ActionState) -> Vec<String> {
     [format!("{id}  {state}  {kind}{target}{value}")].into_iter().chain(details).collect()
 }
 
-fn leased(Leased { id, setting, earlier, value, claimed_by }: &Leased) -> String {
-    let earlier = if earlier.is_null() { "unset".into() } else { earlier.to_string() };
+fn lease(LeaseSummary { id, setting, original, value, claimed_by }: &LeaseSummary) -> String {
+    let original = if original.is_null() { "unset".into() } else { original.to_string() };
     let brokers = Vec::from_iter(claimed_by.iter().map(|id| format!("broker {id}"))).join(", ");
     let state =
         if brokers.is_empty() { "being undone".into() } else { format!("wanted by {brokers}") };
-    format!("  {id}  {setting}: {value}, was {earlier}; {state}")
+    format!("  {id}  {setting}: {value}, was {original}; {state}")
 }

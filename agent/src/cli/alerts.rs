@@ -1,6 +1,6 @@
-use std::{path::Path, process::ExitCode, time::SystemTime};
+use std::{path::Path, process::ExitCode};
 
-use anyhow::ensure;
+use anyhow::bail;
 use clap::{Args, Subcommand};
 use serde::{Deserialize, de::IntoDeserializer};
 
@@ -8,18 +8,18 @@ use super::Output;
 use crate::{
     alert::{
         Receivers,
-        drill::{self, Delivery},
+        test_alert::{self, Delivery},
     },
     config::Config,
     daemon::control,
     model::{Alert, Owner, Severity},
     runtime,
-    series::Labels,
+    series::{Labels, WallTime},
 };
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Send a marked drill along every route, or along those that one finding would take
+    /// Send a test alert along every route, or along those that one finding would take
     Test(Test),
 }
 
@@ -49,19 +49,18 @@ pub(super) struct Test {
 
 pub(super) fn run(path: &Path, Command::Test(test): &Command) -> anyhow::Result<ExitCode> {
     let config = Config::load(path)?;
-    let receivers =
-        Receivers::open(&config.routes).map_err(|invalid| config.origin.error(invalid))?;
+    // A receiver that is off shows as a delivery that failed.
+    let (receivers, _) = Receivers::open(&config);
     let node = control::status(&config.socket).map(|status| status.broker.node).unwrap_or_default();
-    let (like, now) = (test.finding(), SystemTime::now().into());
-    let deliveries = runtime::block_on(drill::run(&receivers, like.as_ref(), &node, now))?;
-    ensure!(
-        !deliveries.is_empty(),
-        "nobody was told: no route matches; add a [[route]] to {}",
-        path.display()
-    );
+    let like = test.finding();
+    let now = WallTime::now().to_steady();
+    let deliveries = runtime::block_on(test_alert::run(&receivers, like.as_ref(), &node, now))?;
+    if deliveries.is_empty() {
+        bail!("no route matches, so nothing was sent; add a [[route]] to {}", path.display());
+    }
     test.output.print(&deliveries, |all| all.iter().map(line).collect())?;
-    let all_told = deliveries.iter().all(|delivery| delivery.error.is_none());
-    Ok(if all_told { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let all_delivered = deliveries.iter().all(|delivery| delivery.error.is_none());
+    Ok(if all_delivered { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 impl Test {
@@ -86,7 +85,7 @@ fn severity(text: &str) -> Result<Severity, serde::de::value::Error> {
 
 fn line(Delivery { team, notifier, receiver, severity, error }: &Delivery) -> String {
     match error {
-        None => format!("told      {team}: the {notifier} at {receiver}, as {severity}"),
-        Some(why) => format!("NOT TOLD  {team}: the {notifier} at {receiver} {why}"),
+        None => format!("sent      {team}: the {notifier} at {receiver}, as {severity}"),
+        Some(why) => format!("NOT SENT  {team}: the {notifier} at {receiver} {why}"),
     }
 }

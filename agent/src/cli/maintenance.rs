@@ -1,10 +1,11 @@
 use std::{path::Path, process::ExitCode, time::Duration};
 
+use anyhow::ensure;
 use clap::Subcommand;
 
 use super::{Ask, complain};
 use crate::{
-    alert::maintenance::{LONGEST, Order, Report},
+    alert::maintenance::{LONGEST, MaintenanceRequest, MaintenanceResult},
     config::units::parse_duration,
     daemon::control,
     model::Maintenance,
@@ -38,13 +39,15 @@ impl Command {
 }
 
 pub(super) fn run(socket: &Path, command: &Command) -> anyhow::Result<ExitCode> {
-    let order = match *command {
-        Command::Start { length, .. } => Order::Start { length },
-        Command::End { grace, .. } => Order::End { grace },
+    let request = match *command {
+        Command::Start { length, .. } => MaintenanceRequest::Start { length },
+        Command::End { grace, .. } => MaintenanceRequest::End { grace },
     };
-    let report = control::maintenance(socket, order)?;
+    let report = control::maintenance(socket, request)?;
     command.ask().output.print(&report, lines)?;
-    report.errors.iter().for_each(|error| complain(error));
+    for error in &report.errors {
+        complain(error);
+    }
     Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -56,20 +59,24 @@ pub(super) fn describe(maintenance: &Maintenance) -> String {
     }
 }
 
-fn lines(Report { maintenance, silenced, errors }: &Report) -> Vec<String> {
+fn lines(MaintenanceResult { maintenance, silenced, errors }: &MaintenanceResult) -> Vec<String> {
     let Some(maintenance) = maintenance else { return vec!["not under maintenance".into()] };
     let mut lines = vec![describe(maintenance)];
-    lines.extend(silenced.iter().map(|name| format!("told the alertmanager at {name}")));
+    lines.extend(silenced.iter().map(|name| format!("updated the alertmanager at {name}")));
     if silenced.is_empty() && errors.is_empty() && maintenance.ended.is_none() {
         lines.push("no route has alertmanager_urls, so the other agents are not muted".into());
     }
     lines
 }
 
-fn at_most_a_day(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?).filter(|&time| time <= LONGEST).ok_or("may be at most 24h".into())
+fn at_most_a_day(text: &str) -> anyhow::Result<Duration> {
+    let time = parse_duration(text)?;
+    ensure!(time <= LONGEST, "may be at most 24h");
+    Ok(time)
 }
 
-fn length(text: &str) -> Result<Duration, String> {
-    Some(at_most_a_day(text)?).filter(|time| time.as_secs() > 0).ok_or("must be 1s or more".into())
+fn length(text: &str) -> anyhow::Result<Duration> {
+    let time = at_most_a_day(text)?;
+    ensure!(time.as_secs() > 0, "must be 1s or more");
+    Ok(time)
 }

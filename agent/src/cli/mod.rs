@@ -13,6 +13,8 @@ mod plugin;
 mod record;
 mod reload;
 mod run;
+mod runbook;
+mod serve_log_dirs;
 mod status;
 mod top;
 mod validate;
@@ -53,35 +55,40 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Find the broker on this host, and write a config and what secures its JMX
+    /// Find the broker on this host, then write a config and the files that secure its JMX
     Init(Box<init::Options>),
-    /// Try every link of the set-up, and audit the broker's JMX
+    /// Test every connection that the agent needs, and check that the broker's JMX is secure
     Doctor(doctor::Options),
     /// Run the agent until SIGTERM; SIGHUP reloads its config
     Run {
         /// The form of the log; by default `journal` under systemd, else `text`
         #[arg(long, value_name = "FORM")]
         log_format: Option<daemon::log::Format>,
+        /// The least severe line that is logged; `debug` shows the debug lines of plugins
+        #[arg(long, value_name = "LEVEL", value_enum, default_value_t)]
+        log_level: daemon::log::LogLevel,
     },
-    /// Have the running agent read its config and plugins again, and say what it made of them
+    /// Make the running agent read its config and plugins again, and show the result
     Reload(reload::Options),
     /// Show what the running agent sees
     Status(status::Options),
-    /// Show the same as a live screen
+    /// Show the status as a live screen
     Top(status::Options),
-    /// Give a verdict as the exit code: of health, or for a rolling restart
+    /// Check the node's health, or a step of a rolling restart; the exit code is the answer
     Check(check::Options),
     /// Show the running agent's current series
     Metrics(metrics::Options),
     /// Check the config, the files that it names and the plugins, without connecting to anything
     Validate(validate::Options),
-    /// See and steer remediation
+    /// List, approve, pause and undo actions
     #[command(subcommand)]
     Actions(actions::Command),
-    /// Try the alert routes
+    /// Test the alert routes
     #[command(subcommand)]
     Alerts(alerts::Command),
-    /// Announce that this broker is about to be away, or is back
+    /// Print what a built-in rule's finding means, and what to do about it
+    Runbook { rule: String },
+    /// Mute this broker's alerts during planned work, or end the muting
     #[command(subcommand)]
     Maintenance(maintenance::Command),
     /// Write, build, test and inspect policies
@@ -89,6 +96,8 @@ enum Command {
     Plugin(plugin::Command),
     /// Write what the running agent sees to a file, for `plugin replay`
     Record(record::Options),
+    /// Run as the broker's user, to list the log dirs that the agent may not read
+    ServeLogDirs(serve_log_dirs::Options),
     /// Print the completion script for a shell
     Completions { shell: manual::Shell },
     /// Print the man page
@@ -122,17 +131,17 @@ pub fn main() -> ExitCode {
         }
     };
     cli.run().unwrap_or_else(|error| {
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|io| io.kind() == io::ErrorKind::BrokenPipe)
-        {
+        let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+        if kind == Some(io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
         complain(&format!("{error:#}"));
-        match () {
-            () if error.is::<config::Error>() => EX_CONFIG.into(),
-            () if error.is::<Unanswered>() => EX_UNAVAILABLE.into(),
-            () => ExitCode::FAILURE,
+        if error.is::<config::Error>() {
+            EX_CONFIG.into()
+        } else if error.is::<Unanswered>() {
+            EX_UNAVAILABLE.into()
+        } else {
+            ExitCode::FAILURE
         }
     })
 }
@@ -140,12 +149,16 @@ pub fn main() -> ExitCode {
 impl Cli {
     fn run(&self) -> anyhow::Result<ExitCode> {
         match &self.command {
-            Command::Run { log_format } => return Ok(run::run(&self.config, *log_format)),
+            Command::Run { log_format, log_level } => {
+                return Ok(run::run(&self.config, *log_format, *log_level));
+            }
             Command::Reload(options) => return reload::run(&self.socket(&options.ask)?, options),
             Command::Status(options) => status::run(&self.socket(&options.ask)?, options)?,
             Command::Top(options) => top::run(&self.socket(&options.ask)?, options)?,
             Command::Metrics(options) => metrics::run(&self.socket(&options.ask)?, options)?,
             Command::Completions { shell } => manual::completions(*shell)?,
+            Command::ServeLogDirs(options) => serve_log_dirs::run(options)?,
+            Command::Runbook { rule } => runbook::run(rule)?,
             Command::Man => manual::man()?,
             Command::Plugin(command) => return command.run(&self.config),
             Command::Record(options) => record::run(&self.socket(&options.ask)?, options)?,
@@ -165,7 +178,7 @@ impl Cli {
     fn socket(&self, ask: &Ask) -> Result<PathBuf, config::Error> {
         ask.socket
             .clone()
-            .map_or_else(|| Config::load(&self.config).map(|config| config.socket), Ok)
+            .map_or_else(|| Config::load_usable(&self.config).map(|config| config.socket), Ok)
     }
 }
 
@@ -200,6 +213,16 @@ impl Output {
     }
 }
 
+/// Prints what `validate` or `reload` found.
+fn complain_of(errors: &[String], warnings: &[String]) {
+    for error in errors {
+        complain(error);
+    }
+    for warning in warnings {
+        complain(&format!("warning: {warning}"));
+    }
+}
+
 fn complain(message: &str) {
     let _ = writeln!(io::stderr(), "brokerguard: {}", printable(message));
 }
@@ -209,7 +232,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_reader_that_has_gone_away_is_no_error_and_a_full_disk_is() {
+    fn only_a_closed_pipe_is_ignored_when_printing() {
         let report = "x".repeat(1 << 20);
         for output in [Output { json: true }, Output { json: false }] {
             let print = |out: &mut dyn Write| output.print_to(out, &report, |it| vec![it.clone()]);

@@ -17,9 +17,9 @@ use super::{Ask, complain};
 use crate::{
     collect::catalog::Catalog,
     config::units::parse_duration,
-    daemon::control::{self, Feed},
+    daemon::control::{self, RecordingStream},
     model::text::suggestion,
-    recording::{Line, seal},
+    recording::{Line, compress_line},
     runtime,
 };
 
@@ -39,7 +39,7 @@ pub(super) struct Options {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct Totals {
     rounds: u64,
     lost: u64,
     bytes: u64,
@@ -50,21 +50,21 @@ pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<()> {
         bail!("{} exists; remove it, or name another file", options.out.display());
     }
     let interval = Duration::from_secs_f64(control::status(socket)?.interval_seconds);
-    let mut report = Report::default();
+    let mut totals = Totals::default();
     let ended = runtime::block_on(async {
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         // No write to the file yields, so a signal falls between two rounds.
         tokio::select! {
-            ended = record(socket, options, interval, &mut report) => ended,
+            ended = record(socket, options, interval, &mut totals) => ended,
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         }
     })?;
-    if report.rounds == 0 {
+    if totals.rounds == 0 {
         return ended.and_then(|()| bail!("no round has ended yet, so nothing was written"));
     }
-    options.ask.output.print(&report, |Report { rounds, lost, bytes }| {
+    options.ask.output.print(&totals, |Totals { rounds, lost, bytes }| {
         let (file, size) = (options.out.display(), ByteSize(*bytes));
         vec![format!("{file} holds {rounds} rounds in {size}; {lost} were lost")]
     })?;
@@ -75,17 +75,16 @@ async fn record(
     socket: &Path,
     options: &Options,
     mut interval: Duration,
-    report: &mut Report,
+    totals: &mut Totals,
 ) -> anyhow::Result<()> {
     let series = options.series.iter().map(|name| Arc::from(name.trim())).collect();
-    let (header, mut feed) = Feed::open(socket, series).await?;
+    let (header, mut stream) = RecordingStream::open(socket, series).await?;
     complain("recording from the next round on; Ctrl-C ends it");
     let mut next = async |interval: Duration| {
-        let text = feed.next(interval.saturating_mul(3) + Duration::from_secs(60)).await?;
-        let line: Line = serde_json::from_slice(&text).context("the agent sent no round")?;
-        anyhow::Ok((text, line))
+        stream.next(interval.saturating_mul(3) + Duration::from_secs(60)).await
     };
-    let (mut text, mut line) = next(interval).await?;
+    let mut text = next(interval).await?;
+    let mut line = parse_line(&text)?;
     check_series(&options.series, &line)?;
 
     let unwritable = || format!("cannot write {}", options.out.display());
@@ -93,23 +92,28 @@ async fn record(
     let file = File::options().write(true).create_new(true).mode(0o600).open(&options.out);
     let mut file = file.with_context(unwritable)?;
     let mut write = |text: &[u8]| {
-        let member = seal(text)?;
+        let member = compress_line(text)?;
         file.write_all(&member).with_context(unwritable).map(|()| member.len() as u64)
     };
-    report.bytes += write(&serde_json::to_vec(&header)?)?;
+    totals.bytes += write(&serde_json::to_vec(&header)?)?;
     let began = line.at;
     loop {
-        report.bytes += write(&text)?;
-        report.rounds += 1;
+        totals.bytes += write(&text)?;
+        totals.rounds += 1;
         let lasted = Duration::from_millis(line.at.saturating_sub(began));
         if options.length.is_some_and(|length| lasted >= length) {
             return Ok(());
         }
         let expected = line.round + 1;
         interval = Duration::from_millis(line.interval);
-        (text, line) = next(interval).await?;
-        report.lost += line.round.saturating_sub(expected);
+        text = next(interval).await?;
+        line = parse_line(&text)?;
+        totals.lost += line.round.saturating_sub(expected);
     }
+}
+
+fn parse_line(text: &[u8]) -> anyhow::Result<Line> {
+    serde_json::from_slice(text).context("the agent sent no round")
 }
 
 /// Only the agent knows the operator's own beans, so its first round shows what it has.

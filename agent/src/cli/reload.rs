@@ -3,7 +3,7 @@ use std::{path::Path, process::ExitCode, time::Duration};
 use anyhow::Context;
 use clap::Args;
 
-use super::{Ask, EX_CONFIG, complain};
+use super::{Ask, EX_CONFIG, complain_of};
 use crate::{config::units::parse_duration, daemon::control};
 
 #[derive(Args)]
@@ -18,14 +18,14 @@ pub(super) struct Options {
 pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<ExitCode> {
     let reloaded = control::reload(socket, options.wait)?.with_context(|| {
         let wait = humantime::format_duration(options.wait);
-        format!("the reload has not ended after {wait}, and goes on; see `brokerguard status`")
+        format!("the reload is still running after {wait}; see `brokerguard status`")
     })?;
-    let (output, whole) = (&options.ask.output, reloaded.errors.is_empty());
+    let output = &options.ask.output;
+    let is_complete = reloaded.errors.is_empty();
     if !output.json {
-        reloaded.errors.iter().for_each(|error| complain(error));
-        reloaded.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
+        complain_of(&reloaded.errors, &reloaded.warnings);
     }
-    let verdict = format!("reloaded. Policies: {}", reloaded.policies.join(", "));
-    output.print(&reloaded, |_| whole.then_some(verdict).into_iter().collect())?;
-    Ok(if whole { ExitCode::SUCCESS } else { EX_CONFIG.into() })
+    let success = format!("reloaded. Policies: {}", reloaded.policies.join(", "));
+    output.print(&reloaded, |_| if is_complete { vec![success] } else { Vec::new() })?;
+    Ok(if is_complete { ExitCode::SUCCESS } else { EX_CONFIG.into() })
 }

@@ -14,7 +14,7 @@ use ratatui::{
 
 use super::{
     Ask,
-    view::{Extent, Look, View},
+    view::{Extent, View, ViewOptions},
 };
 use crate::daemon::control;
 
@@ -44,10 +44,10 @@ pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<()> {
         Some(_) => Extent::Screen(height.saturating_sub(KEPT_FREE).max(1)),
         None => Extent::Pipe(height - KEPT_FREE),
     };
-    let look = Look { width, extent, colour: has_colour(), sparklines: false };
-    let view = View::new(&status, look);
+    let view_options = ViewOptions { width, extent, colour: has_colour(), sparklines: false };
+    let view = View::new(&status, view_options);
     let footer = view.omission().map(|rows| format!("{rows}; see `brokerguard status --all`"));
-    let footer = footer.map(|text| look.finish(Line::from(text.dim())));
+    let footer = footer.map(|text| view_options.finish(Line::from(text.dim())));
 
     let mut out = io::BufWriter::new(io::stdout().lock());
     for line in view.lines.iter().chain(&footer) {

@@ -8,26 +8,29 @@ use std::{
 use clap::Args;
 use serde::Serialize;
 
-use super::{EX_CONFIG, Output, complain};
+use super::{
+    EX_CONFIG, Output, complain_of,
+    host::{self, NamedFiles},
+};
 use crate::{
     collect::JmxAccess,
     config::{Config, toml_file::Invalid},
     daemon::Setup,
     engine::{AGENT_POLICY, agent_rules},
     kafka::Client,
-    policy::{Lineup, Loader},
+    policy::{Loader, PolicySet},
 };
 
 #[derive(Args)]
 pub(super) struct Options {
-    /// Check this file as if it stood in the config's place, before it is put there
+    /// Check this file as if it were the config, before you install it
     copy: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct Validation {
     valid: bool,
     errors: Vec<String>,
     warnings: Vec<String>,
@@ -37,44 +40,44 @@ struct Report {
 pub(super) fn run(path: &Path, Options { copy, output }: &Options) -> anyhow::Result<ExitCode> {
     let source = copy.as_deref().unwrap_or(path);
     let report = match Config::load_copy(source, path).and_then(Setup::new) {
-        Ok(setup) => examine(&setup),
-        Err(error) => Report { errors: vec![error.to_string()], ..Report::default() },
+        Ok(setup) => examine(path, &setup)?,
+        Err(error) => Validation { errors: vec![error.to_string()], ..Validation::default() },
     };
     if !output.json {
-        report.errors.iter().for_each(|error| complain(error));
-        report.warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
+        complain_of(&report.errors, &report.warnings);
     }
     let verdict =
         format!("{} is valid. Policies: {}", source.display(), report.policies.join(", "));
-    output.print(&report, |report| report.valid.then_some(verdict).into_iter().collect())?;
+    output.print(&report, |report| if report.valid { vec![verdict] } else { Vec::new() })?;
     Ok(if report.valid { ExitCode::SUCCESS } else { EX_CONFIG.into() })
 }
 
-/// Stricter than `run`, which starts without a file that may yet come.
-fn examine(setup: &Setup) -> Report {
+/// Stricter than `run`, which starts without a file that may appear later.
+fn examine(path: &Path, setup: &Setup) -> anyhow::Result<Validation> {
     let config = &setup.config;
     let kafka = config.kafka.as_ref().and_then(|kafka| Client::new(kafka).check().err());
-    let lineup = lineup(setup);
+    let policy_set = policy_set(setup);
 
     let invalid = (JmxAccess::load(&config.jmx).err().into_iter())
         .chain(kafka.map(|error| Invalid::new("kafka.properties_file", error)));
     let mut errors: Vec<_> =
         invalid.map(|invalid| config.origin.error(invalid).to_string()).collect();
-    errors.extend(plugin_errors(config, &lineup));
+    errors.extend(plugin_errors(config, &policy_set));
+    errors.extend(NamedFiles::of(path, config).closed_to(&host::agent_user(path, config)?));
 
     let unexported =
         setup.destination.is_none().then_some("nothing is exported; set otlp.endpoint");
     let warnings = config.jmx.warning().into_iter().chain(unexported).map(String::from);
-    Report {
+    Ok(Validation {
         valid: errors.is_empty(),
         errors,
-        warnings: warnings.chain(route_warnings(config, &lineup)).collect(),
-        policies: lineup.plugins().map(|plugin| plugin.manifest().name.to_string()).collect(),
-    }
+        warnings: warnings.chain(route_warnings(config, &policy_set)).collect(),
+        policies: policy_set.plugins().map(|plugin| plugin.manifest().name.to_string()).collect(),
+    })
 }
 
 /// The policies that the agent would load. It writes nothing.
-pub(super) fn lineup(setup: &Setup) -> Lineup {
+pub(super) fn policy_set(setup: &Setup) -> PolicySet {
     let config = &setup.config;
     let cache = own_cache(&config.state_dir, rustix::process::geteuid().as_raw());
     let mut loader = Loader::new(cache, setup.series_names()).read_only();
@@ -88,20 +91,20 @@ fn own_cache(state_dir: &Path, user: u32) -> Option<PathBuf> {
     is_own.then(|| state_dir.join("compiled"))
 }
 
-pub(super) fn plugin_errors(config: &Config, lineup: &Lineup) -> Vec<String> {
-    let invalid = lineup.invalid().iter().chain(lineup.unclaimed());
+pub(super) fn plugin_errors(config: &Config, policy_set: &PolicySet) -> Vec<String> {
+    let invalid = policy_set.invalid().iter().chain(policy_set.unknown_sections());
     let located = invalid.map(|invalid| config.origin.error(invalid.clone()).to_string());
-    let is_told =
-        |error: &str| lineup.invalid().iter().any(|invalid| error.contains(&invalid.message));
-    located.chain(lineup.errors().filter(|error| !is_told(error)).map(String::from)).collect()
+    let is_listed =
+        |error: &str| policy_set.invalid().iter().any(|invalid| error.contains(&invalid.message));
+    located.chain(policy_set.errors().filter(|error| !is_listed(error)).map(String::from)).collect()
 }
 
-pub(super) fn route_warnings(config: &Config, lineup: &Lineup) -> Vec<String> {
+pub(super) fn route_warnings(config: &Config, policy_set: &PolicySet) -> Vec<String> {
     if config.routes.all().is_empty() {
-        return vec!["nobody is told of findings; add a [[route]]".into()];
+        return vec!["nobody is notified of findings; add a [[route]]".into()];
     }
     let own = agent_rules();
-    let plugins = lineup.plugins().map(|plugin| (&*plugin.manifest().name, plugin.rules()));
+    let plugins = policy_set.plugins().map(|plugin| (&*plugin.manifest().name, plugin.rules()));
     let known = plugins.chain([(AGENT_POLICY, &own[..])]);
     let known =
         known.flat_map(|(policy, rules)| rules.iter().map(move |rule| (policy, &*rule.name)));

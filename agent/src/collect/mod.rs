@@ -1,172 +1,201 @@
-//! Reads the node: its beans, then its Kafka listener, then what follows from those.
+//! Reads the node: its beans, then its Kafka listener, then the host and the derived series.
 //!
-//! Every wanted series has exactly one reading in a snapshot. One that no source could show is
+//! Every wanted series has exactly one reading in a snapshot. A series that no source gave is
 //! unreadable, unless this node or this config cannot have it at all, which makes it absent.
 
 mod budget;
 mod capacity;
 pub mod catalog;
 mod computed;
-mod effort;
+mod deadlines;
 mod groups;
 mod host;
 mod jmx;
 mod listener;
-mod pause;
 mod round;
-mod sight;
+mod source_health;
+mod stats;
 mod tiered;
 mod wanted;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
-use capacity::Capacity;
-use catalog::{Catalog, Entry, Source};
-use effort::Effort;
-use host::Host;
-use jmx::Jmx;
+use capacity::TrafficRates;
+use catalog::{Catalog, Source};
+use deadlines::Deadlines;
+pub use host::link_speeds;
+use host::{LogDirSpace, NetworkCards, OtherDisks};
+use jmx::JmxSource;
 pub(crate) use jmx::RUNNING;
-pub use jmx::{Access as JmxAccess, Glance};
+pub use jmx::{JmxAccess, OneShotSession};
 use listener::Listener;
-use pause::Pause;
-use round::{Found, Readings, Round, partition_of};
-use tiered::Tiered;
+use round::{KafkaRound, Readings, Round, SourceOutput, partition_of};
+use tiered::TieredSource;
 use tokio::runtime::Handle;
-use wanted::Wanted;
+use wanted::WantedSeries;
 
 use crate::{
     config::Config,
-    model::{Node, ReadPlan, Sight, Snapshot},
-    series::{Reading, Timestamp},
+    kafka::Client,
+    model::{DataSource, Node, ReadPlan, Snapshot, SourceHealth, Sources, TopicSettings},
+    series::{Coverage, Gap, Reading, Timestamp},
 };
-
-/// However short the interval, a busy broker gets this long before its values count as unreadable.
-const LEAST_ALLOWANCE: Duration = Duration::from_secs(4);
 
 pub struct Collector {
     config: Config,
-    catalog: Catalog,
+    catalog: Arc<Catalog>,
     runtime: Handle,
     node: Node,
-    jmx: Jmx,
+    jmx: JmxSource,
     listener: Option<Listener>,
-    host: Host,
-    capacity: Capacity,
-    tiered: Tiered,
+    local: LocalSources,
+}
+
+/// The sources that need no connection of their own, with what they remember between rounds.
+#[derive(Default)]
+struct LocalSources {
+    network: NetworkCards,
+    log_dir_space: LogDirSpace,
+    other_disks: OtherDisks,
+    traffic: TrafficRates,
+    tiered: TieredSource,
 }
 
 impl Collector {
-    /// `node` is what was last known of it. Another thread must be driving `runtime`.
+    /// `node` is the last known identity of the node. Another thread must be driving `runtime`.
     pub fn new(config: &Config, catalog: Catalog, node: Node, runtime: Handle) -> Self {
-        let (jmx, listener) =
-            (Jmx::new(config.jmx.clone()), config.kafka.as_ref().map(Listener::new));
-        let (host, capacity, tiered) = Default::default();
         Self {
             config: config.clone(),
-            catalog,
+            catalog: Arc::new(catalog),
             runtime,
             node,
-            jmx,
-            listener,
-            host,
-            capacity,
-            tiered,
+            jmx: JmxSource::new(config.jmx.clone()),
+            listener: config.kafka.as_ref().map(Client::new).map(Listener::new),
+            local: LocalSources::default(),
         }
     }
 
     pub fn reconfigure(&mut self, config: &Config, catalog: Catalog) {
         self.jmx.reconfigure(&config.jmx, &catalog);
         if self.config.kafka != config.kafka {
-            self.listener = config.kafka.as_ref().map(Listener::new);
+            let client = config.kafka.as_ref().map(|kafka| match &self.listener {
+                Some(listener) => listener.client.reconfigured(kafka),
+                None => Client::new(kafka),
+            });
+            self.listener = client.map(Listener::new);
         }
-        (self.config, self.catalog) = (config.clone(), catalog);
+        self.config = config.clone();
+        self.catalog = Arc::new(catalog);
     }
 
-    /// Blocks. JMX and the listener each get two fifths of the interval, and copy lag the last.
+    /// Blocks, until the end of its [`Deadlines`] at the latest.
     pub fn collect(&mut self, plan: &ReadPlan, at: Timestamp) -> Snapshot {
-        let (catalog, started) = (&self.catalog, Instant::now());
-        let wanted = &self.tiered.focus(Wanted::new(catalog, &self.config.export, plan));
-        let allowance = (self.config.interval * 2 / 5).max(LEAST_ALLOWANCE);
-
-        let request = jmx::Request { at, catalog, wanted, allowance };
-        let (mut harvest, mut sight) = self.jmx.read(&request, &mut self.node);
-
-        let (node, mut effort, mut heard) = (&self.node, Effort::default(), None);
-        let mut listener = self.listener.as_mut().filter(|_| node.broker || !node.controller);
-        let mut listening = Duration::ZERO;
-        if let Some(listener) = &mut listener {
-            let started = Instant::now();
-            let round = Round { at, catalog, wanted, node, readings: &harvest.readings };
-            let (found, seen) = self.runtime.block_on(listener.read(round, allowance));
-            listening = started.elapsed();
-            effort.note("kafka", listening, seen == Sight::Clear && found.warnings.is_empty());
-            harvest.readings.extend(found.readings);
-            harvest.warnings.extend(found.warnings);
-            heard = Some(seen);
-        }
-        sight = self.jmx.fill_in(&request, node, &mut harvest).err().unwrap_or(sight);
-        effort.note("jmx", started.elapsed() - listening, sight == Sight::Clear);
-        (effort.reads, effort.losses) = (harvest.reads(), harvest.losses);
-        let (mut readings, mut cuts, mut warnings) =
-            (harvest.readings, harvest.cuts, harvest.warnings);
-
-        let running = readings.value("kafka.broker.state") == Some(RUNNING);
-        let (sight, listener_sight) = match heard {
-            Some(heard) => sight::together(sight, heard, running),
-            None => (sight, Sight::Clear),
+        let catalog = self.catalog.clone();
+        let mut wanted = WantedSeries::new(&catalog, &self.config.export, plan);
+        self.local.tiered.select_topics(&mut wanted);
+        let deadlines =
+            Deadlines::new(Instant::now(), self.config.interval, self.config.jmx.timeout);
+        let mut round = Round {
+            at,
+            catalog: &catalog,
+            wanted: &wanted,
+            deadlines,
+            node: self.node.clone(),
+            readings: Readings::default(),
+            warnings: Vec::new(),
+            cuts: budget::Cuts::new(),
+            stats: stats::CollectionStats::default(),
         };
-        let sizes = capacity::log_sizes(Round { at, catalog, wanted, node, readings: &readings });
-        readings.extend(sizes);
 
-        let round = Round { at, catalog, wanted, node, readings: &readings };
-        let listener = listener.as_deref();
-        let found = computed::read(round)
-            .and(self.host.read(round))
-            .and(self.capacity.read(round, listener.map(|each| &each.topology.dirs[..])))
-            .and(self.tiered.read(round, listener, &self.runtime, allowance / 2))
-            .and(sight::read(round, &sight))
-            .and(effort.read(round));
-        readings.extend(found.readings);
-        warnings.extend(found.warnings);
+        let health = self.read_broker(&mut round);
+        self.read_local_sources(&mut round);
+        round.add(round.stats.read(&round));
 
-        let mut readings = complete(catalog, wanted, readings, listener.is_some());
-        budget::enforce(&mut readings, self.config.export.max_series, &mut cuts);
-        warnings.extend(budget::warning(&cuts));
+        self.node.clone_from(&round.node);
+        self.snapshot(round, health)
+    }
+
+    /// Reads JMX, then the listener, and then from JMX whatever the listener did not give.
+    fn read_broker(&mut self, round: &mut Round) -> Sources {
+        let started = Instant::now();
+        let jmx = self.jmx.scrape(round);
+        let jmx_time = started.elapsed();
+
+        let kafka = self.read_listener(round);
+
+        let resumed = Instant::now();
+        let jmx = jmx.and(self.jmx.scrape_fallbacks(round)).err().unwrap_or_default();
+        round.stats.record("jmx", jmx_time + resumed.elapsed(), jmx.is_up());
+
+        let (jmx, kafka) = source_health::cross_check(jmx, kafka, round.is_broker_running());
+        round.add(source_health::read(round, &jmx));
+        [(DataSource::Jmx, jmx), (DataSource::Kafka, kafka)].into()
+    }
+
+    /// Returns `None` if this node has no listener to ask.
+    fn read_listener(&mut self, round: &mut Round) -> Option<SourceHealth> {
+        if round.is_controller_only() {
+            return None;
+        }
+        let listener = self.listener.as_mut()?;
+        listener.review_overdue(|request| self.jmx.request_totals(request));
+        listener.log_dirs.delay_first_request(|| self.local.log_dir_space.has_hung_disk(round));
+
+        let started = Instant::now();
+        let (output, health) = self.runtime.block_on(listener.read(round));
+        let succeeded = health.is_up() && output.warnings.is_empty();
+        round.stats.record("kafka", started.elapsed(), succeeded);
+        round.add(output);
+        Some(health)
+    }
+
+    /// Each source sees the readings of those before it.
+    fn read_local_sources(&mut self, round: &mut Round) {
+        let listener = if round.is_controller_only() { None } else { self.listener.as_ref() };
+        let log_dirs = listener.map(|listener| &listener.topology.dirs[..]);
+        let socket = self.config.log_dirs_socket.as_deref();
+
+        round.add(computed::read(round));
+        round.add(self.local.network.read(round));
+        round.add(self.local.log_dir_space.read(round));
+        round.add(self.local.other_disks.read(round));
+        round.add(capacity::read(round, &mut self.local.traffic, log_dirs));
+        round.add(self.local.tiered.read(round, listener, socket, &self.runtime));
+    }
+
+    fn snapshot(&self, mut round: Round, sources: Sources) -> Snapshot {
+        let listener = if round.is_controller_only() { None } else { self.listener.as_ref() };
+        let topics = match listener {
+            Some(listener) => listener.topology.settings.clone(),
+            None if round.is_controller_only() => Arc::new(TopicSettings::from_iter([])),
+            None => Arc::new(TopicSettings::unknown(Gap::NotCollected)),
+        };
+        let mut certificates = self.jmx.certificates.clone();
+        certificates.extend(listener.iter().flat_map(|listener| listener.client.certificates()));
+
+        let mut readings = take_wanted_readings(&mut round, listener.is_some());
+        let limited = budget::enforce(&mut readings, &round);
+        let Round { at, catalog, node, mut warnings, .. } = round;
+        readings.push(budget::cuts_reading(catalog, limited.cuts));
+        warnings.extend(limited.warnings);
         warnings.extend(self.config.jmx.warning().map(String::from));
         warnings.extend(self.config.export.partitions.misspelt(catalog.names()));
-        readings.push(budget::reading(catalog, cuts));
-
-        let certificates = listener.into_iter().flat_map(Listener::certificates);
-        Snapshot {
-            at,
-            node: node.clone(),
-            sight,
-            listener: listener_sight,
-            readings,
-            topics: listener.map(|each| each.topology.settings.clone()).unwrap_or_default(),
-            certificates: self.jmx.certificates.iter().cloned().chain(certificates).collect(),
-            warnings,
-        }
+        let unexported = limited.unexported;
+        Snapshot { at, node, sources, readings, unexported, topics, certificates, warnings }
     }
 }
 
-/// One reading for each series that is wanted for its own sake.
-fn complete(
-    catalog: &Catalog,
-    wanted: &Wanted,
-    mut readings: Readings,
-    has_listener: bool,
-) -> Vec<Reading> {
-    let kept = catalog.entries().filter(|entry| wanted.keeps(&entry.metric.name));
-    let kept = kept.filter(|entry| &*entry.metric.name != budget::SERIES);
-    let reading = |entry: &Arc<Entry>| {
-        readings.take(&entry.metric.name).unwrap_or_else(|| match entry.source {
-            Source::Kafka if !has_listener => Reading::complete(&entry.metric, []),
-            _ => Reading::unreadable(&entry.metric),
-        })
-    };
-    kept.map(reading).collect()
+/// Returns one reading for each series that is exported or that a policy reads.
+fn take_wanted_readings(round: &mut Round, has_listener: bool) -> Vec<Reading> {
+    let mut readings = Vec::new();
+    for entry in round.catalog.entries() {
+        let metric = &entry.metric;
+        if round.wanted.keeps(&metric.name) && &*metric.name != budget::SERIES {
+            let is_absent = entry.source == Source::Kafka && !has_listener;
+            let coverage = if is_absent { Coverage::Complete } else { Coverage::Partial };
+            let given = round.readings.take(&metric.name);
+            readings.push(given.unwrap_or_else(|| Reading::new(metric, coverage, [])));
+        }
+    }
+    readings
 }

@@ -1,26 +1,48 @@
-//! What the sources of one round share.
+//! The state of a round, which every source reads, and the output of a source.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Wanted, catalog::Catalog};
+use derive_more::Deref;
+use tokio::time::Instant;
+
+use super::{Deadlines, WantedSeries, budget::Cuts, catalog::Catalog, stats::CollectionStats};
 use crate::{
-    kafka::PartitionId,
+    kafka::{Client, PartitionId},
     model::Node,
     series::{Coverage, Labels, Reading, Timestamp},
 };
 
-/// What a source is asked for.
-#[derive(Clone, Copy)]
+/// One round in progress, with everything that its sources have given so far.
 pub(super) struct Round<'a> {
     pub at: Timestamp,
     pub catalog: &'a Catalog,
-    pub wanted: &'a Wanted,
-    pub node: &'a Node,
-    /// What earlier sources have read in this round.
-    pub readings: &'a Readings,
+    pub wanted: &'a WantedSeries,
+    pub deadlines: Deadlines,
+    pub node: Node,
+    pub readings: Readings,
+    pub warnings: Vec<String>,
+    /// These count the beans that were not read because of a limit.
+    pub cuts: Cuts,
+    pub stats: CollectionStats,
 }
 
 impl Round<'_> {
+    pub(super) fn add(&mut self, output: SourceOutput) {
+        for reading in output.readings {
+            self.readings.insert(reading);
+        }
+        self.warnings.extend(output.warnings);
+    }
+
+    pub(super) fn is_broker_running(&self) -> bool {
+        self.readings.value("kafka.broker.state") == Some(super::RUNNING)
+    }
+
+    /// Such a node has no replicas, and no listener for clients.
+    pub(super) fn is_controller_only(&self) -> bool {
+        self.node.controller && !self.node.broker
+    }
+
     pub(super) fn complete(
         &self,
         name: &str,
@@ -38,27 +60,36 @@ impl Round<'_> {
     }
 }
 
-/// What a source has to show. A wanted series that no source shows is unreadable.
+/// A round as the sources that ask the Kafka listener see it.
+#[derive(Deref)]
+pub(super) struct KafkaRound<'a> {
+    #[deref(forward)]
+    pub round: &'a Round<'a>,
+    pub client: &'a Client,
+    pub deadline: Instant,
+}
+
+/// The output of a source. A wanted series that no source gives is unreadable.
 #[derive(Debug, Default)]
-pub(super) struct Found {
+pub(super) struct SourceOutput {
     pub readings: Vec<Reading>,
     /// Each names a cause and its fix.
     pub warnings: Vec<String>,
 }
 
-impl Found {
+impl SourceOutput {
     pub(super) fn warning(warning: impl ToString) -> Self {
         Self { readings: Vec::new(), warnings: vec![warning.to_string()] }
     }
 
-    pub(super) fn and(mut self, other: Found) -> Self {
+    pub(super) fn merge(mut self, other: SourceOutput) -> Self {
         self.readings.extend(other.readings);
         self.warnings.extend(other.warnings);
         self
     }
 }
 
-impl FromIterator<Reading> for Found {
+impl FromIterator<Reading> for SourceOutput {
     fn from_iter<I: IntoIterator<Item = Reading>>(readings: I) -> Self {
         Self { readings: readings.into_iter().collect(), warnings: Vec::new() }
     }
@@ -68,7 +99,6 @@ pub(super) fn partition_of(labels: &Labels) -> Option<PartitionId> {
     Some(PartitionId::new(labels.get("topic")?, labels.get("partition")?.parse().ok()?))
 }
 
-/// Readings by name.
 #[derive(Debug, Default)]
 pub(super) struct Readings(BTreeMap<Arc<str>, Reading>);
 
@@ -77,20 +107,24 @@ impl Readings {
         self.0.get(name)
     }
 
-    /// All the series of a name, if none is missing.
+    /// Returns all the series of a name, or `None` if any is missing.
     pub(super) fn all(&self, name: &str) -> Option<&[(Labels, f64)]> {
         let complete = self.get(name).filter(|reading| reading.coverage == Coverage::Complete);
         complete.map(|reading| &reading.values[..])
     }
 
-    /// The value of a series without labels.
+    /// Returns the value of a series that has no labels.
     pub(super) fn value(&self, name: &str) -> Option<f64> {
         self.get(name)?.values.first().map(|&(_, value)| value)
     }
 
-    /// Of replicas and of leaders here. While they stand, so does most that is known of partitions.
+    /// Counts the replicas and the leaders here. A change means that partitions have moved.
     pub(super) fn replica_counts(&self) -> [Option<f64>; 2] {
         ["kafka.partition.count", "kafka.partition.leader.count"].map(|name| self.value(name))
+    }
+
+    pub(super) fn insert(&mut self, reading: Reading) {
+        self.0.insert(reading.metric.name.clone(), reading);
     }
 
     pub(super) fn take(&mut self, name: &str) -> Option<Reading> {
@@ -98,56 +132,82 @@ impl Readings {
     }
 }
 
-impl Extend<Reading> for Readings {
-    fn extend<I: IntoIterator<Item = Reading>>(&mut self, readings: I) {
-        self.0.extend(readings.into_iter().map(|reading| (reading.metric.name.clone(), reading)));
-    }
-}
-
-/// Rounds 10 s apart, for testing one source on given readings.
 #[cfg(test)]
-pub(super) struct Rehearsal {
-    pub readings: Readings,
-    at: Timestamp,
-    catalog: Catalog,
-    found: Readings,
-}
+pub(super) use fake::FakeRound;
 
 #[cfg(test)]
-impl Default for Rehearsal {
-    fn default() -> Self {
-        let (readings, at, found) = Default::default();
-        Self { readings, at, catalog: Catalog::built_in(), found }
-    }
-}
+mod fake {
+    use std::time::{Duration, Instant};
 
-#[cfg(test)]
-impl Rehearsal {
-    pub(super) fn given<'a, L: IntoIterator<Item = (&'a str, &'a str)>>(
-        &mut self,
-        name: &str,
-        values: impl IntoIterator<Item = (L, f64)>,
-    ) {
-        let values = values.into_iter().map(|(labels, value)| (Labels::new(labels), value));
-        self.readings.extend([Reading::complete(self.catalog.metric(name), values)]);
+    use super::*;
+
+    /// Runs one source on given readings, in rounds that are 10 s apart.
+    pub(in crate::collect) struct FakeRound {
+        pub readings: Readings,
+        at: Timestamp,
+        catalog: Catalog,
+        output: Vec<Reading>,
     }
 
-    pub(super) fn play(&mut self, source: impl FnOnce(Round) -> Found) {
-        self.at = self.at + std::time::Duration::from_secs(10);
-        let Self { readings, at, catalog, .. } = &*self;
-        let export = toml::from_str("partitions = true").unwrap();
-        let (wanted, node) = &(Wanted::new(catalog, &export, &Default::default()), Node::default());
-        let found = source(Round { at: *at, catalog, wanted, node, readings });
-        self.found = Readings::default();
-        self.found.extend(found.readings);
+    impl Default for FakeRound {
+        fn default() -> Self {
+            Self {
+                readings: Readings::default(),
+                at: Timestamp::default(),
+                catalog: Catalog::built_in(),
+                output: Vec::new(),
+            }
+        }
     }
 
-    pub(super) fn values(&self, name: &str) -> &[(Labels, f64)] {
-        self.found.get(name).map_or(&[], |reading| &reading.values)
+    impl<'a> Round<'a> {
+        pub(in crate::collect) fn fake(
+            at: Timestamp,
+            catalog: &'a Catalog,
+            wanted: &'a WantedSeries,
+        ) -> Self {
+            let deadlines = Deadlines::new(Instant::now(), Duration::ZERO, Duration::ZERO);
+            Self {
+                at,
+                catalog,
+                wanted,
+                deadlines,
+                node: Node::default(),
+                readings: Readings::default(),
+                warnings: Vec::new(),
+                cuts: Cuts::new(),
+                stats: CollectionStats::default(),
+            }
+        }
     }
 
-    pub(super) fn value(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
-        let labels = Labels::new(labels.iter().copied());
-        self.values(name).iter().find(|(own, _)| own.includes(&labels)).map(|&(_, value)| value)
+    impl FakeRound {
+        pub(in crate::collect) fn given<'a, L: IntoIterator<Item = (&'a str, &'a str)>>(
+            &mut self,
+            name: &str,
+            values: impl IntoIterator<Item = (L, f64)>,
+        ) {
+            let values = values.into_iter().map(|(labels, value)| (Labels::new(labels), value));
+            self.readings.insert(Reading::complete(self.catalog.metric(name), values));
+        }
+
+        pub(in crate::collect) fn run(&mut self, source: impl FnOnce(&Round) -> SourceOutput) {
+            self.at = self.at + Duration::from_secs(10);
+            let export = toml::from_str("partitions = true").unwrap();
+            let wanted = WantedSeries::new(&self.catalog, &export, &Default::default());
+            let mut round = Round::fake(self.at, &self.catalog, &wanted);
+            round.readings = Readings(self.readings.0.clone());
+            self.output = source(&round).readings;
+        }
+
+        pub(in crate::collect) fn values(&self, name: &str) -> &[(Labels, f64)] {
+            let reading = self.output.iter().find(|reading| *reading.metric.name == *name);
+            reading.map_or(&[], |reading| &reading.values)
+        }
+
+        pub(in crate::collect) fn value(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+            let labels = Labels::new(labels.iter().copied());
+            self.values(name).iter().find(|(own, _)| own.includes(&labels)).map(|&(_, value)| value)
+        }
     }
 }

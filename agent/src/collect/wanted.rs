@@ -1,4 +1,4 @@
-//! What a round reads: what is exported, what a policy declares, and what those are made from.
+//! Decides what a round reads: the exported series, those of the policies, and their inputs.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,99 +13,98 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Wanted {
-    series: BTreeMap<Arc<str>, Want>,
-    export: Export,
-    /// By series: the topics that are read whoever else wants them, and those that are never read.
-    added: BTreeMap<&'static str, Topics>,
-    skipped: BTreeMap<&'static str, Topics>,
+pub(super) struct WantedSeries {
+    series: BTreeMap<Arc<str>, SeriesDemand>,
+    pub export: Export,
+    /// Each of these series is read as an input, for these topics at least.
+    pub added: BTreeMap<&'static str, Topics>,
+    /// Each of these series is not read for these topics, unless they are `added`.
+    pub skipped: BTreeMap<&'static str, Topics>,
 }
 
 type Topics = Arc<BTreeSet<Arc<str>>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Want {
-    /// For its own sake, not only as an input.
+struct SeriesDemand {
+    /// The series goes into the snapshot. Otherwise it is only an input to other series.
     kept: bool,
-    /// The export filters do not apply, since leaving a topic out of export must not hide its faults.
-    judged: bool,
-    beans: usize,
+    /// A policy reads it. Export filters do not apply, because they must not hide a topic's faults.
+    for_policy: bool,
+    max_beans: usize,
 }
 
-impl Wanted {
+impl WantedSeries {
     pub(super) fn new(catalog: &Catalog, export: &Export, plan: &ReadPlan) -> Self {
         let mut wanted = Self { export: export.clone(), ..Self::default() };
         for entry in catalog.entries() {
             if !entry.internal && export.wants_metric(&entry.metric) {
-                let want = Want { kept: true, judged: false, beans: usize::MAX };
-                wanted.add(catalog, &entry.metric.name, want);
+                let demand = SeriesDemand { kept: true, for_policy: false, max_beans: usize::MAX };
+                wanted.add(catalog, &entry.metric.name, demand);
             }
         }
         let exported = wanted.clone();
-        for demand in &plan.0 {
-            let extra = demand.series.iter().filter(|name| !exported.contains(name)).count();
-            let want = Want { kept: true, judged: true, beans: demand.beans / extra.max(1) };
-            demand.series.iter().for_each(|name| wanted.add(catalog, name, want));
+        for declared in &plan.0 {
+            let extra = declared.series.iter().filter(|name| !exported.contains(name)).count();
+            let max_beans = declared.beans / extra.max(1);
+            let demand = SeriesDemand { kept: true, for_policy: true, max_beans };
+            for name in &declared.series {
+                wanted.add(catalog, name, demand);
+            }
         }
         wanted
     }
 
-    fn add(&mut self, catalog: &Catalog, name: &str, want: Want) {
+    fn add(&mut self, catalog: &Catalog, name: &str, demand: SeriesDemand) {
         let Some(entry) = catalog.get(name) else { return };
-        let beans = match entry.metric.scope {
+        let max_beans = match entry.metric.scope {
             Scope::Broker => usize::MAX,
-            _ => want.beans.min(self.export.max_series),
+            _ => demand.max_beans.min(self.export.max_series),
         };
         let own = self.series.entry(entry.metric.name.clone()).or_default();
-        own.kept |= want.kept;
-        own.judged |= want.judged;
-        own.beans = own.beans.max(beans);
+        own.kept |= demand.kept;
+        own.for_policy |= demand.for_policy;
+        own.max_beans = own.max_beans.max(max_beans);
         // A broker-wide figure that left some topics out would be false.
-        let judged = want.judged || entry.metric.scope == Scope::Broker;
+        let for_policy = demand.for_policy || entry.metric.scope == Scope::Broker;
         for need in &entry.needs {
-            self.add(catalog, need, Want { kept: false, judged, ..want });
+            self.add(catalog, need, SeriesDemand { kept: false, for_policy, ..demand });
         }
-    }
-
-    /// Reads `name` as an input, for these topics at least.
-    pub(super) fn add_topics(&mut self, name: &'static str, topics: &Topics) {
-        self.added.insert(name, topics.clone());
-    }
-
-    pub(super) fn skip_topics(&mut self, name: &'static str, topics: &Topics) {
-        self.skipped.insert(name, topics.clone());
     }
 
     pub(super) fn contains(&self, name: &str) -> bool {
         self.series.contains_key(name) || self.added.contains_key(name)
     }
 
-    /// Whether one series of a wanted name is worth reading.
     pub(super) fn admits(&self, name: &str, labels: &Labels) -> bool {
-        self.admission(name)(labels)
+        self.label_filter(name)(labels)
     }
 
-    /// The same, for many series of one name.
-    pub(super) fn admission(&self, name: &str) -> impl Fn(&Labels) -> bool {
-        let (want, added, skipped) =
-            (self.series.get(name), self.added.get(name), self.skipped.get(name));
+    /// Returns a test of whether the series with given labels should be read.
+    pub(super) fn label_filter(&self, name: &str) -> impl Fn(&Labels) -> bool {
+        let demand = self.series.get(name);
+        let added = self.added.get(name);
+        let skipped = self.skipped.get(name);
         move |labels| {
             let listed = |list: Option<&Topics>| {
                 list.is_some_and(|list| labels.get("topic").is_none_or(|it| list.contains(it)))
             };
-            let wanted = |want: &Want| want.judged || self.export.wants_labels(labels);
-            listed(added) || (want.is_some_and(wanted) && !listed(skipped))
+            let wanted =
+                |demand: &SeriesDemand| demand.for_policy || self.export.wants_labels(labels);
+            listed(added) || (demand.is_some_and(wanted) && !listed(skipped))
         }
     }
 
     pub(super) fn keeps(&self, name: &str) -> bool {
-        self.series.get(name).is_some_and(|want| want.kept)
+        self.series.get(name).is_some_and(|demand| demand.kept)
     }
 
-    /// The most beans that may be read for a name.
-    pub(super) fn beans(&self, name: &str) -> usize {
+    pub(super) fn is_read_by_policy(&self, name: &str) -> bool {
+        self.series.get(name).is_some_and(|demand| demand.for_policy)
+    }
+
+    pub(super) fn max_beans(&self, name: &str) -> usize {
         let added = if self.added.contains_key(name) { self.export.max_series } else { 0 };
-        self.series.get(name).map_or(0, |want| want.beans).max(added)
+        self.series.get(name).map_or(0, |demand| demand.max_beans).max(added)
     }
 }
 
@@ -115,10 +114,10 @@ mod tests {
     use super::*;
     use crate::model::Demand;
 
-    fn wanted(export: &str, series: &[&str], beans: usize) -> Wanted {
+    fn wanted(export: &str, series: &[&str], max_beans: usize) -> WantedSeries {
         let series = series.iter().map(|&name| name.into()).collect();
-        let plan = ReadPlan(vec![Demand { series, beans, ..Demand::default() }]);
-        Wanted::new(&Catalog::built_in(), &toml::from_str(export).unwrap(), &plan)
+        let plan = ReadPlan(vec![Demand { series, beans: max_beans, ..Demand::default() }]);
+        WantedSeries::new(&Catalog::built_in(), &toml::from_str(export).unwrap(), &plan)
     }
 
     #[test]
@@ -132,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn an_input_is_read_but_not_kept() {
+    fn an_input_stays_out_of_the_snapshot() {
         let wanted = wanted("", &[], 0);
         assert!(wanted.contains("kafka.replica.online") && !wanted.keeps("kafka.replica.online"));
     }
@@ -140,13 +139,13 @@ mod tests {
     #[test]
     fn a_policys_beans_are_shared_among_what_only_it_reads() {
         let series = ["kafka.partition.replicas_in_sync", "kafka.fetcher.lag", "kafka.topic.io"];
-        assert_eq!(series.map(|name| wanted("", &series, 100).beans(name)), [50, 50, 50_000]);
+        assert_eq!(series.map(|name| wanted("", &series, 100).max_beans(name)), [50, 50, 50_000]);
     }
 
     #[test]
     fn an_input_can_be_read_for_some_topics_only() {
         let (name, mut wanted) = ("kafka.log.segment.count", wanted("", &[], 0));
-        wanted.add_topics(name, &Arc::new(["orders".into()].into()));
+        wanted.added.insert(name, Arc::new(["orders".into()].into()));
         let admits = |topic| wanted.admits(name, &Labels::new([("topic", topic)]));
         assert!(admits("orders") && !admits("other") && !wanted.keeps(name));
     }

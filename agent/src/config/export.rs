@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::{
     sources::check_timeout,
@@ -14,7 +15,7 @@ use crate::{
     series::{Labels, Metric, Scope},
 };
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Export {
     pub partitions: Partitions,
@@ -23,19 +24,8 @@ pub struct Export {
     pub topics: Filter,
     pub groups: Filter,
     /// The most series that a round holds, exported or not. Broker-wide ones are never cut.
+    #[default(50_000)]
     pub max_series: usize,
-}
-
-impl Default for Export {
-    fn default() -> Self {
-        Self {
-            partitions: Partitions::default(),
-            rates: false,
-            topics: Filter::default(),
-            groups: Filter::default(),
-            max_series: 50_000,
-        }
-    }
 }
 
 impl Export {
@@ -64,7 +54,9 @@ impl Partitions {
     /// A warning about a name of Kafka's that selects nothing. Plugins may have any other.
     pub fn misspelt(&self, known: impl Iterator<Item = Arc<str>>) -> Option<String> {
         let mut unused = Vec::from_iter(self.0.iter().filter(|(it, _)| it.starts_with("kafka.")));
-        known.for_each(|name| unused.retain(|(_, glob)| !glob.matches(&name)));
+        for name in known {
+            unused.retain(|(_, glob)| !glob.matches(&name));
+        }
         let (name, _) = unused.first()?;
         Some(format!(
             "export.partitions has {name:?}, but there is no such series; see docs/metrics.md"
@@ -72,15 +64,18 @@ impl Partitions {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("expected true, false, or a list of series such as [\"kafka.log.size\"]")]
+pub struct NotPartitions;
+
 impl TryFrom<toml::Value> for Partitions {
-    type Error = &'static str;
+    type Error = NotPartitions;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
         let names: Vec<String> = match value {
-            toml::Value::Boolean(all) => all.then(|| "*".into()).into_iter().collect(),
-            other => other.try_into().map_err(
-                |_| "expected true, false, or a list of series such as [\"kafka.log.size\"]",
-            )?,
+            toml::Value::Boolean(true) => vec!["*".into()],
+            toml::Value::Boolean(false) => Vec::new(),
+            other => other.try_into().map_err(|_| NotPartitions)?,
         };
         Ok(Self(names.into_iter().map(|name| (name.clone(), name.into())).collect()))
     }
@@ -102,7 +97,7 @@ impl Filter {
 }
 
 /// Whatever is left unset here may come from the `OTEL_*` variables.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Otlp {
     pub endpoint: Option<String>,
@@ -116,47 +111,26 @@ pub struct Otlp {
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
     /// Whether changes of findings go out as log events.
+    #[default(true)]
     pub events: bool,
     #[serde(deserialize_with = "units::size")]
+    #[default(16_000_000)]
     pub queue_size: u64,
     /// Further resource attributes.
     pub resource: BTreeMap<String, String>,
 }
 
-impl Default for Otlp {
-    fn default() -> Self {
-        Self {
-            endpoint: None,
-            protocol: None,
-            compression: None,
-            temporality: None,
-            timeout: None,
-            headers_file: None,
-            ca_file: None,
-            cert_file: None,
-            key_file: None,
-            events: true,
-            queue_size: 16_000_000,
-            resource: BTreeMap::new(),
-        }
-    }
-}
-
 impl Otlp {
     pub(super) fn check(&self) -> Result<(), Invalid> {
-        require(
-            self.cert_file.is_none() || self.key_file.is_some(),
-            "otlp.cert_file",
-            "needs otlp.key_file too",
-        )?;
-        require(
-            self.key_file.is_none() || self.cert_file.is_some(),
-            "otlp.key_file",
-            "needs otlp.cert_file too",
-        )?;
+        check_key_pair("otlp", self.cert_file.is_some(), self.key_file.is_some())?;
         require(self.queue_size >= 1_000_000, "otlp.queue_size", "must be at least \"1MB\"")?;
         self.timeout.map_or(Ok(()), |timeout| check_timeout(timeout, "otlp.timeout"))
     }
+}
+
+pub(super) fn check_key_pair(section: &str, has_cert: bool, has_key: bool) -> Result<(), Invalid> {
+    require(has_key || !has_cert, &format!("{section}.cert_file"), "needs key_file too")?;
+    require(has_cert || !has_key, &format!("{section}.key_file"), "needs cert_file too")
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

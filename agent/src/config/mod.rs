@@ -1,5 +1,6 @@
 //! The configuration file, parsed once into checked types.
 
+pub mod drop_ins;
 mod export;
 mod paths;
 mod policy;
@@ -20,21 +21,32 @@ pub use policy::{Policies, Policy, Timing};
 pub use remedy::Remedy;
 pub use route::{Route, Routes};
 use serde::Deserialize;
+use smart_default::SmartDefault;
 pub use sources::{Bean, Jmx, Kafka};
-pub use toml_file::{Error, Origin};
-use toml_file::{Invalid, require};
+pub use toml_file::{Error, Origin, Result};
+use toml_file::{Invalid, Text, require};
 
 pub const DEFAULT_PATH: &str = "/etc/brokerguard/brokerguard.toml";
 const MAX_DROP_INS: usize = 1_000;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(10))]
     pub interval: Duration,
+    #[default("/var/lib/brokerguard")]
     pub state_dir: PathBuf,
+    #[default("/run/brokerguard/control.sock")]
     pub socket: PathBuf,
+    #[default("/etc/brokerguard/plugins")]
     pub plugin_dir: PathBuf,
+    /// Where `serve-log-dirs` listens. Without it, the agent lists the log dirs itself.
+    pub log_dirs_socket: Option<PathBuf>,
+    /// What people call the cluster.
+    pub cluster_name: Option<String>,
+    /// Where a copy of the folder `docs` is hosted.
+    pub manual_url: Option<String>,
     pub jmx: Jmx,
     pub kafka: Option<Kafka>,
     #[serde(rename = "bean")]
@@ -51,49 +63,43 @@ pub struct Config {
     pub origin: Origin,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            interval: Duration::from_secs(10),
-            state_dir: "/var/lib/brokerguard".into(),
-            socket: "/run/brokerguard/control.sock".into(),
-            plugin_dir: "/etc/brokerguard/plugins".into(),
-            jmx: Jmx::default(),
-            kafka: None,
-            beans: Vec::new(),
-            otlp: Otlp::default(),
-            export: Export::default(),
-            policy_defaults: Timing::default(),
-            policy: BTreeMap::new(),
-            remedy: Remedy::default(),
-            routes: Routes::default(),
-            origin: Origin::default(),
-        }
-    }
-}
-
 impl Config {
     /// Reads `path`, then the `.toml` files of the `conf.d` beside it, in the order of their names.
-    pub fn load(path: &Path) -> Result<Self, Error> {
+    pub fn load(path: &Path) -> Result<Self> {
         Self::load_copy(path, path)
     }
 
     /// Reads `copy` as if it stood at `path`.
-    pub fn load_copy(copy: &Path, path: &Path) -> Result<Self, Error> {
-        let paths = Self::files(path)?;
-        let sources = [&[copy.to_owned()], &paths[1..]].concat();
-        let (config, origin) = toml_file::load_from::<Self>(&sources, &paths)?;
+    pub fn load_copy(copy: &Path, path: &Path) -> Result<Self> {
+        let mut texts = Self::texts(path)?;
+        texts[0] = Text::read(copy);
+        texts[0].home = path.into();
+        Self::parse(&texts)
+    }
+
+    /// As a start reads it: without any drop-in that is wrong.
+    pub fn load_usable(path: &Path) -> Result<Self> {
+        Ok(drop_ins::accept(&Self::texts(path)?, &[], Self::parse)?.value)
+    }
+
+    /// The main file first.
+    pub fn texts(path: &Path) -> Result<Vec<Text>> {
+        Ok(Self::files(path)?.iter().map(|file| Text::read(file)).collect())
+    }
+
+    pub fn parse(texts: &[Text]) -> Result<Self> {
+        let (config, origin) = toml_file::parse::<Self>(texts)?;
         config.check(&origin).map_err(|invalid| origin.error(invalid))?;
         Ok(Self { origin, ..config })
     }
 
-    pub fn files(path: &Path) -> Result<Vec<PathBuf>, Error> {
+    pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
         let folder = path.with_file_name("conf.d");
         let drop_ins = crate::files::list(&folder, "toml")
             .map_err(|error| Error::unreadable(&folder, &error))?;
         let sizes = drop_ins.iter().filter_map(|file| file.metadata().ok()).map(|it| it.len());
-        if drop_ins.len() > MAX_DROP_INS || sizes.fold(0, u64::saturating_add) > crate::files::SMALL
-        {
+        let bytes = sizes.fold(0, u64::saturating_add);
+        if drop_ins.len() > MAX_DROP_INS || bytes > crate::files::SMALL {
             let excess = "it holds more than the limit of 1,000 files, or of 4 MiB in all";
             return Err(Error::unreadable(&folder, &std::io::Error::other(excess)));
         }
@@ -108,7 +114,7 @@ impl Config {
         }
     }
 
-    /// Checks all that a policy is judged under, which is all that a rehearsal needs.
+    /// Checks all that a policy is judged under, which is all that a simulation needs.
     pub fn check_for_policies(&self) -> Result<(), Invalid> {
         let seconds = self.interval.as_secs();
         require((1..=3600).contains(&seconds), "interval", "must be from 1s to 1h")?;
@@ -118,20 +124,29 @@ impl Config {
 
     fn check(&self, origin: &Origin) -> Result<(), Invalid> {
         self.check_for_policies()?;
-        require(
-            self.socket.as_os_str().len() < 108,
-            "socket",
-            "the full path of a Unix socket may have at most 107 bytes; choose a shorter one",
-        )?;
-        require(
-            origin.has("jmx"),
-            "jmx",
-            "this section is required; add [jmx] with address = \"127.0.0.1:9999\"",
-        )?;
+        let message =
+            "the full path of a Unix socket may have at most 107 bytes; choose a shorter one";
+        require(self.socket.as_os_str().len() < 108, "socket", message)?;
+        let message = "this section is required; add [jmx] with address = \"127.0.0.1:9999\"";
+        require(origin.has("jmx"), "jmx", message)?;
+        if let Some(name) = &self.cluster_name {
+            require((1..=100).contains(&name.len()), "cluster_name", "must have 1 to 100 bytes")?;
+        }
+        let message = "must be the URL of a folder, with no login, such as \"https://wiki.example/brokerguard/docs\"";
+        require(self.manual_url.as_deref().is_none_or(is_web_folder), "manual_url", message)?;
         self.jmx.check()?;
         self.otlp.check()?;
         self.routes.check()
     }
+}
+
+/// A path is added to it, and the result is put in messages.
+fn is_web_folder(text: &str) -> bool {
+    reqwest::Url::parse(text).is_ok_and(|url| {
+        let has_login = !url.username().is_empty() || url.password().is_some();
+        let ends_in_path = url.query().is_none() && url.fragment().is_none();
+        matches!(url.scheme(), "http" | "https") && ends_in_path && !has_login
+    })
 }
 
 #[cfg(test)]

@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::{
     Remedy,
     toml_file::{Invalid, require},
     units,
 };
-use crate::model::{ACTION_KINDS, Glob, Mode, Override, Rule, Severity, text::suggestion};
+use crate::model::{ActionKind, Glob, Mode, Override, Rule, Severity, text::suggestion};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policies {
@@ -27,7 +28,7 @@ pub struct Timing {
     pub hold: Option<Duration>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     /// Unset, it is `observe` for a built-in policy and `shadow` for any other.
@@ -45,33 +46,17 @@ pub struct Policy {
     pub settings: toml::Table,
     pub rule: BTreeMap<String, RuleTuning>,
     /// About one unit for each WebAssembly instruction, for one evaluation.
+    #[default(500_000_000)]
     pub max_fuel: u64,
     #[serde(deserialize_with = "units::size")]
+    #[default(32 << 20)]
     pub max_memory: u64,
     /// By the clock, for one evaluation. It is a backstop: fuel is the budget.
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(5))]
     pub max_time: Duration,
     /// Unset, it is 5,000 for a plugin and unlimited for a built-in policy.
     pub max_beans: Option<usize>,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self {
-            mode: None,
-            allow: Vec::new(),
-            replace: false,
-            sha256: None,
-            window: None,
-            hold: None,
-            settings: toml::Table::new(),
-            rule: BTreeMap::new(),
-            max_fuel: 500_000_000,
-            max_memory: 32 << 20,
-            max_time: Duration::from_secs(5),
-            max_beans: None,
-        }
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -128,15 +113,13 @@ impl Policies {
         }
         let tuned = declared.iter().filter_map(|rule| {
             let tuning = policy.rule.get(&*rule.name).cloned().unwrap_or_default();
+            let window = tuning.window.or(policy.window).or(self.defaults.window);
+            let hold = tuning.hold.or(policy.hold).or(self.defaults.hold);
             tuning.enabled.unwrap_or(true).then(|| Rule {
                 severity: tuning.severity.unwrap_or(rule.severity),
                 severity_is_fixed: tuning.severity.is_some(),
-                window: tuning
-                    .window
-                    .or(policy.window)
-                    .or(self.defaults.window)
-                    .unwrap_or(rule.window),
-                hold: tuning.hold.or(policy.hold).or(self.defaults.hold).unwrap_or(rule.hold),
+                window: window.unwrap_or(rule.window),
+                hold: hold.unwrap_or(rule.hold),
                 overrides: tuning.overrides.iter().map(Override::from).collect(),
                 ..rule.clone()
             })
@@ -148,9 +131,9 @@ impl Policies {
         check_window(self.defaults.window, "policy_defaults")?;
         self.remedy.check()?;
         for (name, policy) in &self.named {
-            if let Some(kind) = policy.allow.iter().find(|kind| !ACTION_KINDS.contains(&&***kind)) {
-                let message =
-                    format!("{kind:?} is not an action{}", suggestion(kind, ACTION_KINDS));
+            if let Some(kind) = policy.allow.iter().find(|it| it.parse::<ActionKind>().is_err()) {
+                let near_miss = suggestion(kind, ActionKind::NAMES.iter().copied());
+                let message = format!("{kind:?} is not an action{near_miss}");
                 return Err(Invalid::new(format!("policy.{name}.allow"), message));
             }
             check_window(policy.window, &format!("policy.{name}"))?;
@@ -163,29 +146,27 @@ impl Policies {
                     check_window(each.window, &key)?;
                 }
             }
-            require(
-                (1..=60_000).contains(&policy.max_time.as_millis()),
-                &format!("policy.{name}.max_time"),
-                "must be from 1ms to 1m",
-            )?;
-            require(
-                policy.pinned_digest().is_none_or(|pin| {
-                    pin.len() == 71 && pin[7..].bytes().all(|b| b.is_ascii_hexdigit())
-                }),
-                &format!("policy.{name}.sha256"),
-                "must be the 64 hex digits that `sha256sum` prints",
-            )?;
+            let is_bounded = (1..=60_000).contains(&policy.max_time.as_millis());
+            require(is_bounded, &format!("policy.{name}.max_time"), "must be from 1ms to 1m")?;
+            if let Some(pin) = policy.pinned_digest() {
+                let is_digest = pin.len() == 71 && pin[7..].bytes().all(|b| b.is_ascii_hexdigit());
+                let message = "must be the 64 hex digits that `sha256sum` prints";
+                require(is_digest, &format!("policy.{name}.sha256"), message)?;
+            }
         }
         Ok(())
     }
 }
 
 impl Policy {
+    pub fn allowed_kinds(&self) -> impl Iterator<Item = ActionKind> {
+        self.allow.iter().filter_map(|name| name.parse().ok())
+    }
+
     /// In the form of [`crate::files::digest`].
     pub fn pinned_digest(&self) -> Option<String> {
-        self.sha256
-            .as_ref()
-            .map(|pin| format!("sha256:{}", pin.trim_start_matches("sha256:").to_lowercase()))
+        let digits = self.sha256.as_ref()?.trim_start_matches("sha256:");
+        Some(format!("sha256:{}", digits.to_lowercase()))
     }
 }
 

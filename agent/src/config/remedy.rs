@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::{
     toml_file::{Invalid, require},
@@ -16,44 +17,35 @@ const PROTECTED: [&str; 4] =
 
 const DAY: u64 = 86_400;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Remedy {
     /// How long an action outlives its last renewal.
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(10 * 60))]
     pub lease: Duration,
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(5 * 60))]
     pub cooldown: Duration,
     /// New actions an hour.
+    #[default(20)]
     pub budget: usize,
+    #[default("__brokerguard_leases")]
     pub topic: String,
     /// What one step of a throttle may cost its client.
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(5))]
     pub longest_pause: Duration,
     #[serde(deserialize_with = "units::size")]
+    #[default(1 << 20)]
     pub remote_fetch_floor: u64,
+    #[default(30)]
     pub max_shed: u64,
+    #[default(1)]
     pub max_shedders: usize,
     pub hook: BTreeMap<String, Hook>,
     /// Nobody else is ever throttled. The first that matches a client applies to it.
     pub throttleable: Vec<Throttleable>,
-}
-
-impl Default for Remedy {
-    fn default() -> Self {
-        Self {
-            lease: Duration::from_secs(10 * 60),
-            cooldown: Duration::from_secs(5 * 60),
-            budget: 20,
-            topic: "__brokerguard_leases".into(),
-            longest_pause: Duration::from_secs(5),
-            remote_fetch_floor: 1 << 20,
-            max_shed: 30,
-            max_shedders: 1,
-            hook: BTreeMap::new(),
-            throttleable: Vec::new(),
-        }
-    }
 }
 
 /// Each command is a program and its arguments.
@@ -103,19 +95,27 @@ impl Throttleable {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum NotThrottleable {
+    #[error("the broker's own clients and the agent are never throttled")]
+    Protected,
+    #[error("ANONYMOUS is never throttled, since the broker's own clients may share it")]
+    Anonymous,
+    #[error("no [[remedy.throttleable]] lists this client")]
+    NotListed,
+}
+
 impl Remedy {
     /// The least rate that `client` may be throttled to, or why it may not be throttled.
-    pub fn floor(&self, client: &Labels) -> Result<u64, &'static str> {
+    pub fn floor(&self, client: &Labels) -> Result<u64, NotThrottleable> {
         match (client.get("client_id"), client.get("user")) {
             (Some(id), _) if PROTECTED.iter().any(|prefix| id.starts_with(prefix)) => {
-                Err("the broker's own clients and the agent are never throttled")
+                Err(NotThrottleable::Protected)
             }
-            (None, Some("ANONYMOUS")) => {
-                Err("ANONYMOUS is never throttled, since the broker's own clients may share it")
-            }
+            (None, Some("ANONYMOUS")) => Err(NotThrottleable::Anonymous),
             _ => {
                 let listed = self.throttleable.iter().find(|each| each.covers(client));
-                listed.map(|each| each.floor).ok_or("no [[remedy.throttleable]] lists this client")
+                listed.map(|each| each.floor).ok_or(NotThrottleable::NotListed)
             }
         }
     }
@@ -123,32 +123,44 @@ impl Remedy {
     pub fn check(&self) -> Result<(), Invalid> {
         let is_topic_name = (1..=249).contains(&self.topic.len())
             && self.topic.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it));
-        for (holds, key, message) in [
-            ((10..=DAY).contains(&self.lease.as_secs()), "lease", "must be from 10s to 24h"),
-            (self.cooldown.as_secs() <= DAY, "cooldown", "may be at most 24h"),
-            ((1..=1000).contains(&self.budget), "budget", "must be from 1 to 1000"),
-            (
-                is_topic_name,
-                "topic",
-                "must be 1 to 249 letters, digits, dots, hyphens or underscores",
-            ),
-            (
-                (1..=600).contains(&self.longest_pause.as_secs()),
-                "longest_pause",
-                "must be from 1s to 10m",
-            ),
-            (self.remote_fetch_floor > 0, "remote_fetch_floor", "must be above 0, as in \"1MiB\""),
-            ((1..=200).contains(&self.max_shed), "max_shed", "must be from 1 to 200"),
-            (self.max_shedders > 0, "max_shedders", "must be 1 or more"),
-        ] {
-            require(holds, &format!("remedy.{key}"), message)?;
+        let check = |is_valid, key, message| require(is_valid, &format!("remedy.{key}"), message);
+        check((10..=DAY).contains(&self.lease.as_secs()), "lease", "must be from 10s to 24h")?;
+        check(self.cooldown.as_secs() <= DAY, "cooldown", "may be at most 24h")?;
+        check((1..=1000).contains(&self.budget), "budget", "must be from 1 to 1000")?;
+        let topic_rule = "must be 1 to 249 letters, digits, dots, hyphens or underscores";
+        check(is_topic_name, "topic", topic_rule)?;
+        let pause = self.longest_pause.as_secs();
+        check((1..=600).contains(&pause), "longest_pause", "must be from 1s to 10m")?;
+        let fetch_floor = self.remote_fetch_floor;
+        check(fetch_floor > 0, "remote_fetch_floor", "must be above 0, as in \"1MiB\"")?;
+        check((1..=200).contains(&self.max_shed), "max_shed", "must be from 1 to 200")?;
+        check(self.max_shedders > 0, "max_shedders", "must be 1 or more")?;
+        for (name, hook) in &self.hook {
+            hook.check(name)?;
         }
-        self.hook.iter().try_for_each(|(name, hook)| hook.check(name))?;
-        self.throttleable.iter().enumerate().try_for_each(|(index, each)| {
+        for (index, each) in self.throttleable.iter().enumerate() {
             let key = format!("remedy.throttleable[{index}]");
             let selects = each.client_id.is_some() || each.user.is_some();
             require(selects, &key, "needs a client_id or a user; \"*\" matches any")?;
-            require(each.floor > 0, &format!("{key}.floor"), "must be above 0, as in \"64KiB\"")
-        })
+            require(each.floor > 0, &format!("{key}.floor"), "must be above 0, as in \"64KiB\"")?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_that_may_not_be_throttled_gets_its_reason() {
+        let remedy: Remedy = toml::from_str("throttleable = [{ user = '*', floor = 1 }]").unwrap();
+        for (client, reason) in [
+            (("client_id", "brokerguard"), NotThrottleable::Protected),
+            (("user", "ANONYMOUS"), NotThrottleable::Anonymous),
+            (("client_id", "shop"), NotThrottleable::NotListed),
+        ] {
+            assert_eq!(remedy.floor(&Labels::new([client])), Err(reason));
+        }
     }
 }

@@ -1,10 +1,13 @@
-//! Who hears of what: `[[route]]`.
+//! Who is notified of what: `[[route]]`.
 
 use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::toml_file::{Invalid, require};
+use super::{
+    export::check_key_pair,
+    toml_file::{Invalid, require},
+};
 use crate::model::{Alert, Glob, Owner, Severity};
 
 const MAX_ROUTES: usize = 1_000;
@@ -56,18 +59,19 @@ impl Routes {
         taken
     }
 
-    /// Says so if there are routes, and yet a finding that pages or makes a ticket can miss all.
+    /// Warns if there are routes, but a critical or warning finding can miss them all.
     pub fn warning(&self) -> Option<String> {
+        if self.0.is_empty() {
+            return None;
+        }
         let is_caught = |severity| {
             self.0.iter().any(|route| route.takes_any_subject() && route.admits(severity))
         };
         let missed = [Severity::Critical, Severity::Warning].into_iter().find(|&it| !is_caught(it));
-        missed.filter(|_| !self.0.is_empty()).map(|severity| {
-            format!(
-                "a {severity} finding that matches no route is told to nobody; \
-                 add a [[route]] with no matcher"
-            )
-        })
+        Some(format!(
+            "a {} finding that matches no route is sent to nobody; add a [[route]] with no matcher",
+            missed?
+        ))
     }
 
     /// Matchers that name a policy or a rule which is not among `known`.
@@ -89,17 +93,40 @@ impl Routes {
         for (place, route) in self.0.iter().enumerate() {
             let section = format!("route[{place}]");
             route.check(&section)?;
-            require(
-                !(route.takes_the_rest() && std::mem::replace(&mut rest_is_taken, true)),
-                &section,
-                "an earlier route takes the rest; give that one continue = true, or this a matcher",
-            )?;
+            let message =
+                "an earlier route takes the rest; give that one continue = true, or this a matcher";
+            require(!(route.takes_the_rest() && rest_is_taken), &section, message)?;
+            rest_is_taken |= route.takes_the_rest();
         }
         Ok(())
     }
 }
 
 impl Route {
+    /// The pattern has no `..`, so a new key does not compile until it is named here.
+    fn has_receiver(&self) -> bool {
+        #[rustfmt::skip]
+        let Self {
+            topic: _, group: _, policy: _, rule: _, severity: _, continues: _, team: _,
+            ca_file: _, cert_file: _, key_file: _,
+            webhook_url, webhook_url_file, webhook_headers_file: _,
+            alertmanager_urls, alertmanager_headers_file: _,
+        } = self;
+        webhook_url.is_some() || webhook_url_file.is_some() || !alertmanager_urls.is_empty()
+    }
+
+    /// The files that only the agent should be able to read. This pattern has no `..` either.
+    pub fn secret_files(&self) -> Vec<&Option<PathBuf>> {
+        #[rustfmt::skip]
+        let Self {
+            topic: _, group: _, policy: _, rule: _, severity: _, continues: _, team: _,
+            ca_file: _, cert_file: _, key_file,
+            webhook_url: _, webhook_url_file, webhook_headers_file,
+            alertmanager_urls: _, alertmanager_headers_file,
+        } = self;
+        vec![key_file, webhook_url_file, webhook_headers_file, alertmanager_headers_file]
+    }
+
     pub fn team(&self) -> &str {
         self.team.as_deref().unwrap_or("platform")
     }
@@ -116,10 +143,10 @@ impl Route {
         let fits = |glob: &Option<Glob>, name: Option<&str>| {
             glob.as_ref().is_none_or(|glob| name.is_some_and(|name| glob.matches(name)))
         };
-        // A storage fault on a team's topic is still the platform's to mend.
+        // A storage fault on a team's topic is still the platform's to fix.
         let names_are_theirs =
             alert.owner == Owner::Application || self.policy.is_some() || self.rule.is_some();
-        let label = |key| alert.labels.get(key).filter(|_| names_are_theirs);
+        let label = |key| if names_are_theirs { alert.labels.get(key) } else { None };
         fits(&self.topic, label("topic"))
             && fits(&self.group, label("group"))
             && fits(&self.policy, Some(&alert.policy))
@@ -139,38 +166,19 @@ impl Route {
         let must = |holds, key: &str, message| require(holds, &format!("{section}{key}"), message);
         let (url, url_file) = (self.webhook_url.is_some(), self.webhook_url_file.is_some());
         let (webhook, alertmanagers) = (url || url_file, self.alertmanager_urls.len());
-        must(
-            Severity::ALL.into_iter().any(|severity| self.admits(severity)),
-            ".severity",
-            "matches no severity; use critical, warning, info or \"*\"",
-        )?;
+        let admits_any = Severity::ALL.into_iter().any(|severity| self.admits(severity));
+        must(admits_any, ".severity", "matches no severity; use critical, warning, info or \"*\"")?;
         must((1..=MAX_TEAM).contains(&self.team().len()), ".team", "must have 1 to 100 bytes")?;
-        must(
-            webhook || alertmanagers > 0,
-            "",
-            "tells nobody; add webhook_url, webhook_url_file or alertmanager_urls",
-        )?;
+        let message = "has no receiver; add one, such as webhook_url or alertmanager_urls";
+        must(self.has_receiver(), "", message)?;
         must(!(url && url_file), ".webhook_url_file", "set either this or webhook_url")?;
         must(alertmanagers <= MAX_ALERTMANAGERS, ".alertmanager_urls", "may list at most 10")?;
-        must(
-            webhook || self.webhook_headers_file.is_none(),
-            ".webhook_headers_file",
-            "needs webhook_url or webhook_url_file",
-        )?;
-        must(
-            alertmanagers > 0 || self.alertmanager_headers_file.is_none(),
-            ".alertmanager_headers_file",
-            "needs alertmanager_urls",
-        )?;
-        must(
-            self.cert_file.is_none() || self.key_file.is_some(),
-            ".cert_file",
-            "needs key_file too",
-        )?;
-        must(
-            self.key_file.is_none() || self.cert_file.is_some(),
-            ".key_file",
-            "needs cert_file too",
-        )
+        if self.webhook_headers_file.is_some() {
+            must(webhook, ".webhook_headers_file", "needs webhook_url or webhook_url_file")?;
+        }
+        if self.alertmanager_headers_file.is_some() {
+            must(alertmanagers > 0, ".alertmanager_headers_file", "needs alertmanager_urls")?;
+        }
+        check_key_pair(section, self.cert_file.is_some(), self.key_file.is_some())
     }
 }

@@ -10,6 +10,7 @@ use std::{
 use brokerguard_jmx::ObjectName;
 use rustls::pki_types::ServerName;
 use serde::{Deserialize, Deserializer, de::Error};
+use smart_default::SmartDefault;
 
 use super::{
     toml_file::{Invalid, require},
@@ -17,10 +18,11 @@ use super::{
 };
 use crate::series::{Kind, is_series_name};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Jmx {
     #[serde(deserialize_with = "loopback")]
+    #[default((Ipv4Addr::LOCALHOST, 9999).into())]
     pub address: SocketAddr,
     pub username: Option<String>,
     pub password_file: Option<PathBuf>,
@@ -36,28 +38,8 @@ pub struct Jmx {
     pub server_name: Option<ServerName<'static>>,
     pub insecure: bool,
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(5))]
     pub timeout: Duration,
-}
-
-impl Default for Jmx {
-    fn default() -> Self {
-        Self {
-            address: (Ipv4Addr::LOCALHOST, 9999).into(),
-            username: None,
-            password_file: None,
-            ca_file: None,
-            truststore_file: None,
-            truststore_password_file: None,
-            cert_file: None,
-            key_file: None,
-            keystore_file: None,
-            keystore_password_file: None,
-            key_password_file: None,
-            server_name: None,
-            insecure: false,
-            timeout: Duration::from_secs(5),
-        }
-    }
 }
 
 impl Jmx {
@@ -92,11 +74,8 @@ impl Jmx {
         ];
         let has = |key: &str| given.contains(&(key, true));
         for (key, other) in [("truststore_file", "ca_file"), ("keystore_file", "cert_file")] {
-            require(
-                !(has(key) && has(other)),
-                &format!("jmx.{key}"),
-                &format!("set this or jmx.{other}, not both"),
-            )?;
+            let message = format!("set this or jmx.{other}, not both");
+            require(!(has(key) && has(other)), &format!("jmx.{key}"), &message)?;
         }
         for (key, needed) in [
             ("username", "password_file"),
@@ -106,27 +85,18 @@ impl Jmx {
             ("truststore_password_file", "truststore_file"),
             ("keystore_password_file", "keystore_file"),
         ] {
-            require(
-                !has(key) || has(needed),
-                &format!("jmx.{key}"),
-                &format!("needs jmx.{needed} too"),
-            )?;
+            let message = format!("needs jmx.{needed} too");
+            require(!has(key) || has(needed), &format!("jmx.{key}"), &message)?;
         }
-        require(
-            self.uses_tls() || !self.has_certificate(),
-            "jmx.ca_file",
-            "a client certificate needs TLS; set this or jmx.truststore_file, to verify the broker",
-        )?;
-        require(
-            self.uses_tls() || self.insecure,
-            "jmx.ca_file",
-            "without this or jmx.truststore_file, JMX is plaintext; set one, or allow it with jmx.insecure = true",
-        )?;
-        require(
-            has("username") || self.has_certificate() || self.insecure,
-            "jmx.username",
-            "without this or jmx.cert_file, JMX has no authentication; set one, or allow it with jmx.insecure = true",
-        )?;
+        let message =
+            "a client certificate needs TLS; set this or jmx.truststore_file, to verify the broker";
+        require(self.uses_tls() || !self.has_certificate(), "jmx.ca_file", message)?;
+        if !self.insecure {
+            let message = "without this or jmx.truststore_file, JMX is plaintext; set one, or allow it with jmx.insecure = true";
+            require(self.uses_tls(), "jmx.ca_file", message)?;
+            let message = "without this or jmx.cert_file, JMX has no authentication; set one, or allow it with jmx.insecure = true";
+            require(has("username") || self.has_certificate(), "jmx.username", message)?;
+        }
         check_timeout(self.timeout, "jmx.timeout")
     }
 }
@@ -166,6 +136,9 @@ pub struct Bean {
     #[serde(default)]
     pub help: String,
     pub scale: Option<f64>,
+    /// The JVM may rightly have no bean that matches.
+    #[serde(default)]
+    pub optional: bool,
 }
 
 impl Bean {
@@ -174,21 +147,12 @@ impl Bean {
         let spelling = "use up to 128 of a-z, 0-9, dots and underscores, and start with a letter";
         require(is_series_name(&self.name), &key("name"), spelling)?;
         self.pattern.parse::<ObjectName>().map_err(|error| Invalid::new(key("pattern"), error))?;
-        require(
-            (1..=256).contains(&self.attribute.len()),
-            &key("attribute"),
-            "must have from 1 to 256 bytes",
-        )?;
-        require(
-            self.unit.is_ascii() && self.unit.len() < 64,
-            &key("unit"),
-            "must be at most 63 ASCII characters",
-        )?;
-        require(
-            self.scale.is_none_or(|scale| scale.is_normal() && scale > 0.0),
-            &key("scale"),
-            "must be above 0",
-        )?;
+        let is_attribute = (1..=256).contains(&self.attribute.len());
+        require(is_attribute, &key("attribute"), "must have from 1 to 256 bytes")?;
+        let is_unit = self.unit.is_ascii() && self.unit.len() < 64;
+        require(is_unit, &key("unit"), "must be at most 63 ASCII characters")?;
+        let is_scale = self.scale.is_none_or(|scale| scale.is_normal() && scale > 0.0);
+        require(is_scale, &key("scale"), "must be above 0")?;
         self.labels.keys().try_for_each(|label| {
             require(is_series_name(label), &key(&format!("labels.{label}")), spelling)
         })

@@ -26,8 +26,10 @@ const MAX_KEY_BYTES: usize = 512;
 /// Over all files, with each table of a list.
 const MAX_KEYS: usize = 100_000;
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 /// Reads as `FILE:LINE: KEY: what is wrong; what to do`.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{}", printable(&format!("{place}: {message}")))]
 pub struct Error {
     place: Place,
@@ -36,14 +38,16 @@ pub struct Error {
 
 impl Error {
     pub fn unreadable(path: &Path, error: &io::Error) -> Self {
-        Self {
-            place: Place { file: path.into(), line: None },
-            message: format!("cannot read it: {error}"),
-        }
+        let place = Place { file: path.into(), line: None };
+        Self { place, message: format!("cannot read it: {error}") }
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.place.file
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Place {
     file: Arc<Path>,
     line: Option<usize>,
@@ -104,77 +108,80 @@ impl Origin {
     }
 }
 
-/// Tables merge, lists of tables append, and for anything else the later file wins.
-pub fn load<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<(T, Origin), Error> {
-    load_from(paths, paths)
+/// One file, as it was read. It has no `Debug`, since it may hold a secret.
+#[derive(Clone, PartialEq)]
+pub struct Text {
+    pub path: PathBuf,
+    /// Where it is meant to stand, which is where its relative paths start.
+    pub home: PathBuf,
+    content: Result<String>,
 }
 
-/// Reads each of `sources` as if it stood at the same place of `paths`.
-pub fn load_from<T: DeserializeOwned>(
-    sources: &[PathBuf],
-    paths: &[PathBuf],
-) -> Result<(T, Origin), Error> {
-    let texts = sources
-        .iter()
-        .map(|path| files::read_text(path).map_err(|error| Error::unreadable(path, &error)));
-    let texts = texts.collect::<Result<Vec<_>, _>>()?;
-    let mut origin =
-        Origin { main: sources.first().cloned().unwrap_or_default(), places: BTreeMap::new() };
+impl Text {
+    pub fn read(path: &Path) -> Self {
+        let content = files::read_text(path).map_err(|error| Error::unreadable(path, &error));
+        Self { path: path.into(), home: path.into(), content }
+    }
+}
+
+pub fn load<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<(T, Origin)> {
+    parse(&Vec::from_iter(paths.iter().map(|path| Text::read(path))))
+}
+
+/// Tables merge, lists of tables append, and for anything else the later file wins.
+pub fn parse<T: DeserializeOwned>(texts: &[Text]) -> Result<(T, Origin)> {
+    let main = texts.first().map(|text| text.path.clone()).unwrap_or_default();
+    let mut origin = Origin { main, places: BTreeMap::new() };
     let mut merged = DeTable::new();
-    for ((path, home), text) in sources.iter().zip(paths).zip(&texts) {
+    for Text { path, home, content } in texts {
+        let text = content.as_ref().map_err(Error::clone)?;
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
         let mut file = File { path: path.as_path().into(), home, line_ends, origin: &mut origin };
-        let table = DeTable::parse(text).map_err(|error| Error {
-            place: file.place(error.span()),
-            message: format!(
-                "not valid TOML: {}",
-                error
-                    .span()
-                    .and_then(|span| unseen_cause(text, span.start))
-                    .unwrap_or(error.message())
-            ),
+        let table = DeTable::parse(text).map_err(|error| {
+            let cause = error.span().and_then(|span| unseen_cause(text, span.start));
+            let message = format!("not valid TOML: {}", cause.unwrap_or(error.message()));
+            Error { place: file.place(error.span()), message }
         })?;
         file.merge(&mut merged, table.into_inner(), "")?;
     }
-    match serde_path_to_error::deserialize(toml::de::Deserializer::from(Spanned::new(0..0, merged)))
-    {
-        Ok(value) => Ok((value, origin)),
-        Err(error) => {
-            Err(origin
-                .error(Invalid::new(error.path().to_string(), reword(error.inner().message()))))
-        }
-    }
+    let deserializer = toml::de::Deserializer::from(Spanned::new(0..0, merged));
+    let value = serde_path_to_error::deserialize(deserializer).map_err(|error| {
+        origin.error(Invalid::new(error.path().to_string(), reword(error.inner().message())))
+    })?;
+    Ok((value, origin))
 }
 
-/// What pasting from a page or a chat leaves in the line at `offset`, and an editor hardly shows.
+/// Names a mistake in the line at `offset` that comes from pasting, and is hard to see.
 fn unseen_cause(text: &str, offset: usize) -> Option<&'static str> {
     let start = text.get(..offset)?.rfind('\n').map_or(0, |end| end + 1);
     let line = text[start..].lines().next()?;
     let code = line.split('#').next()?;
-    Some(match () {
-        () if line.contains('\r') => "its lines end in a bare CR; save it with LF or CRLF",
-        () if code.starts_with("```") => "this is a Markdown fence; delete the line",
-        () if code.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{feff}']) => {
-            "the line has a no-break or invisible space; type it again"
-        }
-        () if code.contains(['“', '”', '‘', '’']) => {
-            "the line has curly quotes; use straight ones"
-        }
-        () => return None,
-    })
+    if line.contains('\r') {
+        Some("its lines end in a bare CR; save it with LF or CRLF")
+    } else if code.starts_with("```") {
+        Some("this is a Markdown fence; delete the line")
+    } else if code.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{feff}']) {
+        Some("the line has a no-break or invisible space; type it again")
+    } else if code.contains(['“', '”', '‘', '’']) {
+        Some("the line has curly quotes; use straight ones")
+    } else {
+        None
+    }
 }
 
 /// Turns serde's "unknown field `a`, expected one of `b`, `c`" into a suggestion.
 pub fn reword(message: &str) -> String {
-    let what = match message {
-        _ if message.starts_with("unknown field") => "unknown key",
-        _ if message.starts_with("unknown variant") => "unknown value",
-        _ => return message.to_owned(),
+    let what = if message.starts_with("unknown field") {
+        "unknown key"
+    } else if message.starts_with("unknown variant") {
+        "unknown value"
+    } else {
+        return message.to_owned();
     };
     let mut quoted = message.split('`').skip(1).step_by(2);
     let (wrong, known): (_, Vec<&str>) = (quoted.next().unwrap_or_default(), quoted.collect());
     match suggestion(wrong, known.iter().copied()) {
-        _ if known.is_empty() => format!("{what} {wrong:?}; none is taken here"),
+        _ if known.is_empty() => format!("{what} {wrong:?}; none is allowed here"),
         none if none.is_empty() => format!("{what} {wrong:?}; use one of {}", known.join(", ")),
         near_miss => format!("{what} {wrong:?}{near_miss}"),
     }
@@ -182,7 +189,6 @@ pub fn reword(message: &str) -> String {
 
 struct File<'a> {
     path: Arc<Path>,
-    /// Where it is meant to stand, which is where its relative paths start.
     home: &'a Path,
     line_ends: Vec<usize>,
     origin: &'a mut Origin,
@@ -194,7 +200,7 @@ impl File<'_> {
         Place { file: self.path.clone(), line }
     }
 
-    fn note(&mut self, key: &str, span: Range<usize>) -> Result<(), Error> {
+    fn note(&mut self, key: &str, span: Range<usize>) -> Result<()> {
         let place = self.place(Some(span));
         let message = if key.len() > MAX_KEY_BYTES {
             format!("a key, with its sections, is longer than the limit of {MAX_KEY_BYTES} bytes")
@@ -207,12 +213,7 @@ impl File<'_> {
         Err(Error { place, message })
     }
 
-    fn merge<'i>(
-        &mut self,
-        into: &mut DeTable<'i>,
-        from: DeTable<'i>,
-        prefix: &str,
-    ) -> Result<(), Error> {
+    fn merge<'i>(&mut self, into: &mut DeTable<'i>, from: DeTable<'i>, prefix: &str) -> Result<()> {
         for (name, value) in from {
             let key = format!("{prefix}{}", name.get_ref());
             self.note(&key, name.span())?;
@@ -228,13 +229,12 @@ impl File<'_> {
         earlier: Option<DeValue<'i>>,
         value: DeValue<'i>,
         key: &str,
-    ) -> Result<DeValue<'i>, Error> {
+    ) -> Result<DeValue<'i>> {
         Ok(match value {
             DeValue::Table(table) => {
-                let mut merged = if let Some(DeValue::Table(earlier)) = earlier {
-                    earlier
-                } else {
-                    DeTable::new()
+                let mut merged = match earlier {
+                    Some(DeValue::Table(earlier)) => earlier,
+                    _ => DeTable::new(),
                 };
                 self.merge(&mut merged, table, &format!("{key}."))?;
                 DeValue::Table(merged)
@@ -242,10 +242,9 @@ impl File<'_> {
             DeValue::Array(items)
                 if items.first().is_some_and(|first| first.get_ref().is_table()) =>
             {
-                let mut merged = if let Some(DeValue::Array(earlier)) = earlier {
-                    earlier
-                } else {
-                    Default::default()
+                let mut merged = match earlier {
+                    Some(DeValue::Array(earlier)) => earlier,
+                    _ => Default::default(),
                 };
                 for item in items {
                     let (key, span) = (format!("{key}[{}]", merged.len()), item.span());
@@ -266,5 +265,5 @@ impl File<'_> {
 /// No path lies deeper than a section's own keys. Below those, the names are the operator's choice.
 fn names_a_path(key: &str) -> bool {
     key.matches('.').count() <= 1
-        && (key == "socket" || key.ends_with("_file") || key.ends_with("_dir"))
+        && (key.ends_with("socket") || key.ends_with("_file") || key.ends_with("_dir"))
 }

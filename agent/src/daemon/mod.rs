@@ -1,160 +1,207 @@
 //! The running agent: its threads, clock, signals and control socket.
 //!
-//! - The main thread drives all sockets but JMX's.
-//! - [`rounds`] has a thread that reads, judges and hands over for export, so rounds never overlap.
-//! - [`reload`] has one that watches the config and the plugins, so no compile delays a round.
-//! - [`actions`] has one that changes the cluster, and puts it back.
+//! - The main thread drives all sockets except those of JMX and Kafka.
+//! - [`rounds`] has its own thread, so rounds never overlap.
+//! - [`reload`] has its own, so compiling a plugin never delays a round.
+//! - [`actions`] has its own, so a round and an undo never wait for each other.
 
 mod actions;
 mod clock;
+mod config_state;
 pub mod control;
 mod heap;
-mod known_node;
 pub mod log;
 pub mod overview;
+mod process_metrics;
 mod reload;
 mod rounds;
 mod setup;
+mod sinks;
 mod status;
 mod systemd;
-mod taps;
-mod vitals;
 
 use std::{
     path::Path,
-    sync::{Arc, Mutex, mpsc},
+    pin::pin,
+    sync::{Arc, mpsc},
     thread,
     time::Duration,
 };
 
-use actions::Stop;
-use anyhow::{Context, bail};
-use clock::Clock;
-use known_node::KnownNode;
-use reload::{Nudge, Reloader};
-use rounds::{Order, Rounds};
+use actions::{ReconcilerHandle, Stop};
+use anyhow::{Context, Result, bail};
+pub(crate) use clock::Clock;
+use reload::{Reloader, Trigger, Triggers};
+use rounds::{Message, Rounds};
 pub use setup::{Setup, known_series, own_metrics};
-pub use status::{Broker, Status, Unjudged};
+use sinks::{AlertSink, ExportSink, NodeFile, Recorders, Sinks};
+pub use status::{Broker, Status, UndecidedRule};
 use tokio::{
+    runtime::Handle,
     signal::unix::{SignalKind, signal},
-    sync::oneshot,
+    sync::{oneshot, watch},
+    time::timeout,
 };
 
 use crate::{
     alert::Notifier,
+    collect::Collector,
     config::Config,
     engine::Engine,
-    locked,
-    remedy::{Journal, Live, Steward, Terms},
+    policy::PolicySet,
+    remedy::{Journal, LiveCluster, Reconciler, ReconcilerConfig},
     runtime,
+    series::Reading,
 };
 
-/// For the round under way to end, and the last points to leave.
+/// The time that the current round and the sinks have to finish.
 const STOP_WITHIN: Duration = Duration::from_secs(15);
-/// A plugin's stack lies on that of its thread.
+/// A plugin runs on the stack of its thread.
 const STACK: usize = 4 << 20;
+/// With this many reloads waiting for a round to end, the reloader waits too.
+const QUEUED_RELOADS: usize = 16;
 
-/// What the threads share. Only the rounds' thread writes to the engine and the status.
+/// What the other threads can reach.
 struct Shared {
     clock: Clock,
-    /// The one in force.
-    config: Mutex<Config>,
-    engine: Mutex<Engine>,
-    notifier: Mutex<Notifier>,
-    /// Apart from the engine, so that `status` answers while a plugin is slow.
-    status: Mutex<Arc<Status>>,
-    taps: taps::Taps,
-    reloads: control::Reloads,
-    nudges: reload::Nudges,
-    desk: actions::Desk,
+    published: watch::Sender<Arc<Published>>,
+    alerts: AlertSink,
+    recorders: Recorders,
+    reconciler: Arc<ReconcilerHandle>,
+    reload_tickets: control::ReloadTickets,
+    reload_triggers: Triggers,
+}
+
+/// The last finished round. Each round replaces it as a whole.
+#[derive(Default)]
+struct Published {
+    status: Status,
+    /// The value of every series. A counter has its total.
+    series: Vec<Reading>,
+    config: Arc<Config>,
+}
+
+impl Shared {
+    fn last_round(&self) -> Arc<Published> {
+        self.published.borrow().clone()
+    }
 }
 
 /// Runs until SIGTERM or SIGINT, or until SIGUSR2, which says that it will be started again.
-pub fn run(config_path: &Path) -> anyhow::Result<()> {
+pub fn run(config_path: &Path) -> Result<()> {
     // Whatever the agent creates is private until it says otherwise.
     rustix::process::umask(0o077.into());
     heap::keep_small();
     runtime::block_on(serve(config_path))?
 }
 
-async fn serve(config_path: &Path) -> anyhow::Result<()> {
+async fn serve(config_path: &Path) -> Result<()> {
     let mut hang_up = signal(SignalKind::hangup())?;
     let mut restart = signal(SignalKind::user_defined2())?;
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
 
-    let mut reloader = Reloader::new(config_path)?;
-    let setup = reloader.setup().clone();
-    let socket = control::Socket::bind(&setup.config.socket)?;
-    let (state_dir, runtime) = (&setup.config.state_dir, tokio::runtime::Handle::current());
-    let known_node = KnownNode::load(state_dir);
-    let notifier = Notifier::start(
-        state_dir,
-        known_node.get().clone(),
-        setup.receivers.clone(),
-        runtime.clone(),
-    )?;
-    let mut engine = Engine::new(setup.config.interval, &setup.config.policies());
-    let journal = Journal::open(state_dir, true)?;
-    let wants = journal.wants();
-    let (clock, (desk, desk_inbox)) = (Clock::start(), actions::Desk::new());
-    let steward = Steward::new(Live::new(move || clock.now()), Terms::of(&setup.config), journal);
-    engine.resume(notifier.alerts(), wants, steward.report());
-    let shared = Arc::new(Shared {
-        clock,
-        config: Mutex::new(setup.config.clone()),
-        engine: Mutex::new(engine),
-        notifier: Mutex::new(notifier),
-        status: Mutex::default(),
-        taps: taps::Taps::default(),
-        reloads: control::Reloads::default(),
-        nudges: reloader.nudges(),
-        desk,
-    });
-    locked(&shared.engine).adopt(reloader.first_lineup()?);
-    let rounds = Rounds::new(setup, known_node, shared.clone(), runtime)?;
+    let reloader = Reloader::new(config_path)?;
+    let socket = control::Socket::bind(&reloader.setup().config.socket)?;
+    let started = watch::Sender::new(None);
+    let mut serving = pin!(socket.serve(started.subscribe()));
+    let (reloader, policies) = tokio::select! {
+        loaded = load_policies(reloader) => loaded?,
+        never = &mut serving => match never {},
+    };
+    let (rounds, apply_actions) = assemble(&reloader, policies)?;
+    let shared = rounds.shared.clone();
     tracing::info!("brokerguard {} is running", env!("CARGO_PKG_VERSION"));
 
-    let (orders, inbox) = mpsc::channel();
-    let mut rounds_ended = spawn("rounds", move || rounds.run(&inbox))?;
-    let (served, own_runtime) = (shared.clone(), runtime::new()?);
-    let mut steward_ended = spawn("actions", move || {
-        own_runtime.block_on(served.desk.serve(steward, desk_inbox));
-        own_runtime.shutdown_background();
+    let (to_rounds, messages) = mpsc::sync_channel(QUEUED_RELOADS);
+    let mut rounds_ended = spawn("rounds", move || rounds.run(&messages))?;
+    let mut actions_ended = spawn("actions", apply_actions)?;
+    let mut reloader_ended = spawn("reload", {
+        let (to_rounds, shared) = (to_rounds.clone(), shared.clone());
+        move || reloader.run(&to_rounds, &shared.reload_tickets)
     })?;
-    let (to_rounds, asked) = (orders.clone(), shared.clone());
-    let mut reloader_ended = spawn("reload", move || reloader.run(&to_rounds, &asked.reloads))?;
-    let mut serving = std::pin::pin!(socket.serve(shared.clone()));
-    let mut telling = std::pin::pin!(systemd::keep_told(&shared));
-    let (stop, farewell) = loop {
+    started.send_replace(Some(shared.clone()));
+    let mut notifying = pin!(systemd::keep_notifying(&shared));
+    let (stop, message) = loop {
         tokio::select! {
-            _ = hang_up.recv() => shared.nudges.send(Nudge::Reload),
+            _ = hang_up.recv() => shared.reload_triggers.send(Trigger::ReadConfig),
             _ = terminate.recv() => break (Stop::Undo, "stopping"),
             _ = interrupt.recv() => break (Stop::Undo, "stopping"),
             _ = restart.recv() => break (Stop::Keep, "stopping for a restart"),
             never = &mut serving => match never {},
-            never = &mut telling => match never {},
+            never = &mut notifying => match never {},
             _ = &mut rounds_ended => bail!("the thread that runs the rounds has died"),
             _ = &mut reloader_ended => bail!("the thread that reloads plugins has died"),
-            _ = &mut steward_ended => bail!("the thread that applies actions has died"),
+            _ = &mut actions_ended => bail!("the thread that applies actions has died"),
         }
     };
-    tracing::info!("{farewell}");
-    systemd::tell_stopping();
-    shared.desk.stop(stop);
-    let _ = orders.send(Order::Stop);
-    if tokio::time::timeout(STOP_WITHIN, rounds_ended).await.is_err() {
+    tracing::info!("{message}");
+    systemd::notify_stopping();
+    shared.reconciler.stop(stop);
+    tokio::task::spawn_blocking(move || to_rounds.send(Message::Stop).is_ok());
+    if timeout(STOP_WITHIN, rounds_ended).await.is_err() {
         tracing::warn!("stopping without waiting for the round under way");
     }
-    let _ = tokio::time::timeout(actions::STOP_WITHIN, steward_ended).await;
+    let _ = timeout(actions::STOP_WITHIN, actions_ended).await;
     Ok(())
 }
 
+/// Opens what an earlier run stored. Returns the work of the rounds' and the actions' threads.
+fn assemble(
+    reloader: &Reloader,
+    policies: PolicySet,
+) -> Result<(Rounds, impl FnOnce() + Send + use<>)> {
+    let setup = reloader.setup();
+    let config = Arc::new(setup.config.clone());
+    let clock = Clock::start();
+    let node_file = NodeFile::load(&config.state_dir);
+    let node = node_file.node().clone();
+    let receivers = setup.receivers.clone();
+    let notifier = Notifier::start(&config.state_dir, node.clone(), receivers, Handle::current())?;
+    let journal = Journal::open(&config.state_dir, true)?.with_hook_copy(&config.socket);
+    let requests = journal.active_requests();
+    let cluster = LiveCluster::new(move || clock.now());
+    let reconciler = Reconciler::new(cluster, ReconcilerConfig::of(&config), journal);
+    let mut engine = Engine::new(config.interval, &config.policies());
+    engine.resume(notifier.alerts(), requests, reconciler.report());
+    engine.adopt(policies);
+
+    let (reconciler, apply_actions) = actions::prepare(reconciler)?;
+    let published = Published { config: config.clone(), ..Published::default() };
+    let shared = Arc::new(Shared {
+        clock,
+        published: watch::Sender::new(Arc::new(published)),
+        alerts: AlertSink::new(notifier),
+        recorders: Recorders::default(),
+        reconciler,
+        reload_tickets: control::ReloadTickets::default(),
+        reload_triggers: reloader.triggers(),
+    });
+    let sinks = Sinks {
+        actions: shared.reconciler.clone(),
+        alerts: shared.alerts.clone(),
+        export: ExportSink::new(setup, Handle::current())?,
+        node_file,
+        recorders: shared.recorders.clone(),
+        log: Default::default(),
+    };
+    let collector = Collector::new(&config, setup.catalog.clone(), node, Handle::current());
+    Ok((Rounds::new(shared, collector, engine, sinks), apply_actions))
+}
+
+/// Compiling takes seconds, so it has a thread of its own while this one answers `status`.
+async fn load_policies(mut reloader: Reloader) -> Result<(Reloader, PolicySet)> {
+    tracing::info!("brokerguard {} is starting: {}", env!("CARGO_PKG_VERSION"), status::LOADING);
+    let (done, loaded) = oneshot::channel();
+    let _ended = spawn("load", move || {
+        let policies = reloader.first_policy_set();
+        let _ = done.send(policies.map(|policies| (reloader, policies)));
+    })?;
+    Ok(loaded.await.context("the thread that loads the policies has died")??)
+}
+
 /// The receiver wakes when the thread ends, however it does.
-fn spawn(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-) -> anyhow::Result<oneshot::Receiver<()>> {
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<oneshot::Receiver<()>> {
     let (alive, ended) = oneshot::channel();
     let thread = thread::Builder::new().name(name.into()).stack_size(STACK).spawn(move || {
         let _alive = alive;

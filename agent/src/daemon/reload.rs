@@ -1,193 +1,220 @@
-//! Watches the config and the plugins, and hands the rounds only what has been checked.
+//! Watches the config and the plugins, and sends the rounds only what has been checked.
 //!
-//! Notifications merely cut the wait short. What has changed is always found by looking, so a
-//! folder that is created later, a swapped link or a lost event needs no care of its own.
+//! Changes are always found by scanning the files. A file system event only starts a scan early.
+//! So a new folder, a swapped link or a lost event needs no special handling.
 
 use std::{
-    mem,
+    collections::BTreeMap,
     path::{Path, PathBuf},
-    sync::mpsc::{self, Receiver, Sender, SyncSender},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, SyncSender},
+    },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::{
     Setup,
-    control::{Receipt, Reloaded, Reloads},
-    log,
-    rounds::{Change, Order},
+    config_state::ConfigState,
+    control::{ReloadResult, ReloadTickets, Reloaded},
+    rounds::{Message, Reload},
 };
 use crate::{
-    config::{self, Config},
-    files,
-    policy::{Lineup, Loader, built_in_names},
+    config::{self, Config, toml_file::Text},
+    model::{SelfReport, text::printable},
+    policy::{Loader, PolicySet, built_in_names},
 };
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// Half a config can be a valid one, so it must stay the same this long.
+const SCAN_EVERY: Duration = Duration::from_secs(1);
+/// For a file that the config names and that could not be used.
+const RETRY_EVERY: Duration = Duration::from_secs(5);
+/// A half-written config can be valid, so it must stay the same for this long.
 const SETTLE: Duration = Duration::from_millis(250);
-/// Lets a burst of events end, and bounds the work that an endless one can cause.
-const GATHER: Duration = Duration::from_millis(20);
+/// The wait after an event. It lets a burst end, and limits the work that endless events cause.
+const DEBOUNCE: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Nudge {
-    Look,
-    /// Reads the config even if its files are as they were, since those that it names may not be.
-    Reload,
+pub(super) enum Trigger {
+    Scan,
+    /// Reads the config even if it is unchanged, since the files that it names may have changed.
+    ReadConfig,
 }
 
 #[derive(Clone)]
-pub(super) struct Nudges(SyncSender<Nudge>);
+pub(super) struct Triggers(SyncSender<Trigger>);
 
-impl Nudges {
-    /// Never waits: with the queue full, the reloader is about to look anyway.
-    pub(super) fn send(&self, nudge: Nudge) {
-        let _ = self.0.try_send(nudge);
+impl Triggers {
+    /// It never waits: if the queue is full, the reloader is about to scan anyway.
+    pub(super) fn send(&self, trigger: Trigger) {
+        let _ = self.0.try_send(trigger);
     }
 }
 
-/// The config's files, each with its content if it can be read.
-type Texts = Vec<(PathBuf, Option<Vec<u8>>)>;
-
 pub(super) struct Reloader {
     path: PathBuf,
-    texts: Texts,
-    setup: Setup,
+    texts: Result<Vec<Text>, config::Error>,
+    config: ConfigState,
+    next_retry: Instant,
     loader: Loader,
-    nudges: (Nudges, Receiver<Nudge>),
-    /// The config is to be read even if its files are as they were.
-    forced: bool,
-    config_error: Option<String>,
-    config_warnings: Vec<String>,
-    lineup: Lineup,
-    loaded: log::Loaded,
+    triggers: Triggers,
+    received: Receiver<Trigger>,
+    must_read_config: bool,
+    policies: PolicySet,
 }
 
 impl Reloader {
     pub(super) fn new(path: &Path) -> Result<Self, config::Error> {
-        let (texts, setup) = (texts(path), Setup::load(path)?);
+        let texts = Config::texts(path)?;
+        let config = ConfigState::start(path, &texts)?;
+        let setup = config.setup();
         let loader =
             Loader::new(Some(setup.config.state_dir.join("compiled")), setup.series_names());
-        let (sender, receiver) = mpsc::sync_channel(1024);
+        let (sender, received) = mpsc::sync_channel(1024);
         Ok(Self {
             path: path.into(),
-            texts,
-            setup,
+            texts: Ok(texts),
+            config,
+            next_retry: Instant::now(),
             loader,
-            nudges: (Nudges(sender), receiver),
-            forced: false,
-            config_error: None,
-            config_warnings: Vec::new(),
-            lineup: Lineup::default(),
-            loaded: log::Loaded::default(),
+            triggers: Triggers(sender),
+            received,
+            must_read_config: false,
+            policies: PolicySet::default(),
         })
     }
 
     pub(super) fn setup(&self) -> &Setup {
-        &self.setup
+        self.config.setup()
     }
 
-    pub(super) fn nudges(&self) -> Nudges {
-        self.nudges.0.clone()
+    pub(super) fn triggers(&self) -> Triggers {
+        self.triggers.clone()
     }
 
-    /// Bad settings for a built-in policy stop the start. A team's plugin never does.
-    pub(super) fn first_lineup(&mut self) -> Result<Lineup, config::Error> {
-        let lineup = self.scan().unwrap_or_default();
+    /// Bad settings for a built-in policy stop the start, unless they are in a drop-in, which is
+    /// then left out. A team's plugin never stops it.
+    pub(super) fn first_policy_set(&mut self) -> Result<PolicySet, config::Error> {
         let is_built_in =
             |key: &str| built_in_names().any(|name| key.split('.').nth(1) == Some(name));
-        match lineup.invalid().iter().find(|invalid| is_built_in(&invalid.key)) {
-            Some(invalid) => Err(self.setup.config.origin.error(invalid.clone())),
-            None => Ok(lineup),
+        loop {
+            self.scan_plugins();
+            let Some(invalid) = self.policies.invalid().iter().find(|each| is_built_in(&each.key))
+            else {
+                return Ok(self.policies.clone());
+            };
+            let error = self.setup().config.origin.error(invalid.clone());
+            self.config.start_without(self.texts.as_deref().unwrap_or_default(), error)?;
+            self.loader.set_known_series(self.config.setup().series_names());
         }
     }
 
-    pub(super) fn run(mut self, orders: &Sender<Order>, reloads: &Reloads) {
+    pub(super) fn run(mut self, rounds: &SyncSender<Message>, tickets: &ReloadTickets) {
         let mut watcher = self.watcher();
-        let mut told = Vec::new();
-        let (mut ticket, mut answered) = (0, 0);
+        let mut sent_warnings = Vec::new();
+        let mut started_ticket = 0;
+        let mut finished_ticket = 0;
         loop {
-            let earlier = mem::replace(&mut ticket, reloads.last_ticket());
-            self.forced |= ticket > earlier;
+            let ticket = tickets.last();
+            if ticket > started_ticket {
+                started_ticket = ticket;
+                self.must_read_config = true;
+            }
             let setup = self.reload_config();
-            let lineup = self.scan();
-            let reloaded = self.report();
+            let policies = self.scan_plugins();
+            let reloaded = self.summary();
             let warnings = [&reloaded.errors[..], &reloaded.warnings].concat();
-            let has_ended = ticket > answered && !self.forced && !self.lineup.is_provisional();
-            let receipt = has_ended.then_some(Receipt { ticket, reloaded });
-            answered = if has_ended { ticket } else { answered };
-            if setup.is_some() || lineup.is_some() || has_ended || warnings != told {
-                told.clone_from(&warnings);
-                let change = Change { setup, lineup, warnings, receipt };
-                if orders.send(Order::Change(change.into())).is_err() {
+
+            let is_finished = !self.must_read_config && !self.policies.is_still_compiling();
+            let mut result = None;
+            if is_finished && ticket > finished_ticket {
+                finished_ticket = ticket;
+                result = Some(ReloadResult { ticket, reloaded });
+            }
+            let has_news = setup.is_some() || policies.is_some() || result.is_some();
+            if has_news || warnings != sent_warnings {
+                sent_warnings.clone_from(&warnings);
+                let report =
+                    SelfReport { warnings, faults: self.config.faults(), ..SelfReport::default() };
+                let reload = Reload { setup, policies, report, result };
+                if rounds.send(Message::Reload(reload.into())).is_err() {
                     return;
                 }
             }
             if let Some(watcher) = &mut watcher {
                 self.watch_folders(watcher);
             }
-            let first = self.nudges.1.recv_timeout(LOOK_EVERY).inspect(|_| thread::sleep(GATHER));
-            let nudges = first.into_iter().chain(self.nudges.1.try_iter());
-            self.forced |= nudges.filter(|&nudge| nudge == Nudge::Reload).count() > 0;
+            self.wait_for_trigger();
+        }
+    }
+
+    fn wait_for_trigger(&mut self) {
+        let Ok(first) = self.received.recv_timeout(SCAN_EVERY) else { return };
+        thread::sleep(DEBOUNCE);
+        for trigger in [first].into_iter().chain(self.received.try_iter()) {
+            self.must_read_config |= trigger == Trigger::ReadConfig;
         }
     }
 
     fn reload_config(&mut self) -> Option<Setup> {
-        let seen = texts(&self.path);
-        if seen == self.texts && !self.forced {
-            return None;
+        let seen = Config::texts(&self.path);
+        if seen == self.texts && !self.must_read_config {
+            return self.retry();
         }
         thread::sleep(SETTLE);
-        let loaded = Setup::load(&self.path);
-        if texts(&self.path) != seen {
+        if Config::texts(&self.path) != seen {
             return None;
         }
-        (self.texts, self.forced, self.config_error) = (seen, false, None);
-        let mut setup = match loaded {
-            Ok(setup) => setup,
-            Err(error) => {
-                self.config_error =
-                    Some(format!("the config in force is the earlier one: {error}"));
-                self.config_warnings.clear();
-                return None;
-            }
-        };
-        self.config_warnings = keep_what_needs_a_restart(&mut setup.config, &self.setup.config);
-        self.loader.set_known_series(setup.series_names());
-        self.setup = setup.clone();
-        tracing::info!("reloaded {}", self.path.display());
-        Some(setup)
-    }
-
-    fn scan(&mut self) -> Option<Lineup> {
-        let config = &self.setup.config;
-        let lineup = self.loader.scan(&config.plugin_dir, &config.policies())?;
-        self.loaded.tell(&lineup);
-        self.lineup = lineup.clone();
-        Some(lineup)
-    }
-
-    fn report(&self) -> Reloaded {
-        let (lineup, origin) = (&self.lineup, &self.setup.config.origin);
-        let unclaimed = lineup.unclaimed().iter().filter(|_| !lineup.is_provisional());
-        let unclaimed = unclaimed.map(|invalid| origin.error(invalid.clone()).to_string());
-        let errors = self.config_error.as_deref().into_iter().chain(lineup.errors());
-        Reloaded {
-            errors: errors.map(String::from).collect(),
-            warnings: self.config_warnings.iter().cloned().chain(unclaimed).collect(),
-            policies: lineup.plugins().map(|plugin| plugin.manifest().name.clone()).collect(),
+        self.texts = seen;
+        self.must_read_config = false;
+        if !self.config.update(&self.texts) {
+            return None;
         }
+        self.loader.set_known_series(self.config.setup().series_names());
+        tracing::info!("reloaded {}", self.path.display());
+        Some(self.setup().clone())
     }
 
-    /// Without one, a change is seen at the next look.
+    fn retry(&mut self) -> Option<Setup> {
+        if Instant::now() < self.next_retry {
+            return None;
+        }
+        self.next_retry = Instant::now() + RETRY_EVERY;
+        let has_changed = self.config.retry();
+        has_changed.then(|| self.setup().clone())
+    }
+
+    fn scan_plugins(&mut self) -> Option<PolicySet> {
+        let config = &self.config.setup().config;
+        let policies = self.loader.scan(&config.plugin_dir, &config.policies())?;
+        log_changes(&self.policies, &policies);
+        self.policies = policies.clone();
+        Some(policies)
+    }
+
+    fn summary(&self) -> Reloaded {
+        let mut warnings = self.config.warnings().to_vec();
+        // A section may still be claimed by a plugin that is being compiled.
+        if !self.policies.is_still_compiling() {
+            let origin = &self.setup().config.origin;
+            let unknown_sections = self.policies.unknown_sections().iter().cloned();
+            warnings.extend(unknown_sections.map(|invalid| origin.error(invalid).to_string()));
+        }
+        let errors = self.config.faults().into_iter().map(|fault| fault.summary);
+        let errors = errors.chain(self.policies.errors().map(String::from)).collect();
+        let names = self.policies.plugins().map(|plugin| plugin.manifest().name.clone());
+        Reloaded { errors, warnings, policies: names.collect() }
+    }
+
+    /// Without a watcher, a change is still found by the next scan.
     fn watcher(&self) -> Option<RecommendedWatcher> {
-        let nudges = self.nudges();
+        let triggers = self.triggers();
         let on_event = move |event: notify::Result<notify::Event>| {
-            // Our own looking is an access too.
+            // Our own scan causes access events.
             if event.is_ok_and(|event| !event.kind.is_access()) {
-                nudges.send(Nudge::Look);
+                triggers.send(Trigger::Scan);
             }
         };
         notify::recommended_watcher(on_event).ok()
@@ -198,7 +225,7 @@ impl Reloader {
         let folders = [
             self.path.with_file_name("."),
             self.path.with_file_name("conf.d"),
-            self.setup.config.plugin_dir.clone(),
+            self.setup().config.plugin_dir.clone(),
         ];
         for folder in folders {
             let _ = watcher.watch(&folder, RecursiveMode::NonRecursive);
@@ -206,20 +233,24 @@ impl Reloader {
     }
 }
 
-fn texts(path: &Path) -> Texts {
-    let read = |path: PathBuf| (path.clone(), files::read(&path, files::SMALL).ok());
-    Config::files(path).unwrap_or_default().into_iter().map(read).collect()
+fn log_changes(before: &PolicySet, after: &PolicySet) {
+    let before = describe(before);
+    let after = describe(after);
+    for (name, line) in &after {
+        if before.get(name) != Some(line) {
+            tracing::info!("loaded {}", printable(line));
+        }
+    }
+    for name in before.keys().filter(|&name| !after.contains_key(name)) {
+        tracing::info!("unloaded {name}");
+    }
 }
 
-fn keep_what_needs_a_restart(new: &mut Config, running: &Config) -> Vec<String> {
-    let fixed = [
-        ("state_dir", &mut new.state_dir, &running.state_dir),
-        ("socket", &mut new.socket, &running.socket),
-    ];
-    let changed = fixed.into_iter().filter(|(_, new, running)| new != running);
-    let keep = |(key, new, running): (&str, &mut PathBuf, &PathBuf)| {
-        new.clone_from(running);
-        format!("{key} has changed, which takes effect only when the agent is restarted")
-    };
-    changed.map(keep).collect()
+fn describe(policies: &PolicySet) -> BTreeMap<Arc<str>, String> {
+    let lines = policies.plugins().map(|plugin| {
+        let (name, version) = (&plugin.manifest().name, &plugin.manifest().version);
+        let (mode, source, digest) = (plugin.mode(), plugin.source(), plugin.digest());
+        (name.clone(), format!("{name} {version}, mode {mode}: {source}, {digest:.19}"))
+    });
+    lines.collect()
 }

@@ -1,4 +1,4 @@
-//! The loop that reads, judges and exports.
+//! The loop of rounds: collect, evaluate, hand to each sink, publish.
 
 use std::{
     sync::{
@@ -8,206 +8,173 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::runtime::Handle;
-
 use super::{
-    Setup, Shared, Status, control::Receipt, known_node::KnownNode, locked, log, vitals::Vitals,
+    Published, Setup, Shared, Status,
+    control::ReloadResult,
+    process_metrics::ProcessMetrics,
+    sinks::{Round, Sinks},
 };
 use crate::{
-    alert::Round,
     collect::Collector,
-    config::{self, Config},
-    export::{Destination, Exporter},
-    model::Snapshot,
-    policy::Lineup,
-    remedy::Terms,
+    config::Config,
+    engine::{ActionResults, Engine, Outcome, RoundInput},
+    model::SelfReport,
+    policy::PolicySet,
 };
 
-/// A change brings the next round forward, but never closer than this to the last.
-const LEAST_GAP: Duration = Duration::from_millis(500);
-const LAST_NOTICE: Duration = Duration::from_secs(3);
-const LAST_EXPORT: Duration = Duration::from_secs(3);
+/// A reload makes the next round start early, but at least this long after the last.
+const SHORTEST_GAP: Duration = Duration::from_millis(500);
 
-pub(super) enum Order {
-    Change(Box<Change>),
+pub(super) enum Message {
+    Reload(Box<Reload>),
     Stop,
 }
 
-/// Applied as one, between two rounds.
-pub(super) struct Change {
+/// It is applied as a whole, between two rounds.
+pub(super) struct Reload {
     pub setup: Option<Setup>,
-    pub lineup: Option<Lineup>,
-    /// All that the reloader has to say, in place of what it said before.
-    pub warnings: Vec<String>,
-    /// For `reload`, which waits until a round has run on the change.
-    pub receipt: Option<Receipt>,
+    pub policies: Option<PolicySet>,
+    /// What is wrong with the config and the plugins. It replaces the last such report.
+    pub report: SelfReport,
+    /// For a `reload` command that waits until a round has used the new config.
+    pub result: Option<ReloadResult>,
 }
 
+/// The rounds' thread owns all of this, so a round holds no lock.
 pub(super) struct Rounds {
-    shared: Arc<Shared>,
-    runtime: Handle,
-    config: Config,
+    pub shared: Arc<Shared>,
+    config: Arc<Config>,
     collector: Collector,
-    export: Option<(Destination, Exporter)>,
-    known_node: KnownNode,
-    vitals: Vitals,
-    log: log::Changes,
-    reload_warnings: Vec<String>,
-    receipt: Option<Receipt>,
-    count: u64,
+    engine: Engine,
+    sinks: Sinks,
+    process: ProcessMetrics,
+    reload_report: SelfReport,
+    reload_result: Option<ReloadResult>,
 }
 
 impl Rounds {
     pub(super) fn new(
-        setup: Setup,
-        known_node: KnownNode,
         shared: Arc<Shared>,
-        runtime: Handle,
-    ) -> Result<Self, config::Error> {
-        let Setup { config, catalog, destination, .. } = setup;
-        let mut rounds = Self {
-            collector: Collector::new(&config, catalog, known_node.get().clone(), runtime.clone()),
-            export: None,
-            vitals: Vitals::default(),
-            log: log::Changes::default(),
-            reload_warnings: Vec::new(),
-            receipt: None,
-            count: 0,
+        collector: Collector,
+        engine: Engine,
+        sinks: Sinks,
+    ) -> Self {
+        Self {
+            config: shared.last_round().config.clone(),
             shared,
-            runtime,
-            config,
-            known_node,
-        };
-        rounds.export_to(destination)?;
-        Ok(rounds)
+            collector,
+            engine,
+            sinks,
+            process: ProcessMetrics::default(),
+            reload_report: SelfReport::default(),
+            reload_result: None,
+        }
     }
 
-    pub(super) fn run(mut self, orders: &Receiver<Order>) {
+    pub(super) fn run(mut self, messages: &Receiver<Message>) {
+        let mut number = 0;
         let mut due = Instant::now();
         let mut earliest = due;
         loop {
-            match orders.recv_timeout(due.saturating_duration_since(Instant::now())) {
-                Ok(Order::Change(change)) => {
-                    self.apply(*change);
+            match messages.recv_timeout(due.saturating_duration_since(Instant::now())) {
+                Ok(Message::Reload(reload)) => {
+                    self.apply(*reload);
                     due = due.min(earliest.max(Instant::now()));
-                    // Whatever else came during the last round applies before the next, too.
-                    continue;
                 }
-                Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => break,
-                Err(RecvTimeoutError::Timeout) => {}
-            }
-            let started = Instant::now();
-            self.round();
-            if let Some(receipt) = self.receipt.take() {
-                self.shared.reloads.settle(receipt);
-            }
-            self.vitals.last_round = Some(started.elapsed());
-            earliest = Instant::now() + LEAST_GAP;
-            due += self.config.interval;
-            while due <= Instant::now() {
-                due += self.config.interval;
-                self.vitals.skipped += 1;
+                Err(RecvTimeoutError::Timeout) => {
+                    let started = Instant::now();
+                    number += 1;
+                    self.round(number);
+                    self.process.last_round = Some(started.elapsed());
+                    earliest = Instant::now() + SHORTEST_GAP;
+                    due = self.next_due(due);
+                }
+                Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => break,
             }
         }
-        let finish = locked(&self.shared.notifier).finish(LAST_NOTICE);
-        finish();
-        self.stop_export();
-    }
-
-    fn round(&mut self) {
-        let mut plan = locked(&self.shared.engine).plan();
-        plan.0.extend(self.shared.taps.demands());
-        let mut snapshot = self.collector.collect(&plan, self.shared.clock.now());
-        self.add_own_state(&mut snapshot);
-
-        let mut engine = locked(&self.shared.engine);
-        engine.set_maintenance(locked(&self.shared.notifier).maintenance());
-        let report = self.shared.desk.report();
-        let paused = report.as_ref().and_then(|report| report.paused.clone());
-        if let Some(mut report) = report {
-            snapshot.warnings.append(&mut report.warnings);
-            engine.set_report(report);
-        }
-        let mut outcome = engine.round(&snapshot);
-        self.shared.desk.hand_in(std::mem::take(&mut outcome.agenda), Terms::of(&self.config));
-        locked(&self.shared.notifier).tell(&Round {
-            at: snapshot.at,
-            interval: self.config.interval,
-            node: &snapshot.node,
-            alerts: &outcome.alerts,
-            transitions: &outcome.transitions,
-        });
-        if let Some((_, exporter)) = &mut self.export {
-            let export = &self.config.export;
-            let samples = engine.store().samples_of(|metric| export.wants_metric(metric));
-            let samples = samples.filter(|each| export.wants_labels(each.labels));
-            exporter.push(&snapshot.node, samples, &outcome.transitions);
-            exporter.push_actions(&outcome.action_changes);
-        }
-
-        self.count += 1;
-        self.shared.taps.offer(self.count, self.config.interval, &snapshot);
-        self.log.tell(&snapshot, &outcome);
-        // The exporter logs its own troubles.
-        snapshot.warnings.extend(self.export.as_ref().and_then(|(_, exporter)| exporter.problem()));
-        let status = Status::new(self.count, self.config.interval, snapshot, outcome);
-        let last = locked(&self.shared.status).clone();
-        let overview = last.overview.next(engine.store());
-        *locked(&self.shared.status) = Arc::new(Status { overview, paused, ..status });
-        // Only now, so that whoever has seen this round's series also sees its status.
-        drop(engine);
-    }
-
-    fn add_own_state(&mut self, snapshot: &mut Snapshot) {
-        snapshot.readings.extend(self.vitals.readings());
-        snapshot.warnings.extend(self.known_node.save(&snapshot.node).err());
-        snapshot.warnings.extend(self.reload_warnings.iter().cloned());
-        locked(&self.shared.notifier).report_to(snapshot);
-        if let Some((_, exporter)) = &self.export {
-            snapshot.readings.extend(exporter.readings());
-            snapshot.certificates.extend(exporter.certificates());
+        for sink in self.sinks.all() {
+            sink.stop();
         }
     }
 
-    fn apply(&mut self, Change { setup, lineup, warnings, receipt }: Change) {
-        self.reload_warnings = warnings;
-        self.receipt = receipt.or(self.receipt.take());
-        if let Some(Setup { config, catalog, destination, receivers }) = setup {
-            locked(&self.shared.notifier).reconfigure(receivers);
-            self.collector.reconfigure(&config, catalog);
-            locked(&self.shared.engine).reconfigure(config.interval, &config.policies());
-            locked(&self.shared.config).clone_from(&config);
-            self.config = config;
-            if let Err(error) = self.export_to(destination) {
-                let error = format!("export goes on as it was: {error}");
-                self.receipt.iter_mut().for_each(|it| it.reloaded.errors.push(error.clone()));
-                self.reload_warnings.push(error);
-            }
-        }
-        if let Some(lineup) = lineup {
-            locked(&self.shared.engine).adopt(lineup);
-        }
-    }
+    fn round(&mut self, number: u64) {
+        let mut plan = self.engine.plan();
+        plan.0.extend(self.sinks.recorders.demands());
+        let snapshot = self.collector.collect(&plan, self.shared.clock.now());
 
-    fn export_to(&mut self, destination: Option<Destination>) -> Result<(), config::Error> {
-        if destination.as_ref() == self.export.as_ref().map(|(current, _)| current) {
-            return Ok(());
-        }
-        let start = |to: Destination| {
-            Exporter::start(to.clone(), &self.runtime).map(|exporter| (to, exporter))
+        let report = self.sinks.actions.report();
+        let input = RoundInput {
+            snapshot: &snapshot,
+            self_report: self.self_report(),
+            maintenance: self.sinks.alerts.maintenance(),
+            actions: report.map_or(ActionResults::NotYet, ActionResults::Reported),
         };
-        let next = destination
-            .map(start)
-            .transpose()
-            .map_err(|invalid| self.config.origin.error(invalid))?;
-        self.stop_export();
-        self.export = next;
-        Ok(())
+        let outcome = self.engine.evaluate(&input);
+
+        let round = Round {
+            number,
+            config: &self.config,
+            snapshot: &snapshot,
+            self_report: &input.self_report,
+            outcome: &outcome,
+            store: self.engine.store(),
+        };
+        for sink in self.sinks.all() {
+            sink.accept(&round);
+        }
+        self.publish(number, &input, outcome);
     }
 
-    fn stop_export(&mut self) {
-        if let Some((_, exporter)) = self.export.take() {
-            exporter.finish(LAST_EXPORT);
+    fn self_report(&mut self) -> SelfReport {
+        let mut report = self.reload_report.clone();
+        report.readings.extend(self.process.readings());
+        for sink in self.sinks.all() {
+            report.add(sink.self_report());
+        }
+        report
+    }
+
+    fn publish(&mut self, number: u64, input: &RoundInput, outcome: Outcome) {
+        let store = self.engine.store();
+        let mut status = Status::new(number, self.config.interval, input, outcome);
+        status.overview = self.shared.last_round().status.overview.next(store);
+        status.warnings.extend(self.sinks.export.warning());
+        status.notes.extend(self.sinks.alerts.with_notifier(|notifier| notifier.no_route_note()));
+        let published = Published { status, series: store.latest(), config: self.config.clone() };
+        self.shared.published.send_replace(Arc::new(published));
+        if let Some(result) = self.reload_result.take() {
+            self.shared.reload_tickets.complete(result);
+        }
+    }
+
+    /// A round that would already be over is skipped, so that rounds never pile up.
+    fn next_due(&mut self, last_due: Instant) -> Instant {
+        let mut due = last_due + self.config.interval;
+        while due <= Instant::now() {
+            due += self.config.interval;
+            self.process.skipped_rounds += 1;
+        }
+        due
+    }
+
+    fn apply(&mut self, Reload { setup, policies, report, result }: Reload) {
+        self.reload_report = report;
+        self.reload_result = result.or(self.reload_result.take());
+        if let Some(setup) = setup {
+            for sink in self.sinks.all() {
+                let Err(error) = sink.reconfigure(&setup) else { continue };
+                let message = format!("the earlier settings stay in use: {error}");
+                if let Some(result) = &mut self.reload_result {
+                    result.reloaded.errors.push(message.clone());
+                }
+                self.reload_report.warnings.push(message);
+            }
+            self.collector.reconfigure(&setup.config, setup.catalog);
+            self.engine.reconfigure(setup.config.interval, &setup.config.policies());
+            self.config = Arc::new(setup.config);
+        }
+        if let Some(policies) = policies {
+            self.engine.adopt(policies);
         }
     }
 }

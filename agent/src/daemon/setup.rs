@@ -1,14 +1,15 @@
-//! A config, with everything that can be made of it and checked before it is put to use.
+//! A config, together with the parts that are built from it and checked before use.
 
-use std::{collections::BTreeSet, env, path::Path, sync::Arc};
+use std::{env, path::Path, sync::Arc};
 
-use super::vitals;
+use super::process_metrics;
 use crate::{
     alert::{self, Receivers},
     collect::catalog::Catalog,
-    config::{self, Config},
+    config::{self, Config, toml_file::Invalid},
     engine::{self, AGENT_POLICY, agent_rules},
     export::{self, Destination},
+    policy::KnownSeries,
     series::Metric,
 };
 
@@ -18,16 +19,24 @@ pub struct Setup {
     pub catalog: Catalog,
     pub destination: Option<Destination>,
     pub receivers: Receivers,
+    /// Why some receivers are off.
+    pub route_errors: Vec<Invalid>,
+    /// Why `[otlp]` cannot be used.
+    pub export_error: Option<Invalid>,
 }
 
 /// The agent's series that are not in the catalog.
 pub fn own_metrics() -> Vec<Arc<Metric>> {
-    [vitals::metrics(), engine::metrics(), export::metrics(), alert::metrics()].concat()
+    [process_metrics::metrics(), engine::metrics(), export::metrics(), alert::metrics()].concat()
 }
 
 /// What a policy may read on an agent that has this catalog.
-pub fn known_series(catalog: &Catalog) -> BTreeSet<Arc<str>> {
-    catalog.names().chain(own_metrics().iter().map(|metric| metric.name.clone())).collect()
+pub fn known_series(catalog: &Catalog) -> Vec<KnownSeries> {
+    let collected = catalog.entries().filter(|entry| !entry.internal).map(|entry| KnownSeries {
+        name: entry.metric.name.clone(),
+        labels: Some(entry.labels.clone()),
+    });
+    collected.chain(own_metrics().iter().map(|metric| (*metric.name).into())).collect()
 }
 
 impl Setup {
@@ -35,17 +44,34 @@ impl Setup {
         Self::new(Config::load(path)?)
     }
 
+    /// Fails on any part that cannot be used.
     pub fn new(config: Config) -> Result<Self, config::Error> {
+        let setup = Self::with_usable_parts(config)?;
+        if let Some(invalid) = setup.unusable().next() {
+            return Err(setup.config.origin.error(invalid.clone()));
+        }
+        Ok(setup)
+    }
+
+    /// Leaves out a route or an export that cannot be used, since its files may appear later.
+    pub fn with_usable_parts(config: Config) -> Result<Self, config::Error> {
         let locate = |invalid| config.origin.error(invalid);
         config.policies().tune(AGENT_POLICY, &agent_rules()).map_err(locate)?;
         let catalog = Catalog::with_beans(&config.beans).map_err(locate)?;
-        let destination =
-            Destination::resolve(&config.otlp, |name| env::var(name).ok()).map_err(locate)?;
-        let receivers = Receivers::open(&config.routes).map_err(locate)?;
-        Ok(Self { config, catalog, destination, receivers })
+        let (destination, export_error) =
+            match Destination::resolve(&config.otlp, |name| env::var(name).ok()) {
+                Ok(destination) => (destination, None),
+                Err(invalid) => (None, Some(invalid)),
+            };
+        let (receivers, route_errors) = Receivers::open(&config);
+        Ok(Self { config, catalog, destination, receivers, route_errors, export_error })
     }
 
-    pub fn series_names(&self) -> impl Iterator<Item = Arc<str>> {
-        known_series(&self.catalog).into_iter()
+    pub fn unusable(&self) -> impl Iterator<Item = &Invalid> {
+        self.export_error.iter().chain(&self.route_errors)
+    }
+
+    pub fn series_names(&self) -> Vec<KnownSeries> {
+        known_series(&self.catalog)
     }
 }

@@ -3,23 +3,28 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use smart_default::SmartDefault;
 
 use super::overview::Overview;
 use crate::{
-    engine::{Health, Outcome},
-    model::{ActionState, Alert, Maintenance, Node, PolicyStatus, Sight, Snapshot, Undecided},
+    alert::MAX_ALERTS_PER_POLICY,
+    engine::{Health, Outcome, RoundInput},
+    model::{ActionState, Alert, DataSource, Maintenance, Node, PolicyStatus, Undecided},
     remedy::Pause,
     series::Timestamp,
 };
 
+pub(super) const LOADING: &str =
+    "loading the policies; they are compiled at the first start and after an upgrade";
 const SCHEMA: u32 = 1;
-/// Beyond three intervals, what the deadlines of one round can add up to.
+/// The deadlines of one round can add up to three intervals and this much more.
 const LATE: Duration = Duration::from_secs(60);
 const UNDECIDED_PER_POLICY: usize = 100;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, SmartDefault, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
+    #[default(SCHEMA)]
     pub schema: u32,
     pub health: Health,
     pub rounds: u64,
@@ -27,16 +32,18 @@ pub struct Status {
     pub at: Option<Timestamp>,
     pub interval_seconds: f64,
     pub broker: Broker,
-    /// While it, or its grace, lasts.
+    /// Present until the maintenance and its grace period have ended.
     pub maintenance: Option<Maintenance>,
     pub policies: Vec<PolicyStatus>,
-    /// The gravest first.
+    /// The most severe come first.
     pub findings: Vec<Alert>,
-    pub undecided: Vec<Unjudged>,
+    pub undecided: Vec<UndecidedRule>,
     pub actions: Vec<ActionState>,
-    /// New actions, across the cluster.
+    /// Present while new actions are paused across the cluster.
     pub paused: Option<Pause>,
     pub warnings: Vec<String>,
+    /// What the operator should know, although it may be intended.
+    pub notes: Vec<String>,
     pub overview: Overview,
 }
 
@@ -50,79 +57,65 @@ pub struct Broker {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Unjudged {
+pub struct UndecidedRule {
     pub policy: Arc<str>,
     #[serde(flatten)]
     pub what: Undecided,
 }
 
-impl Default for Status {
-    fn default() -> Self {
-        Self {
-            schema: SCHEMA,
-            health: Health::Unknown,
-            rounds: 0,
-            at: None,
-            interval_seconds: 0.0,
-            broker: Broker::default(),
-            maintenance: None,
-            policies: Vec::new(),
-            findings: Vec::new(),
-            undecided: Vec::new(),
-            actions: Vec::new(),
-            paused: None,
-            warnings: Vec::new(),
-            overview: Overview::default(),
-        }
-    }
-}
-
 impl Status {
-    pub(crate) fn new(
-        rounds: u64,
-        interval: Duration,
-        snapshot: Snapshot,
-        outcome: Outcome,
-    ) -> Self {
+    pub fn new(rounds: u64, interval: Duration, input: &RoundInput, outcome: Outcome) -> Self {
+        let snapshot = input.snapshot;
         let undecided = outcome.verdicts.into_iter().flat_map(|verdict| {
             let first = verdict.undecided.into_iter().take(UNDECIDED_PER_POLICY);
-            first.map(move |what| Unjudged { policy: verdict.policy.clone(), what })
+            first.map(move |what| UndecidedRule { policy: verdict.policy.clone(), what })
         });
         let mut findings = outcome.alerts;
         findings.sort_by_key(|alert| std::cmp::Reverse((alert.is_live(), alert.severity)));
-        let listener = snapshot.listener.reason().map(String::from);
+
+        let mut warnings =
+            Vec::from_iter(snapshot.sources.get(DataSource::Kafka).reason().map(String::from));
+        for (policy, count) in &outcome.dropped_alerts {
+            warnings.push(format!(
+                "{policy} has {count} more findings than the {MAX_ALERTS_PER_POLICY} that are kept. \
+                 The least severe are not shown or sent. Switch its rules off for some topics or groups"
+            ));
+        }
+        warnings.extend(snapshot.warnings.iter().chain(&input.self_report.warnings).cloned());
+        let jmx = snapshot.sources.get(DataSource::Jmx);
+        let error = jmx.reason().map(String::from);
         Self {
-            schema: SCHEMA,
             health: outcome.health,
             rounds,
             at: Some(snapshot.at),
             interval_seconds: interval.as_secs_f64(),
-            broker: Broker {
-                up: snapshot.sight == Sight::Clear,
-                error: snapshot.sight.reason().map(String::from),
-                node: snapshot.node,
-            },
-            maintenance: None,
+            broker: Broker { up: jmx.is_up(), error, node: snapshot.node.clone() },
             policies: outcome.policies,
             findings,
             undecided: undecided.collect(),
             actions: outcome.actions,
-            paused: None,
-            warnings: listener.into_iter().chain(snapshot.warnings).collect(),
-            overview: Overview::default(),
+            paused: outcome.paused,
+            warnings,
+            ..Self::default()
         }
     }
 
-    /// When the last round began, if the next should long have ended.
+    /// The status while the policies are being loaded.
+    pub(super) fn starting() -> Self {
+        Self { warnings: vec![format!("the agent is starting: {LOADING}")], ..Self::default() }
+    }
+
+    /// When the last round began, if the next one is long overdue.
     pub(super) fn stuck_since(&self, now: Timestamp) -> Option<Timestamp> {
         let limit = Duration::from_secs_f64(3.0 * self.interval_seconds) + LATE;
         self.at.filter(|&at| now.since(at) > limit)
     }
 
-    /// A verdict does not outlive the round that should have replaced it.
+    /// If the rounds are stuck, the last verdict is too old to show.
     pub(super) fn seen_at(mut self, now: Timestamp) -> Self {
         if let Some(at) = self.stuck_since(now) {
-            (self.health, self.overview) = (Health::Unknown, Overview::default());
+            self.health = Health::Unknown;
+            self.overview = Overview::default();
             self.warnings
                 .insert(0, format!("no round has begun and ended since {at}; restart the agent"));
         }
@@ -133,11 +126,29 @@ impl Status {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Snapshot;
+
+    #[test]
+    fn findings_past_the_limit_are_counted_in_a_warning() {
+        let outcome = Outcome { dropped_alerts: [("lag".into(), 12)].into(), ..Outcome::default() };
+        let status = Status::new(
+            1,
+            Duration::from_secs(10),
+            &RoundInput::new(&Snapshot::default()),
+            outcome,
+        );
+        assert!(status.warnings[0].starts_with("lag has 12 more findings than the 5000"));
+    }
 
     #[test]
     fn the_verdict_of_a_stuck_agent_turns_unknown() {
         let outcome = Outcome { health: Health::Ok, ..Outcome::default() };
-        let status = Status::new(1, Duration::from_secs(10), Snapshot::default(), outcome);
+        let status = Status::new(
+            1,
+            Duration::from_secs(10),
+            &RoundInput::new(&Snapshot::default()),
+            outcome,
+        );
         let after =
             |seconds: u64| status.clone().seen_at(Timestamp::from_millis(seconds * 1000)).health;
         assert_eq!([after(90), after(91)], [Health::Ok, Health::Unknown]);

@@ -1,5 +1,4 @@
-//! What the agent tells systemd: that it is ready, what it sees, and that its rounds go on.
-//! Without `NOTIFY_SOCKET` it tells nothing.
+//! Notifies systemd that the agent is ready, of what it sees, and that its rounds continue.
 
 use std::{
     convert::Infallible,
@@ -9,55 +8,57 @@ use std::{
 
 use sd_notify::NotifyState;
 
-use super::{Shared, Status, locked};
+use super::{Shared, Status};
 use crate::{engine::Health, series::Timestamp};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 
-/// Says that the agent is ready, whether or not the broker answers, and then keeps systemd told.
+/// Says that the agent is ready, whether or not the broker answers, and then keeps the status line current.
 ///
-/// This runs on the main thread and follows the rounds' thread, so the watchdog starves if either hangs.
-pub(super) async fn keep_told(shared: &Shared) -> Infallible {
+/// This runs on the main thread and follows the rounds' thread, so the watchdog fires if either hangs.
+pub(super) async fn keep_notifying(shared: &Shared) -> Infallible {
     if env::var_os("NOTIFY_SOCKET").is_none() {
         return future::pending().await;
     }
-    tell(NotifyState::Ready);
+    notify(NotifyState::Ready);
     let watchdog = sd_notify::watchdog_enabled();
-    let pause = watchdog.map_or(LOOK_EVERY, |period| LOOK_EVERY.min(period / 4));
-    let mut progress = Progress { rounds: 0, since: Instant::now() };
-    let mut told = String::new();
+    let pause = watchdog.map_or(CHECK_EVERY, |period| CHECK_EVERY.min(period / 4));
+    let mut timer = RoundTimer { rounds: 0, since: Instant::now() };
+    let mut sent = String::new();
     loop {
-        let status = locked(&shared.status).clone();
-        if progress.is_on_time(&status, Instant::now()) && watchdog.is_some() {
-            tell(NotifyState::Watchdog);
+        let round = shared.last_round();
+        let status = &round.status;
+        if timer.is_on_time(status, Instant::now()) && watchdog.is_some() {
+            notify(NotifyState::Watchdog);
         }
-        let line = outline(&status, shared.clock.now());
-        if line != told {
-            tell(NotifyState::Status(&line));
-            told = line;
+        let line = status_line(status, shared.clock.now());
+        if line != sent {
+            notify(NotifyState::Status(&line));
+            sent = line;
         }
+        drop(round);
         tokio::time::sleep(pause).await;
     }
 }
 
-pub(super) fn tell_stopping() {
-    tell(NotifyState::Stopping);
+pub(super) fn notify_stopping() {
+    notify(NotifyState::Stopping);
 }
 
-fn tell(state: NotifyState) {
+fn notify(state: NotifyState) {
     if let Err(error) = sd_notify::notify(&[state]) {
         tracing::warn!("cannot reach systemd at NOTIFY_SOCKET: {error}");
     }
 }
 
-struct Progress {
+struct RoundTimer {
     rounds: u64,
     /// When that count was first seen.
     since: Instant,
 }
 
-impl Progress {
-    /// The wait between two rounds is no delay. So whatever the interval, `WatchdogSec` is how
+impl RoundTimer {
+    /// The wait between two rounds does not count as late. So whatever the interval, `WatchdogSec` is how
     /// long a round may be overdue.
     fn is_on_time(&mut self, status: &Status, now: Instant) -> bool {
         if status.rounds != self.rounds {
@@ -68,7 +69,7 @@ impl Progress {
 }
 
 /// For `systemctl status`, which any user may run, so it names no topic.
-fn outline(status: &Status, now: Timestamp) -> String {
+fn status_line(status: &Status, now: Timestamp) -> String {
     let health = status.stuck_since(now).map_or(status.health, |_| Health::Unknown);
     let firing = status.findings.iter().filter(|it| it.is_live());
     let jmx = if status.broker.up { "answers" } else { "does not answer" };
@@ -85,10 +86,10 @@ mod tests {
     #[test]
     fn the_watchdog_is_fed_only_until_the_next_round_is_due() {
         let start = Instant::now();
-        let mut progress = Progress { rounds: 0, since: start };
+        let mut timer = RoundTimer { rounds: 0, since: start };
         let mut is_fed = |rounds, interval_seconds, at| {
             let status = Status { rounds, interval_seconds, ..Status::default() };
-            progress.is_on_time(&status, start + Duration::from_secs(at))
+            timer.is_on_time(&status, start + Duration::from_secs(at))
         };
         assert!(!is_fed(0, 0.0, 1), "before the first round has ended");
         assert!(is_fed(1, 3600.0, 2) && is_fed(1, 3600.0, 3601));

@@ -1,12 +1,13 @@
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
-use crate::model::{Alert, Mode, PolicyState, PolicyStatus, Severity, Sight, Verdict};
+use super::Outcome;
+use crate::model::{Mode, PolicyState, PolicyStatus, Severity, SourceHealth, Verdict};
 
 /// The numbers are those of monitoring plugins' exit codes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Health {
     Ok = 0,
     Warning = 1,
@@ -17,30 +18,20 @@ pub enum Health {
 
 impl Health {
     /// Unknown outranks a warning, since what cannot be seen may be critical.
-    pub(super) fn of(
-        sight: &Sight,
-        verdicts: &[Verdict],
-        policies: &[PolicyStatus],
-        alerts: &[Alert],
-    ) -> Self {
+    pub(super) fn of(jmx: &SourceHealth, outcome: &Outcome) -> Self {
+        let Outcome { verdicts, policies, alerts, .. } = outcome;
         let undecided =
             |verdict: &Verdict| verdict.mode > Mode::Shadow && !verdict.undecided.is_empty();
         let failed = |policy: &PolicyStatus| {
             policy.mode > Mode::Shadow && policy.state != PolicyState::Active
         };
-        let unsure =
-            *sight != Sight::Clear || verdicts.iter().any(undecided) || policies.iter().any(failed);
+        let is_unsure =
+            !jmx.is_up() || verdicts.iter().any(undecided) || policies.iter().any(failed);
         match alerts.iter().filter(|alert| alert.is_live()).map(|alert| alert.severity).max() {
             Some(Severity::Critical) => Self::Critical,
-            _ if unsure => Self::Unknown,
+            _ if is_unsure => Self::Unknown,
             Some(Severity::Warning) => Self::Warning,
             Some(Severity::Info) | None => Self::Ok,
         }
-    }
-}
-
-impl fmt::Display for Health {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }

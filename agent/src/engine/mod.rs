@@ -1,116 +1,126 @@
 //! One round, from what was read to what is wrong. It does no I/O and reads no clock.
 
-mod figures;
 mod health;
+mod outcome_metrics;
 mod self_check;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use health::Health;
 use self_check::SelfCheck;
-pub use self_check::{EXPIRY_NOTICE, NAME as AGENT_POLICY, rules as agent_rules};
+pub use self_check::{NAME as AGENT_POLICY, rules as agent_rules};
 
 use crate::{
     alert::Alerts,
     config::Policies,
     model::{
-        ActionChange, ActionState, Alert, Maintenance, Mode, PolicyState, PolicyStatus, ReadPlan,
-        Snapshot, Transition, Verdict,
+        ActionChange, ActionState, Alert, DataSource, Maintenance, Mode, PolicyState, PolicyStatus,
+        ReadPlan, SelfReport, Snapshot, Transition, Verdict,
     },
-    policy::{self, Evidence, Lineup, Roster},
-    remedy::{Agenda, Report, Want, Wishes},
+    policy::{self, Evidence, PolicyRunner, PolicySet},
+    remedy::{ActionRequest, DesiredState, Pause, ReconcilerReport, Wishes},
     series::{Metric, Reading, Store, Timestamp},
 };
 
+#[derive(Default)]
 pub struct Engine {
     interval: Duration,
-    policies: Policies,
+    config: Policies,
     store: Store,
-    roster: Roster,
+    policies: PolicyRunner,
     self_check: SelfCheck,
     alerts: Alerts,
     wishes: Wishes,
-    /// What the steward last made of them.
-    report: Report,
-    is_rehearsal: bool,
-    /// As the last round left them.
-    actions: Vec<ActionState>,
+    /// After a restart, a policy that is not loaded yet keeps its alerts and its actions.
+    is_loading: bool,
+    /// What the journal held at the start. It is used until the reconciler has reported.
+    resumed_actions: ReconcilerReport,
+    last_actions: Vec<ActionState>,
 }
 
-/// What one round came to.
+/// Everything that one round is judged on.
+pub struct RoundInput<'a> {
+    pub snapshot: &'a Snapshot,
+    pub self_report: SelfReport,
+    /// The latest one, even if it has ended.
+    pub maintenance: Option<Maintenance>,
+    pub actions: ActionResults,
+}
+
+/// What came of the wishes of earlier rounds.
+pub enum ActionResults {
+    /// No reconciler has finished a pass.
+    NotYet,
+    Reported(ReconcilerReport),
+    /// There is no cluster, and every wish that passes the gate counts as applied.
+    Simulated,
+}
+
+impl<'a> RoundInput<'a> {
+    /// For a command that only reads and judges.
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let self_report = SelfReport::default();
+        Self { snapshot, self_report, maintenance: None, actions: ActionResults::NotYet }
+    }
+}
+
+/// The result of one round.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
     pub health: Health,
     pub verdicts: Vec<Verdict>,
     pub policies: Vec<PolicyStatus>,
-    /// Pending and firing.
+    /// Those that are pending or firing.
     pub alerts: Vec<Alert>,
+    /// How many alerts each policy has beyond its limit.
+    pub dropped_alerts: BTreeMap<Arc<str>, usize>,
     pub transitions: Vec<Transition>,
     pub actions: Vec<ActionState>,
     pub action_changes: Vec<ActionChange>,
-    pub agenda: Agenda,
+    pub paused: Option<Pause>,
+    pub desired: Arc<DesiredState>,
 }
 
 /// The series that the engine adds to those that it is given.
 pub fn metrics() -> Vec<Arc<Metric>> {
-    [figures::metrics(), policy::metrics()].concat()
+    [outcome_metrics::metrics(), policy::metrics()].concat()
 }
 
 impl Engine {
-    pub fn new(interval: Duration, policies: &Policies) -> Self {
-        let mut engine = Self {
-            interval,
-            policies: Policies::default(),
-            store: Store::default(),
-            roster: Roster::default(),
-            self_check: SelfCheck::default(),
-            alerts: Alerts::default(),
-            wishes: Wishes::default(),
-            report: Report::default(),
-            is_rehearsal: false,
-            actions: Vec::new(),
-        };
-        engine.reconfigure(interval, policies);
+    pub fn new(interval: Duration, config: &Policies) -> Self {
+        let mut engine = Self::default();
+        engine.reconfigure(interval, config);
         engine
     }
 
-    pub fn reconfigure(&mut self, interval: Duration, policies: &Policies) {
-        (self.interval, self.policies) = (interval, policies.clone());
-        self.self_check.tune(policies);
+    pub fn reconfigure(&mut self, interval: Duration, config: &Policies) {
+        self.interval = interval;
+        self.config = config.clone();
+        self.self_check.tune(config);
     }
 
-    pub fn adopt(&mut self, lineup: Lineup) {
-        self.await_policies(self.alerts.awaits_policies && lineup.is_provisional());
-        self.roster.adopt(lineup);
+    pub fn adopt(&mut self, policies: PolicySet) {
+        self.is_loading &= policies.is_still_compiling();
+        self.policies.adopt(policies);
     }
 
-    /// Takes up what an earlier run left pending, firing or in force. None is withdrawn until a lineup has
-    /// been adopted that is not provisional.
-    pub fn resume(&mut self, alerts: Vec<Alert>, wants: Vec<Want>, report: Report) {
-        self.report = report;
-        self.await_policies(!alerts.is_empty() || !wants.is_empty());
-        self.wishes.resume(wants);
+    /// Continues with the alerts and the actions that an earlier run left.
+    pub fn resume(
+        &mut self,
+        alerts: Vec<Alert>,
+        requests: Vec<ActionRequest>,
+        report: ReconcilerReport,
+    ) {
+        self.is_loading = !alerts.is_empty() || !requests.is_empty();
+        self.resumed_actions = report;
+        self.wishes.resume(requests);
         self.self_check.resume(&alerts);
         self.alerts.resume(alerts);
     }
 
-    pub fn set_maintenance(&mut self, maintenance: Option<Maintenance>) {
-        self.alerts.maintenance = maintenance;
-    }
-
-    pub fn set_report(&mut self, report: Report) {
-        self.self_check.set_troubles(&report.troubles);
-        self.report = report;
-    }
-
-    /// In place of a steward, every wish that passes the gate counts as applied.
-    pub fn rehearse(&mut self) {
-        self.is_rehearsal = true;
-    }
-
     /// What the next round should read.
     pub fn plan(&self) -> ReadPlan {
-        let mut plan = self.roster.plan();
+        let mut plan = self.policies.plan();
         plan.0.extend(self.wishes.demand());
         plan
     }
@@ -119,68 +129,71 @@ impl Engine {
         &self.store
     }
 
-    pub fn round(&mut self, snapshot: &Snapshot) -> Outcome {
-        let (at, plan) = (snapshot.at, self.plan());
-        self.record(at, &snapshot.readings, &plan);
+    pub fn evaluate(&mut self, input: &RoundInput) -> Outcome {
+        let Snapshot { at, node, topics, sources, readings, .. } = input.snapshot;
+        let (at, plan) = (*at, self.plan());
+        self.record(at, readings, &plan);
+        self.record(at, &input.self_report.readings, &plan);
 
-        let mut verdicts = self.roster.evaluate(&Evidence {
+        let mut verdicts = self.policies.evaluate(&Evidence {
             at,
             interval: self.interval,
             store: &self.store,
-            node: &snapshot.node,
-            topics: &snapshot.topics,
+            node,
+            topics,
             alerts: &self.alerts.iter().cloned().collect::<Vec<_>>(),
-            actions: &self.actions,
-            remedy: &self.policies.remedy,
+            actions: &self.last_actions,
+            remedy: &self.config.remedy,
         });
-        let policies = self.roster.statuses();
-        verdicts.extend(self.self_check.judge(snapshot, &policies, &verdicts));
+        let policies = self.policies.statuses();
+        verdicts.extend(self.self_check.judge(input, &policies, &verdicts, self.is_loading));
 
-        let failed = policies.iter().filter(|each| each.state == PolicyState::Failed);
-        self.wishes.failed_policies = failed.clone().map(|each| each.name.clone()).collect();
-        let failed = failed.filter(|each| each.mode > Mode::Shadow);
-        self.alerts.failed_policies = failed.map(|each| each.name.clone()).collect();
-        let transitions = self.alerts.advance(&verdicts, at);
-        self.wishes.note_shown(&self.actions);
-        let agenda =
-            self.wishes.advance(&verdicts, &self.policies, &snapshot.node, &self.store, at);
-        if self.is_rehearsal {
-            self.report = Report::rehearsed(&agenda, self.policies.remedy.lease);
-        }
-        let actions = self.report.actions(&agenda);
-        let action_changes = ActionChange::between(&self.actions, &actions, at);
-        self.actions.clone_from(&actions);
-        let alerts: Vec<_> = self.alerts.iter().cloned().collect();
-        let health = Health::of(&snapshot.sight, &verdicts, &policies, &alerts);
-        let outcome = Outcome {
-            health,
+        // A policy that gave no verdict has not said that its alerts and wishes are over.
+        let failed = |name: &str| {
+            policies.iter().find(|it| &*it.name == name && it.state == PolicyState::Failed)
+        };
+        let keeps_alerts =
+            |name: &str| self.is_loading || failed(name).is_some_and(|it| it.mode > Mode::Shadow);
+        let keeps_wishes = |name: &str| self.is_loading || failed(name).is_some();
+        let transitions =
+            self.alerts.advance(&verdicts, at, input.maintenance.as_ref(), keeps_alerts);
+
+        self.wishes.note_shown(&self.last_actions);
+        let desired =
+            self.wishes.advance(&verdicts, &self.config, node, &self.store, at, keeps_wishes);
+        let (actions, paused) = match &input.actions {
+            ActionResults::NotYet => (self.resumed_actions.actions(&desired), None),
+            ActionResults::Reported(report) => (report.actions(&desired), report.paused.clone()),
+            ActionResults::Simulated => {
+                let report = ReconcilerReport::simulated(&desired, self.config.remedy.lease);
+                (report.actions(&desired), None)
+            }
+        };
+        let mut outcome = Outcome {
+            health: Health::Unknown,
             verdicts,
             policies,
-            alerts,
+            alerts: self.alerts.iter().cloned().collect(),
+            dropped_alerts: self.alerts.dropped(),
             transitions,
+            action_changes: ActionChange::between(&self.last_actions, &actions, at),
             actions,
-            action_changes,
-            agenda,
+            paused,
+            desired: Arc::new(desired),
         };
+        outcome.health = Health::of(sources.get(DataSource::Jmx), &outcome);
+        self.last_actions.clone_from(&outcome.actions);
 
-        self.record(at, outcome.verdicts.iter().flat_map(|verdict| &verdict.series), &plan);
-        self.record(at, &self.roster.readings(), &plan);
-        self.record(at, &figures::readings(&outcome, self.store.held()), &plan);
+        for verdict in &outcome.verdicts {
+            self.record(at, &verdict.series, &plan);
+        }
+        self.record(at, &self.policies.readings(), &plan);
+        self.record(at, &outcome_metrics::readings(&outcome, self.store.held()), &plan);
         self.store.forget_before(at);
         outcome
     }
 
-    fn await_policies(&mut self, awaits: bool) {
-        (self.alerts.awaits_policies, self.self_check.awaits_policies) = (awaits, awaits);
-        self.wishes.awaits_policies = awaits;
-    }
-
-    fn record<'a>(
-        &mut self,
-        at: Timestamp,
-        readings: impl IntoIterator<Item = &'a Reading>,
-        plan: &ReadPlan,
-    ) {
+    fn record(&mut self, at: Timestamp, readings: &[Reading], plan: &ReadPlan) {
         for reading in readings {
             self.store.record(at, reading, plan.history(&reading.metric.name));
         }

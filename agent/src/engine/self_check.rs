@@ -1,4 +1,4 @@
-//! The host's judgement of itself. It is tuned and routed like any policy, under the name `agent`.
+//! The agent's findings about itself. It is tuned and routed like any policy, under the name `agent`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,65 +6,53 @@ use std::{
     time::Duration,
 };
 
+use strum::{EnumMessage, VariantArray};
+
+use super::{ActionResults, RoundInput};
 use crate::{
     config::Policies,
     model::{
-        Alert, Certificate, Finding, Mode, PolicyState, PolicyStatus, Rule, Severity, Sight,
-        Snapshot, Undecided, Verdict,
+        AgentFault, AgentRule, Alert, Certificate, DataSource, Finding, Mode, Muting, PolicyState,
+        PolicyStatus, Rule, Severity, Snapshot, SourceHealth, Undecided, Verdict,
     },
-    remedy::Trouble,
     series::{Labels, Timestamp},
 };
 
 pub const NAME: &str = "agent";
 
-const BLIND: &str = "blind";
-const CERTIFICATE_EXPIRING: &str = "certificate-expiring";
-const POLICY_FAILED: &str = "policy-failed";
-
-const SOURCES: [&str; 2] = ["jmx", "kafka"];
 const LONG_BLIND: Duration = Duration::from_secs(15 * 60);
 const DAY: u64 = 86_400;
-pub const EXPIRY_NOTICE: Duration = Duration::from_secs(30 * DAY);
 
 pub fn rules() -> Vec<Rule> {
-    let rules = [
-        (BLIND, "The agent cannot see a broker that is there"),
-        (CERTIFICATE_EXPIRING, "A certificate that the agent needs expires within 30 days"),
-        (POLICY_FAILED, "A plugin failed to load, or is quarantined"),
-    ];
-    let rule = |(name, summary): (&str, &str)| Rule {
-        summary: summary.into(),
-        // They need no history, so after a restart they can resolve at once.
-        window: *Rule::WINDOWS.start(),
-        runbook: Some(format!("docs/policies/agent.md#{name}")),
-        ..Rule::new(name, Severity::Warning)
-    };
-    let grave = [
-        (Trouble::UNDO_FAILED, "An action cannot be undone"),
-        (Trouble::JOURNAL_DAMAGED, "The journal of actions is damaged"),
-        (Trouble::COLLISION, "A reorder of replicas met someone else's change"),
-        (Trouble::BUDGET_SPENT, "The hour's budget of new actions is spent"),
-    ];
-    let grave = grave.map(|each| Rule { severity: Severity::Critical, ..rule(each) });
-    rules.map(rule).into_iter().chain(grave).collect()
+    let rules = AgentRule::VARIANTS.iter().map(|rule| {
+        let severity =
+            if rule.is_about_an_action() { Severity::Critical } else { Severity::Warning };
+        Rule {
+            summary: rule.get_documentation().unwrap_or_default().into(),
+            // They need no history, so after a restart they can resolve at once.
+            window: *Rule::WINDOWS.start(),
+            // A restart of the broker does not explain a failure of the agent.
+            muting: Muting::Never,
+            runbook: Some(format!("docs/policies/agent.md#{}", rule.name())),
+            ..Rule::new(rule.name(), severity)
+        }
+    });
+    rules.collect()
 }
 
 #[derive(Default)]
 pub(super) struct SelfCheck {
-    /// Plugins are still being compiled, and may yet fail.
-    pub awaits_policies: bool,
     mode: Mode,
     rules: Arc<[Rule]>,
-    /// Since when each source has been blind.
-    blind: BTreeMap<&'static str, Timestamp>,
-    /// Since when each rule of each policy has been undecided, with every source in sight.
-    undecided: BTreeMap<(Arc<str>, Arc<str>), Timestamp>,
+    blind_since: BTreeMap<DataSource, Timestamp>,
+    /// By policy and rule. Only time during which every source was up counts.
+    undecided_since: BTreeMap<(Arc<str>, Arc<str>), Timestamp>,
     /// The policies that were undecided for too long before a restart, and still are undecided.
-    overdue_before: BTreeSet<Arc<str>>,
-    troubles: Vec<Finding>,
-    /// Troubles from before a restart, of which the steward has yet to say anything.
-    unreported: Vec<Undecided>,
+    overdue_before_restart: BTreeSet<Arc<str>>,
+    /// The certificates that needed renewal when they were last seen.
+    expiring: BTreeSet<Labels>,
+    /// Problems with actions from before a restart. They are undecided until the reconciler reports.
+    resumed_problems: Vec<Undecided>,
 }
 
 impl SelfCheck {
@@ -74,175 +62,198 @@ impl SelfCheck {
         self.rules = policies.tune(NAME, &rules()).unwrap_or_else(|_| rules()).into();
     }
 
-    /// A restart neither ends blindness nor makes it young again.
+    /// A restart does not end these findings, and does not reset their age.
     pub(super) fn resume(&mut self, alerts: &[Alert]) {
-        for alert in alerts.iter().filter(|each| (&*each.policy, &*each.rule) == (NAME, BLIND)) {
-            let source = SOURCES.into_iter().find(|&each| alert.labels.get("source") == Some(each));
-            self.blind.extend(source.map(|source| (source, alert.since)));
-            self.overdue_before.extend(alert.labels.get("plugin").map(Arc::from));
+        for Alert { rule, labels, since, .. } in alerts.iter().filter(|it| &*it.policy == NAME) {
+            let Ok(rule) = rule.parse::<AgentRule>() else { continue };
+            if rule == AgentRule::Blind {
+                if let Some(Ok(source)) = labels.get("source").map(str::parse) {
+                    self.blind_since.insert(source, *since);
+                } else if let Some(policy) = labels.get("plugin") {
+                    self.overdue_before_restart.insert(policy.into());
+                }
+            } else if rule == AgentRule::CertificateExpiring {
+                self.expiring.insert(labels.clone());
+            } else if rule.is_about_an_action() {
+                let reason = "the actions have not been checked since the agent started";
+                self.resumed_problems.push(undecided(rule, labels.clone(), reason));
+            }
         }
-        let troubles =
-            alerts.iter().filter(|it| &*it.policy == NAME && Trouble::RULES.contains(&&*it.rule));
-        self.unreported.extend(troubles.map(|alert| Undecided {
-            rule: alert.rule.clone(),
-            labels: alert.labels.clone(),
-            reason: "the actions have not been looked at since the start".into(),
-        }));
     }
 
-    pub(super) fn set_troubles(&mut self, troubles: &[Trouble]) {
-        let finding = |Trouble { rule, labels, summary, advice }| Finding {
-            rule: rule.into(),
-            labels,
-            summary,
-            advice,
-            ..Finding::default()
-        };
-        self.troubles = troubles.iter().cloned().map(finding).collect();
-        self.unreported.clear();
-    }
-
+    /// While `is_loading`, a plugin that is being compiled may still fail.
     pub(super) fn judge(
         &mut self,
-        snapshot: &Snapshot,
+        input: &RoundInput,
         policies: &[PolicyStatus],
         verdicts: &[Verdict],
+        is_loading: bool,
     ) -> Option<Verdict> {
-        let at = snapshot.at;
+        let Snapshot { at, sources, .. } = input.snapshot;
         let mut verdict = Verdict {
             policy: NAME.into(),
             mode: self.mode,
             rules: self.rules.clone(),
             ..Verdict::default()
         };
-        for (source, sight) in SOURCES.into_iter().zip([&snapshot.sight, &snapshot.listener]) {
-            self.judge_sight(source, sight, at, &mut verdict);
+        for &source in DataSource::VARIANTS {
+            self.judge_source(source, input.snapshot, &mut verdict);
         }
-        let in_sight = snapshot.sight == Sight::Clear && snapshot.listener == Sight::Clear;
-        let working = verdicts.iter().filter(|verdict| {
-            let has_failed = |each: &PolicyStatus| {
-                each.name == verdict.policy && each.state != PolicyState::Active
-            };
-            in_sight && verdict.mode > Mode::Shadow && !policies.iter().any(has_failed)
-        });
-        verdict.findings.extend(self.long_undecided(working, at));
-        verdict.findings.extend(snapshot.certificates.iter().filter_map(|each| expiring(each, at)));
+        if sources.are_all_up() {
+            let has_failed =
+                |name| policies.iter().any(|it| it.name == name && it.state != PolicyState::Active);
+            let mut working = Vec::from_iter(verdicts);
+            working.retain(|it| it.mode > Mode::Shadow && !has_failed(it.policy.clone()));
+            verdict.findings.extend(self.long_undecided(working, *at));
+        } else {
+            self.undecided_since.clear();
+        }
+        self.judge_certificates(input, &mut verdict);
+        verdict.findings.extend(input.self_report.faults.iter().cloned().map(fault_finding));
         verdict.findings.extend(policies.iter().filter_map(failed));
-        verdict.findings.extend(self.troubles.iter().cloned());
-        verdict.undecided.extend(self.unreported.iter().cloned());
-        verdict.undecided.extend(self.awaits_policies.then(|| Undecided {
-            rule: POLICY_FAILED.into(),
-            labels: Labels::default(),
-            reason: "a plugin is still being compiled".into(),
-        }));
+        if matches!(input.actions, ActionResults::NotYet) {
+            verdict.undecided.extend(self.resumed_problems.iter().cloned());
+        }
+        if is_loading {
+            let reason = "a plugin is still being compiled";
+            verdict.undecided.push(undecided(AgentRule::PolicyFailed, Labels::default(), reason));
+        }
         (self.mode != Mode::Off).then_some(verdict)
     }
 
-    fn judge_sight(
-        &mut self,
-        source: &'static str,
-        sight: &Sight,
-        at: Timestamp,
-        verdict: &mut Verdict,
-    ) {
-        let labels = Labels::new([("source", source)]);
-        match sight {
-            Sight::Clear => drop(self.blind.remove(source)),
-            // A broker that goes away has not thereby begun to accept our login.
-            Sight::Silent { reason } if self.blind.contains_key(source) => {
-                verdict.undecided.push(Undecided {
-                    rule: BLIND.into(),
-                    labels,
-                    reason: reason.clone(),
-                });
+    fn judge_source(&mut self, source: DataSource, snapshot: &Snapshot, verdict: &mut Verdict) {
+        let labels = Labels::new([("source", <&str>::from(source))]);
+        match snapshot.sources.get(source) {
+            SourceHealth::Up => {
+                self.blind_since.remove(&source);
             }
-            Sight::Silent { .. } => {}
-            Sight::Blind { cause, reason } => {
-                let lasted = at.since(*self.blind.entry(source).or_insert(at));
+            // A broker that goes down is no proof that it would now accept our login.
+            SourceHealth::Unreachable { reason } if self.blind_since.contains_key(&source) => {
+                verdict.undecided.push(undecided(AgentRule::Blind, labels, reason));
+            }
+            SourceHealth::Unreachable { .. } => {}
+            SourceHealth::Unreadable { cause, reason } => {
+                let lasted =
+                    snapshot.at.since(*self.blind_since.entry(source).or_insert(snapshot.at));
                 verdict.findings.push(Finding {
-                    rule: BLIND.into(),
+                    rule: AgentRule::Blind.name().into(),
                     labels,
                     severity: (lasted >= LONG_BLIND).then_some(Severity::Critical),
                     cause: Some(cause.clone()),
                     summary: reason.clone(),
-                    advice: "Until this is mended, faults of this broker go unseen and its findings cannot resolve. The agent keeps trying, and reads its files anew each time.".into(),
+                    // A broker that starts or stops answers late, or on one port only.
+                    muting: matches!(cause.as_str(), "silent" | "slow").then_some(Muting::Agent),
+                    shadow: false,
+                    advice: "Until you fix this, the agent cannot see this broker's faults, and its findings cannot resolve. The agent keeps trying, and reads its files again each time.".into(),
                 });
             }
         }
     }
 
-    /// A missing ACL or a spent budget blinds a policy although every source answers.
-    fn long_undecided<'a>(
-        &mut self,
-        verdicts: impl Iterator<Item = &'a Verdict>,
-        at: Timestamp,
-    ) -> Vec<Finding> {
-        let before = std::mem::take(&mut self.undecided);
+    /// A broker that is down shows no certificate, and that is no proof of a renewal.
+    fn judge_certificates(&mut self, input: &RoundInput, verdict: &mut Verdict) {
+        let certificates =
+            input.snapshot.certificates.iter().chain(&input.self_report.certificates);
+        if input.snapshot.sources.are_all_up() {
+            self.expiring.clear();
+        }
+        for certificate in certificates.clone() {
+            self.expiring.remove(&certificate_labels(certificate));
+        }
+        for labels in &self.expiring {
+            let reason = "the certificate has not been seen since the start";
+            let unseen = undecided(AgentRule::CertificateExpiring, labels.clone(), reason);
+            verdict.undecided.push(unseen);
+        }
+        for finding in certificates.filter_map(|each| expiring(each, input.snapshot.at)) {
+            self.expiring.insert(finding.labels.clone());
+            verdict.findings.push(finding);
+        }
+    }
+
+    /// A missing ACL or a spent budget makes a policy blind although every source answers.
+    fn long_undecided(&mut self, verdicts: Vec<&Verdict>, at: Timestamp) -> Vec<Finding> {
+        let before = std::mem::take(&mut self.undecided_since);
         let mut findings = Vec::new();
-        for verdict in verdicts {
-            if verdict.undecided.is_empty() {
-                self.overdue_before.remove(&verdict.policy);
+        for Verdict { policy, rules, undecided, .. } in verdicts {
+            if undecided.is_empty() {
+                self.overdue_before_restart.remove(policy);
             }
-            let mut overdue = None;
-            for rule in verdict.rules.iter() {
-                let Some(open) = verdict.undecided.iter().find(|each| each.rule == rule.name)
-                else {
-                    continue;
-                };
-                let key = (verdict.policy.clone(), rule.name.clone());
+            let was_overdue = self.overdue_before_restart.contains(policy);
+            let mut is_reported = false;
+            for rule in rules.iter() {
+                let Some(open) = undecided.iter().find(|it| it.rule == rule.name) else { continue };
+                let key = (policy.clone(), rule.name.clone());
                 let since = before.get(&key).copied().unwrap_or(at);
-                self.undecided.insert(key, since);
-                // A rule may rightly wait for its window to fill.
-                let is_overdue = at.since(since) >= rule.window + LONG_BLIND
-                    || self.overdue_before.contains(&verdict.policy);
-                overdue = overdue.or(is_overdue.then_some((open, since)));
+                self.undecided_since.insert(key, since);
+                // It is normal for a rule to wait until its window is full.
+                let is_overdue = was_overdue || at.since(since) >= rule.window + LONG_BLIND;
+                if is_overdue && !is_reported {
+                    is_reported = true;
+                    findings.push(Finding {
+                        rule: AgentRule::Blind.name().into(),
+                        labels: Labels::new([("plugin", policy.clone())]),
+                        cause: Some("undecided".into()),
+                        summary: format!("{policy} has been unable to judge {} since {since}: {}", rule.name, open.reason),
+                        advice: "The warnings in `brokerguard status` say what cannot be read. Fix that, or switch the rule off.".into(),
+                        ..Finding::default()
+                    });
+                }
             }
-            findings.extend(overdue.map(|(open, since)| Finding {
-                rule: BLIND.into(),
-                labels: Labels::new([("plugin", verdict.policy.clone())]),
-                cause: Some("undecided".into()),
-                summary: format!(
-                    "{} has been unable to judge {} since {since}: {}",
-                    verdict.policy, open.rule, open.reason
-                ),
-                advice: "The warnings in `brokerguard status` say what cannot be read. Mend that, or switch the rule off.".into(),
-                ..Finding::default()
-            }));
         }
         findings
     }
 }
 
+fn undecided(rule: AgentRule, labels: Labels, reason: &str) -> Undecided {
+    Undecided { rule: rule.name().into(), labels, reason: reason.into() }
+}
+
+fn fault_finding(fault: AgentFault) -> Finding {
+    let AgentFault { rule, labels, severity, cause, summary, advice } = fault;
+    let rule = rule.name().into();
+    Finding { rule, labels, severity: Some(severity), cause, summary, advice, ..Finding::default() }
+}
+
+fn certificate_labels(certificate: &Certificate) -> Labels {
+    Labels::new([("certificate", certificate.name.as_str())])
+}
+
 fn expiring(certificate: &Certificate, at: Timestamp) -> Option<Finding> {
-    let Certificate { name, expires } = certificate;
-    let left = expires.since(at);
-    (left <= EXPIRY_NOTICE).then(|| Finding {
-        rule: CERTIFICATE_EXPIRING.into(),
-        labels: Labels::new([("certificate", name.as_str())]),
+    let Certificate { name, expires, .. } = certificate;
+    let left = certificate.time_left(at);
+    certificate.needs_renewal(at).then(|| Finding {
+        rule: AgentRule::CertificateExpiring.name().into(),
+        labels: certificate_labels(certificate),
         summary: match left.as_secs() / DAY {
             _ if left.is_zero() => format!("{name} expired at {expires}"),
             0 | 1 => format!("{name} expires at {expires}"),
             days => format!("{name} expires in {days} days, at {expires}"),
         },
-        advice: "Renew it. The agent takes up its own new files by itself; the broker's JMX certificate needs a restart of the broker.".into(),
+        advice: "Renew it. The agent loads its own new files by itself. A new JMX certificate on the broker needs a restart of the broker.".into(),
         ..Finding::default()
     })
 }
 
 fn failed(policy: &PolicyStatus) -> Option<Finding> {
     let (cause, what) = match policy.state {
-        PolicyState::Off => None?,
-        PolicyState::Active => ("not-reloaded", "goes on as it was, since its change was refused"),
+        PolicyState::Off => return None,
+        PolicyState::Active => {
+            ("not-reloaded", "keeps running its earlier version, because the change was refused")
+        }
         PolicyState::Failed => ("failed", "judges nothing"),
         PolicyState::Quarantined => ("quarantined", "is quarantined, and judges nothing"),
     };
+    // A file that never gave its name is listed under its own. It may be a policy that should page.
+    let has_mode = !policy.name.ends_with(".wasm");
     Some(Finding {
-        rule: POLICY_FAILED.into(),
+        shadow: has_mode && policy.mode == Mode::Shadow,
+        rule: AgentRule::PolicyFailed.name().into(),
         labels: Labels::new([("plugin", policy.name.clone())]),
         cause: Some(cause.into()),
         summary: format!("{} {what}: {}", policy.name, policy.error.as_ref()?),
         advice: format!(
-            "Mend or remove {}, or its settings. `brokerguard validate` checks both.",
+            "Fix or remove {}, or its settings. `brokerguard validate` checks both.",
             policy.source
         ),
         ..Finding::default()

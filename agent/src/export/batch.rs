@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 use super::event::Event;
 use crate::series::{Labels, Metric, Scope};
 
-/// Far under gRPC's 4 MiB and the 1 MiB of many proxies, because encoding a batch takes about ten
+/// Far under gRPC's 4 MiB and the 1 MiB of many proxies, because encoding a batch takes several
 /// times its size in memory.
 const BATCH_BYTES: usize = 256 << 10;
 /// Upper bounds on what protobuf adds to the text of each.
@@ -18,6 +18,12 @@ pub(super) struct Point<'a> {
     pub labels: &'a Labels,
     pub start: SystemTime,
     pub value: f64,
+}
+
+impl Point<'_> {
+    pub(super) fn has_same_name(&self, other: &Self) -> bool {
+        Arc::ptr_eq(self.metric, other.metric) || self.metric.name == other.metric.name
+    }
 }
 
 #[derive(Default)]
@@ -37,22 +43,44 @@ pub(super) fn points<'a>(points: impl Iterator<Item = Point<'a>>, mut full: impl
         if batch.bytes + heading + bytes > BATCH_BYTES && !batch.points.is_empty() {
             full(&std::mem::take(batch).points);
         }
-        if batch.points.last().is_none_or(|last| last.metric.name != *name) {
+        if batch.points.last().is_none_or(|last| !last.has_same_name(&point)) {
             batch.bytes += heading;
         }
         batch.bytes += bytes;
         batch.points.push(point);
     }
-    open.values().for_each(|batch| full(&batch.points));
+    for batch in open.values() {
+        full(&batch.points);
+    }
 }
 
+/// The points whose name, unit and value OpenTelemetry allows.
+pub(super) fn valid_points<'a>(batch: &[Point<'a>]) -> Vec<Point<'a>> {
+    let mut valid = Vec::with_capacity(batch.len());
+    for family in batch.chunk_by(Point::has_same_name) {
+        if is_valid(family[0].metric) {
+            valid.extend(family.iter().filter(|point| point.value.is_finite()));
+        }
+    }
+    valid
+}
+
+/// These are the specification's rules for the name and the unit of an instrument.
+fn is_valid(Metric { name, unit, .. }: &Metric) -> bool {
+    let is_valid_name = name.len() <= 255
+        && name.starts_with(|first: char| first.is_ascii_alphabetic())
+        && name.chars().all(|each| each.is_ascii_alphanumeric() || "_.-/".contains(each));
+    is_valid_name && unit.len() <= 63 && unit.is_ascii()
+}
+
+/// The events of a batch share their severity, and keep their order.
 pub(super) fn events(mut events: &[Event]) -> impl Iterator<Item = &[Event]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let fitting = events.iter().take_while(|event| {
             let pairs = event.attributes.iter().map(|(key, value)| key.len() + value.len());
             bytes += item_bytes(pairs.chain([event.name.len(), event.body.len()]));
-            bytes <= BATCH_BYTES
+            bytes <= BATCH_BYTES && event.severity == events[0].severity
         });
         let count = fitting.count().max(1);
         events.split_off(..count)

@@ -22,14 +22,14 @@ pub(super) const ENDED_LIMIT: usize = 50_000;
 pub(super) struct Counters {
     temporality: Temporality,
     hasher: RandomState,
-    /// Apart, so that topics which come and go never reset a broker-wide counter.
-    scopes: BTreeMap<Scope, Era>,
+    /// The scopes are separate, so that topics which come and go never reset a broker-wide counter.
+    scopes: BTreeMap<Scope, ScopeCounters>,
     previous_round: SystemTime,
     now: SystemTime,
 }
 
 /// The counters that share a start time, by a hash of their name and labels.
-struct Era {
+struct ScopeCounters {
     start: SystemTime,
     counts: HashMap<u64, Count>,
     seen_this_round: usize,
@@ -42,12 +42,12 @@ struct Count {
 
 impl Counters {
     pub(super) fn new(temporality: Temporality, now: SystemTime) -> Self {
-        let (hasher, scopes) = Default::default();
-        Self { temporality, hasher, scopes, previous_round: now, now }
+        let hasher = RandomState::new();
+        Self { temporality, hasher, scopes: BTreeMap::new(), previous_round: now, now }
     }
 
     /// Counts from zero again, as of the last round.
-    pub(super) fn start_anew(&mut self) {
+    pub(super) fn reset(&mut self) {
         self.scopes.clear();
     }
 
@@ -55,37 +55,38 @@ impl Counters {
     pub(super) fn round(&mut self, now: SystemTime, visit: impl FnOnce(&mut Self)) {
         if now < self.now {
             // The clock was set back, and no point may end before it starts.
-            self.start_anew();
+            self.reset();
         }
-        (self.previous_round, self.now) = (self.now.min(now), now);
+        self.previous_round = self.now.min(now);
+        self.now = now;
         visit(self);
-        self.scopes.retain(|_, era| {
-            era.counts.len() <= std::mem::take(&mut era.seen_this_round) + ENDED_LIMIT
+        self.scopes.retain(|_, scope| {
+            let seen = std::mem::take(&mut scope.seen_this_round);
+            scope.counts.len() <= seen + ENDED_LIMIT
         });
     }
 
     pub(super) fn point<'a>(&mut self, sample: Sample<'a>) -> Point<'a> {
         let Sample { metric, labels, value, increase } = sample;
-        let era = self.scopes.entry(metric.scope).or_insert_with(|| Era {
+        let scope = self.scopes.entry(metric.scope).or_insert_with(|| ScopeCounters {
             start: self.previous_round,
             counts: HashMap::new(),
             seen_this_round: 0,
         });
         if metric.kind != Kind::Counter {
-            return Point { metric, labels, start: era.start, value };
+            return Point { metric, labels, start: scope.start, value };
         }
 
-        era.seen_this_round += 1;
-        let count = era.counts.entry(self.hasher.hash_one((&metric.name, labels)));
+        scope.seen_this_round += 1;
+        let count = scope.counts.entry(self.hasher.hash_one((&metric.name, labels)));
         let count = count.or_insert(Count { total: 0.0, at: self.previous_round });
         let increase = increase.max(0.0);
         count.total += increase;
         let last_seen = std::mem::replace(&mut count.at, self.now);
-        match self.temporality {
-            Temporality::Cumulative => {
-                Point { metric, labels, start: era.start, value: count.total }
-            }
-            Temporality::Delta => Point { metric, labels, start: last_seen, value: increase },
-        }
+        let (start, value) = match self.temporality {
+            Temporality::Cumulative => (scope.start, count.total),
+            Temporality::Delta => (last_seen, increase),
+        };
+        Point { metric, labels, start, value }
     }
 }

@@ -3,9 +3,14 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use http::HeaderMap;
+use opentelemetry_otlp::{
+    OTEL_EXPORTER_OTLP_COMPRESSION, OTEL_EXPORTER_OTLP_ENDPOINT, OTEL_EXPORTER_OTLP_HEADERS,
+    OTEL_EXPORTER_OTLP_INSECURE, OTEL_EXPORTER_OTLP_PROTOCOL, OTEL_EXPORTER_OTLP_TIMEOUT,
+    OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT,
+};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
+use serde::de::DeserializeOwned;
 
 use super::request::Signal;
 use crate::{
@@ -13,13 +18,19 @@ use crate::{
         Compression, Otlp, Protocol, Temporality,
         toml_file::{Invalid, require},
     },
-    outbound::{self, Credentials, FileSet, Files, NamedFile, add_header},
+    outbound::{self, Client, FileSet, NamedFile, Server, add_header},
 };
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+// `opentelemetry-otlp` does not name these variables of the specification.
+const CERTIFICATE: &str = "OTEL_EXPORTER_OTLP_CERTIFICATE";
+const CLIENT_CERTIFICATE: &str = "OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE";
+const CLIENT_KEY: &str = "OTEL_EXPORTER_OTLP_CLIENT_KEY";
+
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// The resource is repeated in every request.
 const ATTRIBUTES_LIMIT: usize = 16 << 10;
+
+type Result<T> = std::result::Result<T, Invalid>;
 
 /// Two are equal if their settings are. The contents of their files may differ.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,25 +55,24 @@ pub(super) struct Target {
 }
 
 impl Destination {
-    /// Nothing if no endpoint is set. It checks the files too, and uses no network.
-    pub fn resolve(
-        config: &Otlp,
-        env: impl Fn(&str) -> Option<String>,
-    ) -> Result<Option<Self>, Invalid> {
+    /// Returns nothing if no endpoint is set. It checks the files too, and uses no network.
+    pub fn resolve(config: &Otlp, env: impl Fn(&str) -> Option<String>) -> Result<Option<Self>> {
         let env = Environment(&env);
         let mut targets = Vec::new();
         for signal in Signal::ALL {
-            if signal == Signal::Metrics || config.events {
-                targets.extend(Target::resolve(signal, config, &env)?);
+            let is_wanted = signal == Signal::Metrics || config.events;
+            if is_wanted && let Some(target) = Target::resolve(signal, config, &env)? {
+                targets.push(target);
             }
         }
         if targets.is_empty() {
             return Ok(None);
         }
         let preference = env.get("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE");
+        let temporality = choose(config.temporality, preference, keyword, "cumulative or delta")?;
         Ok(Some(Self {
             targets,
-            temporality: choose(config.temporality, preference, "cumulative or delta")?,
+            temporality: temporality.unwrap_or_default(),
             attributes: attributes(config, &env)?,
             queue_size: config.queue_size.try_into().unwrap_or(usize::MAX),
         }))
@@ -70,38 +80,49 @@ impl Destination {
 }
 
 impl Target {
-    fn resolve(signal: Signal, config: &Otlp, env: &Environment) -> Result<Option<Self>, Invalid> {
+    fn resolve(signal: Signal, config: &Otlp, env: &Environment) -> Result<Option<Self>> {
         let option = |name| env.option(signal, name);
-        let endpoint = config.endpoint.clone();
-        let endpoint = endpoint.map(|text| Setting { key: "otlp.endpoint".into(), text });
-        let from_env = || option("ENDPOINT").filter(|_| !env.switches_off(signal));
-        let Some(endpoint) = endpoint.or_else(from_env) else { return Ok(None) };
-        let protocol = choose(config.protocol, option("PROTOCOL"), "http/protobuf or grpc")?;
-        let insecure = option("INSECURE").is_some_and(|setting| setting.is("true"));
+        let endpoint = match (&config.endpoint, option(OTEL_EXPORTER_OTLP_ENDPOINT)) {
+            (Some(text), _) => Setting { key: "otlp.endpoint".into(), text: text.clone() },
+            (None, Some(variable)) if !env.switches_off(signal) => variable,
+            (None, _) => return Ok(None),
+        };
+        let variable = option(OTEL_EXPORTER_OTLP_PROTOCOL);
+        let protocol = choose(config.protocol, variable, keyword, "http/protobuf or grpc")?;
+        let protocol = protocol.unwrap_or_default();
+        let insecure = option(OTEL_EXPORTER_OTLP_INSECURE).is_some_and(|it| it.is("true"));
         let url = url(&endpoint, signal, protocol, insecure)?;
+        let variable = option(OTEL_EXPORTER_OTLP_COMPRESSION);
+        let compression = choose(config.compression, variable, keyword, "gzip or none")?;
+        let variable = option(OTEL_EXPORTER_OTLP_TIMEOUT);
+        let timeout =
+            choose(config.timeout, variable, timeout, "a number of milliseconds, at least 100")?;
+        let headers = option(OTEL_EXPORTER_OTLP_HEADERS).map(headers).transpose()?;
 
         let named = |key: &str, path: &Option<PathBuf>| {
             path.clone().map(|path| NamedFile { key: key.into(), path })
         };
         let tls_file = |key, path: &Option<PathBuf>, variable| {
-            let is_tls = url.scheme() == "https";
-            require(is_tls || path.is_none(), key, "needs an endpoint that starts with https://")?;
-            let from_env = option(variable).filter(|_| is_tls);
+            if url.scheme() != "https" {
+                require(path.is_none(), key, "needs an endpoint that starts with https://")?;
+                return Ok(None);
+            }
             let from_env =
-                from_env.map(|Setting { key, text }| NamedFile { key, path: text.into() });
+                option(variable).map(|Setting { key, text }| NamedFile { key, path: text.into() });
             Ok::<_, Invalid>(named(key, path).or(from_env))
         };
         let target = Self {
             signal,
             protocol,
-            compression: choose(config.compression, option("COMPRESSION"), "gzip or none")?,
-            timeout: config.timeout.map_or_else(|| timeout(option("TIMEOUT")), Ok)?,
-            headers: option("HEADERS").map(headers).transpose()?.unwrap_or_default(),
+            compression: compression.unwrap_or_default(),
+            timeout: timeout.unwrap_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT),
+            headers: headers.unwrap_or_default(),
             files: FileSet {
+                secret: None,
                 headers: named("otlp.headers_file", &config.headers_file),
-                ca: tls_file("otlp.ca_file", &config.ca_file, "CERTIFICATE")?,
-                cert: tls_file("otlp.cert_file", &config.cert_file, "CLIENT_CERTIFICATE")?,
-                key: tls_file("otlp.key_file", &config.key_file, "CLIENT_KEY")?,
+                ca: tls_file("otlp.ca_file", &config.ca_file, CERTIFICATE)?,
+                cert: tls_file("otlp.cert_file", &config.cert_file, CLIENT_CERTIFICATE)?,
+                key: tls_file("otlp.key_file", &config.key_file, CLIENT_KEY)?,
             },
             key: endpoint.key,
             url,
@@ -109,20 +130,12 @@ impl Target {
         if let (Some(alone), None) | (None, Some(alone)) = (&target.files.cert, &target.files.key) {
             return Err(Invalid::new(&alone.key, "set both a client certificate and its key"));
         }
-        target.credentials(&Files::read(&target.files)?)?;
+        Client::load(&target.server(), None, |_, _| Ok(()))?;
         Ok(Some(target))
     }
 
-    pub(super) fn credentials(&self, files: &Files) -> Result<Credentials, Invalid> {
-        files.parse("otlp", &self.url, &self.headers)
-    }
-
-    pub(super) fn host(&self) -> &str {
-        outbound::host(&self.url)
-    }
-
-    pub(super) fn is_tls(&self) -> bool {
-        self.url.scheme() == "https"
+    pub(super) fn server(&self) -> Server<'_> {
+        Server { key: &self.key, url: &self.url, headers: &self.headers, files: &self.files }
     }
 }
 
@@ -137,16 +150,15 @@ impl Setting {
         self.text.eq_ignore_ascii_case(word)
     }
 
-    /// From `key=value,key=value`, with the values percent-encoded.
-    fn pairs(&self) -> Result<Vec<(String, String)>, Invalid> {
+    /// Parses `key=value,key=value`, with the values percent-encoded.
+    fn pairs(&self) -> Result<Vec<(String, String)>> {
         let entries = self.text.split(',').filter(|entry| !entry.trim().is_empty());
         let pairs = entries.map(|entry| {
             let (key, value) = entry.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
             Some((key.trim().into(), percent_decode_str(value.trim()).decode_utf8().ok()?.into()))
         });
-        pairs.collect::<Option<_>>().ok_or_else(|| {
-            Invalid::new(&self.key, "write it as key=value,key=value, with %2C for a comma")
-        })
+        let fix = "write it as key=value,key=value, with %2C for a comma";
+        pairs.collect::<Option<_>>().ok_or_else(|| Invalid::new(&self.key, fix))
     }
 }
 
@@ -158,9 +170,9 @@ impl Environment<'_> {
         (!text.is_empty()).then(|| Setting { key: key.into(), text })
     }
 
-    fn option(&self, signal: Signal, name: &str) -> Option<Setting> {
-        self.get(&signal_variable(signal, name))
-            .or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    /// The variable's form for one signal wins over its general form.
+    fn option(&self, signal: Signal, general: &str) -> Option<Setting> {
+        self.get(&signal_variable(signal, general)).or_else(|| self.get(general))
     }
 
     fn switches_off(&self, signal: Signal) -> bool {
@@ -170,41 +182,40 @@ impl Environment<'_> {
     }
 }
 
-fn signal_variable(signal: Signal, name: &str) -> String {
-    format!("OTEL_EXPORTER_OTLP_{}_{name}", signal.name().to_uppercase())
+fn signal_variable(signal: Signal, general: &str) -> String {
+    general.replace("_OTLP_", &format!("_OTLP_{}_", signal.name().to_uppercase()))
 }
 
-fn choose<T: DeserializeOwned + Default>(
+/// A key of the config wins over its variable, which is then not even checked.
+fn choose<T>(
     configured: Option<T>,
     variable: Option<Setting>,
-    choices: &str,
-) -> Result<T, Invalid> {
-    match (configured, variable) {
-        (None, Some(Setting { key, text })) => {
-            T::deserialize(text.to_lowercase().into_deserializer())
-                .map_err(|_: value::Error| Invalid::new(key, format!("must be {choices}")))
-        }
-        (configured, _) => Ok(configured.unwrap_or_default()),
-    }
+    parse: fn(&str) -> Option<T>,
+    expected: &str,
+) -> Result<Option<T>> {
+    let (None, Some(Setting { key, text })) = (&configured, variable) else {
+        return Ok(configured);
+    };
+    let value = parse(&text.to_lowercase());
+    require(value.is_some(), &key, &format!("must be {expected}"))?;
+    Ok(value)
 }
 
-fn url(
-    setting: &Setting,
-    signal: Signal,
-    protocol: Protocol,
-    insecure: bool,
-) -> Result<Url, Invalid> {
+/// A variable takes the same words as its key in the config.
+fn keyword<T: DeserializeOwned>(text: &str) -> Option<T> {
+    toml::Value::from(text).try_into().ok()
+}
+
+fn url(setting: &Setting, signal: Signal, protocol: Protocol, insecure: bool) -> Result<Url> {
     let Setting { key, text } = setting;
     let scheme = match protocol {
         Protocol::Grpc if !text.contains("://") && insecure => "http://",
         Protocol::Grpc if !text.contains("://") => "https://",
         _ => "",
     };
-    let url = Url::parse(&format!("{scheme}{text}")).ok();
-    let url = url.filter(|url| matches!(url.scheme(), "http" | "https") && url.port() != Some(0));
-    let mut url = url.ok_or_else(|| {
-        Invalid::new(key, "not an endpoint; write one such as \"https://collector.example:4318\"")
-    })?;
+    let url = outbound::web_url(&format!("{scheme}{text}")).filter(|url| url.port() != Some(0));
+    let not_a_url = "not an endpoint; write one such as \"https://collector.example:4318\"";
+    let mut url = url.ok_or_else(|| Invalid::new(key, not_a_url))?;
     require(
         url.username().is_empty() && url.password().is_none(),
         key,
@@ -214,7 +225,7 @@ fn url(
     if protocol == Protocol::Grpc {
         let is_bare = url.path() == "/" && url.query().is_none();
         require(is_bare, key, "has a path, but gRPC takes none; remove it, or use http/protobuf")?;
-    } else if *key != signal_variable(signal, "ENDPOINT") {
+    } else if *key != signal_variable(signal, OTEL_EXPORTER_OTLP_ENDPOINT) {
         // Vendors give out the full address for metrics as often as the base.
         let base = url.path().trim_end_matches('/').trim_end_matches("/v1/metrics");
         url.set_path(&format!("{base}/v1/{}", signal.name()));
@@ -222,17 +233,16 @@ fn url(
     Ok(url)
 }
 
-fn timeout(variable: Option<Setting>) -> Result<Duration, Invalid> {
-    let Some(Setting { key, text }) = variable else { return Ok(DEFAULT_TIMEOUT) };
+fn timeout(text: &str) -> Option<Duration> {
     match text.parse() {
         // Zero asks for no limit.
-        Ok(0) => Ok(LONGEST_TIMEOUT),
-        Ok(millis @ 100..) => Ok(Duration::from_millis(millis).min(LONGEST_TIMEOUT)),
-        _ => Err(Invalid::new(key, "must be a number of milliseconds, at least 100")),
+        Ok(0) => Some(LONGEST_TIMEOUT),
+        Ok(millis @ 100..) => Some(Duration::from_millis(millis).min(LONGEST_TIMEOUT)),
+        _ => None,
     }
 }
 
-fn headers(variable: Setting) -> Result<HeaderMap, Invalid> {
+fn headers(variable: Setting) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for ((name, value), number) in variable.pairs()?.iter().zip(1..) {
         add_header(&mut headers, name, value)
@@ -241,18 +251,18 @@ fn headers(variable: Setting) -> Result<HeaderMap, Invalid> {
     Ok(headers)
 }
 
-fn attributes(config: &Otlp, env: &Environment) -> Result<BTreeMap<String, String>, Invalid> {
+fn attributes(config: &Otlp, env: &Environment) -> Result<BTreeMap<String, String>> {
     let mut attributes = BTreeMap::new();
     if let Some(variable) = env.get("OTEL_RESOURCE_ATTRIBUTES") {
         attributes.extend(variable.pairs()?);
     }
-    attributes.extend(env.get("OTEL_SERVICE_NAME").map(|name| ("service.name".into(), name.text)));
+    if let Some(name) = env.get("OTEL_SERVICE_NAME") {
+        attributes.insert("service.name".into(), name.text);
+    }
     attributes.extend(config.resource.clone());
     let bytes: usize = attributes.iter().map(|(key, value)| key.len() + value.len()).sum();
-    require(
-        bytes <= ATTRIBUTES_LIMIT,
-        "otlp.resource",
-        "the attributes exceed the limit of 16 KiB",
-    )?;
+    if bytes > ATTRIBUTES_LIMIT {
+        return Err(Invalid::new("otlp.resource", "the attributes exceed the limit of 16 KiB"));
+    }
     Ok(attributes)
 }

@@ -1,9 +1,21 @@
 //! Things that happened, as OTLP log events.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap, time::SystemTime};
 
-use opentelemetry::logs::Severity as Level;
+use opentelemetry::{
+    InstrumentationScope,
+    logs::{LogRecord, Logger, Severity as Level},
+};
+use opentelemetry_proto::{
+    tonic::collector::logs::v1::ExportLogsServiceRequest,
+    transform::logs::tonic::group_logs_by_resource_and_scope,
+};
+use opentelemetry_sdk::{
+    Resource,
+    logs::{LogBatch, SdkLogger},
+};
 
+use super::request::{Category, Request, SCOPE};
 use crate::{
     model::{ActionChange, Severity, Transition},
     series::{Labels, Timestamp},
@@ -13,8 +25,36 @@ pub(super) struct Event {
     pub name: &'static str,
     pub at: Timestamp,
     pub level: Level,
+    /// A full queue keeps the most severe. The end of a finding counts as much as its start.
+    pub severity: Severity,
     pub body: String,
     pub attributes: BTreeMap<String, String>,
+}
+
+/// The events share one severity. Returns nothing if there are none.
+pub(super) fn encode(
+    events: &[Event],
+    logger: &SdkLogger,
+    resource: &Resource,
+    now: SystemTime,
+) -> Option<Request> {
+    let category = Category::Events(Reverse(events.first()?.severity));
+    let mut records = Vec::new();
+    for event in events {
+        let mut record = logger.create_log_record();
+        record.set_event_name(event.name);
+        record.set_timestamp(event.at.into());
+        record.set_observed_timestamp(now);
+        record.set_severity_number(event.level);
+        record.set_severity_text(event.level.name());
+        record.set_body(event.body.clone().into());
+        record.add_attributes(event.attributes.clone());
+        records.push(record);
+    }
+    let scope = InstrumentationScope::builder(SCOPE).build();
+    let scoped: Vec<_> = records.iter().map(|record| (record, &scope)).collect();
+    let resource_logs = group_logs_by_resource_and_scope(&LogBatch::new(&scoped), &resource.into());
+    Some(Request::new(category, events.len(), &ExportLogsServiceRequest { resource_logs }))
 }
 
 impl From<&Transition> for Event {
@@ -38,6 +78,7 @@ impl From<&Transition> for Event {
             name: "brokerguard.finding",
             at: *at,
             level,
+            severity: if alert.shadow { Severity::Info } else { alert.severity },
             body: alert.summary.clone(),
             attributes: attributes(&own, &alert.labels),
         }
@@ -60,6 +101,8 @@ impl From<&ActionChange> for Event {
             name: "brokerguard.action",
             at: change.at,
             level: Level::Info,
+            // It is the record of a change to the cluster.
+            severity: Severity::Critical,
             body: action.reason.clone(),
             attributes: attributes(&own, &action.target),
         }
@@ -72,7 +115,6 @@ fn attributes(own: &[(&str, Option<String>)], labels: &Labels) -> BTreeMap<Strin
         let prefix = if own.iter().any(|(taken, _)| **taken == **key) { "label." } else { "" };
         (format!("{prefix}{key}"), value.to_string())
     });
-    labels
-        .chain(own.iter().filter_map(|(key, value)| Some((key.to_string(), value.clone()?))))
-        .collect()
+    let given = own.iter().filter_map(|(key, value)| Some((key.to_string(), value.clone()?)));
+    labels.chain(given).collect()
 }

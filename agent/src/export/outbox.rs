@@ -1,124 +1,181 @@
-//! The queue and its ledger, shared between the round's thread and the senders.
+//! The queue and its stats, shared between the round's thread and the senders.
 
 use std::{
-    sync::{Condvar, Mutex, PoisonError},
+    sync::{Condvar, Mutex},
     time::{Duration, Instant},
 };
 
 use tokio::sync::Notify;
 
 use super::{
-    ledger::{Ledger, Loss, Trouble},
-    queue::{Queue, Ticket},
-    request::{Body, Request, Signal},
-    transport::Outcome,
+    queue::{Queue, QueueKey, Queued},
+    request::{Body, Counts, Request, Signal},
+    stats::{Condition, DropReason, ExportProblem, ExportStats},
+    transport::SendOutcome,
 };
 use crate::{locked, series::Reading};
 
-const QUEUE_FULL: &str = "the OTLP queue overflowed and lost data, finest detail first; mend the \
+const QUEUE_FULL: &str = "the OTLP queue is full, so the most detailed data was dropped; fix the \
                           collector, export fewer series, or raise otlp.queue_size";
 const INVALID: &str = "some series cannot be sent as OTLP; give each a unit of at most 63 ASCII \
                        characters and a finite value";
+const SWITCHED_OFF: &str = "queued OTLP data was dropped, because the config no longer exports it";
+
+/// A collector that keeps up takes a round in much less.
+const LATE: Duration = Duration::from_secs(30);
 
 /// No lock is held while anything is sent, compressed or logged.
+#[derive(Default)]
 pub(super) struct Outbox {
     queue: Mutex<Queue>,
-    ledger: Mutex<Ledger>,
+    stats: Mutex<ExportStats>,
     filled: Notify,
     emptied: Condvar,
 }
 
 impl Outbox {
     pub(super) fn new(limit: usize) -> Self {
-        let (ledger, filled, emptied) = Default::default();
-        Self { queue: Mutex::new(Queue::new(limit)), ledger, filled, emptied }
+        Self { queue: Queue::new(limit).into(), ..Self::default() }
     }
 
     /// Queues what could be encoded of a batch of `items`, and counts the rest as lost.
     pub(super) fn add(&self, signal: Signal, items: usize, request: Option<Request>) {
         let encoded = request.as_ref().map_or(0, |request| request.items);
         if encoded < items {
-            self.lose(signal, Loss::Invalid, items - encoded, INVALID);
+            self.lose(signal, DropReason::Invalid, items - encoded, INVALID);
         }
         let Some(mut request) = request else { return };
         let should_compress = locked(&self.queue).should_compress(&request);
         if should_compress && let Ok(compressed) = request.body.gzip() {
             request.body = Body::Gzip(compressed);
         }
-        let shed = locked(&self.queue).add(request);
-        for request in shed {
-            self.lose(request.cargo.signal(), Loss::QueueFull, request.items, QUEUE_FULL);
-        }
+        self.enqueue(Queued { request, since: Instant::now() });
+    }
+
+    pub(super) fn enqueue(&self, Queued { request, since }: Queued) {
+        let evicted = locked(&self.queue).add(request, since);
+        self.lose_all(evicted, DropReason::QueueFull, QUEUE_FULL);
         self.filled.notify_waiters();
     }
 
-    /// Waits for a request, which must then be settled.
-    pub(super) async fn next(&self, signal: Signal) -> (Ticket, Request) {
+    pub(super) fn set_limit(&self, limit: usize) {
+        let evicted = locked(&self.queue).set_limit(limit);
+        self.lose_all(evicted, DropReason::QueueFull, QUEUE_FULL);
+    }
+
+    /// For a signal that has no sender.
+    pub(super) fn switch_off(&self, signal: Signal) {
+        let unsent = locked(&self.queue).remove_all(signal);
+        self.lose_all(unsent, DropReason::SwitchedOff, SWITCHED_OFF);
+        let mut stats = locked(&self.stats);
+        stats.close((Condition::Undelivered, signal));
+        stats.close((Condition::Credentials, signal));
+    }
+
+    pub(super) fn try_next(&self, signal: Signal) -> Option<(QueueKey, Request)> {
+        locked(&self.queue).begin_sending(signal)
+    }
+
+    /// Waits for a request. It stays in the queue until it is delivered or dropped.
+    pub(super) async fn next(&self, signal: Signal) -> (QueueKey, Request) {
         loop {
             let filled = self.filled.notified();
-            if let Some(taken) = locked(&self.queue).take(signal) {
+            if let Some(taken) = self.try_next(signal) {
                 return taken;
             }
             filled.await;
         }
     }
 
-    pub(super) fn settle(&self, ticket: Ticket, request: Request, outcome: &Outcome) {
-        let signal = request.cargo.signal();
+    pub(super) fn record_outcome(&self, key: QueueKey, request: Request, outcome: &SendOutcome) {
+        let signal = request.category.signal();
         match outcome {
-            Outcome::Retry { why, .. } => {
-                locked(&self.queue).put_back(ticket, request);
-                locked(&self.ledger).count_retry(signal);
-                return self.report(Trouble::Undelivered, signal, why);
+            SendOutcome::Retry { why, .. } => {
+                locked(&self.queue).end_sending(signal);
+                *locked(&self.stats).retries.of(signal) += 1;
+                return self.report(Condition::Undelivered, signal, why);
             }
-            Outcome::Accepted => locked(&self.ledger).count_sent(signal, request.items),
-            Outcome::Partial { rejected, why } => {
+            SendOutcome::Accepted => *locked(&self.stats).sent.of(signal) += request.items,
+            SendOutcome::Partial { rejected, why } => {
                 let rejected = request.items.min(*rejected);
-                locked(&self.ledger).count_sent(signal, request.items - rejected);
+                *locked(&self.stats).sent.of(signal) += request.items - rejected;
                 match rejected {
-                    0 => self.report(Trouble::Remark, signal, why),
-                    _ => self.lose(signal, Loss::PartlyRejected, rejected, why),
+                    0 => self.report(Condition::CollectorWarning, signal, why),
+                    _ => self.lose(signal, DropReason::PartlyRejected, rejected, why),
                 }
             }
-            Outcome::Dropped { loss, why } => self.lose(signal, *loss, request.items, why),
+            SendOutcome::Dropped { loss, why } => self.lose(signal, *loss, request.items, why),
         }
-        self.mended(Trouble::Undelivered, signal, "the collector answers again");
-        locked(&self.queue).release(&request);
+        self.report_recovery(Condition::Undelivered, signal, "the collector answers again");
+        locked(&self.queue).remove(key);
         self.emptied.notify_all();
     }
 
-    pub(super) fn report(&self, trouble: Trouble, signal: Signal, message: &str) {
-        let is_news = locked(&self.ledger).open((trouble, signal), message, Instant::now());
-        if is_news {
+    pub(super) fn report(&self, condition: Condition, signal: Signal, message: &str) {
+        let should_log = locked(&self.stats).open((condition, signal), message, Instant::now());
+        if should_log {
             tracing::warn!(signal = signal.name(), "{message}");
         }
     }
 
-    pub(super) fn mended(&self, trouble: Trouble, signal: Signal, message: &str) {
-        let is_news = locked(&self.ledger).close((trouble, signal));
-        if is_news {
+    pub(super) fn report_recovery(&self, condition: Condition, signal: Signal, message: &str) {
+        let should_log = locked(&self.stats).close((condition, signal));
+        if should_log {
             tracing::info!(signal = signal.name(), "{message}");
         }
     }
 
-    pub(super) fn problem(&self, now: Instant) -> Option<String> {
-        locked(&self.ledger).problem(now)
+    /// Lateness comes last, since any other problem explains it.
+    pub(super) fn problem(&self, now: Instant, loss_memory: Duration) -> Option<ExportProblem> {
+        let age = self.age(now);
+        let problem = locked(&self.stats).problem(now, loss_memory);
+        if problem.is_some() || age < LATE {
+            return problem;
+        }
+        // It has no figure, so that the log does not take it for a new warning in each round.
+        let message = format!(
+            "OTLP data waits over {} s for the collector (see brokerguard.export.queue.age); if \
+             this lasts, make the collector faster or export fewer series",
+            LATE.as_secs()
+        );
+        Some(ExportProblem { cause: "late", message })
     }
 
     pub(super) fn readings(&self) -> Vec<Reading> {
-        let bytes = locked(&self.queue).bytes();
-        locked(&self.ledger).take_readings(bytes)
+        let bytes = locked(&self.queue).bytes;
+        let age = self.age(Instant::now());
+        locked(&self.stats).take_readings(bytes, age)
     }
 
-    /// Returns how many points and events are left.
-    pub(super) fn wait_until_empty(&self, limit: Duration) -> usize {
-        let waited =
-            self.emptied.wait_timeout_while(locked(&self.queue), limit, |queue| queue.items() > 0);
-        waited.unwrap_or_else(PoisonError::into_inner).0.items()
+    pub(super) fn contents(&self) -> Vec<Queued> {
+        locked(&self.queue).contents()
     }
 
-    fn lose(&self, signal: Signal, loss: Loss, items: usize, why: &str) {
-        locked(&self.ledger).count_dropped(signal, loss, items);
-        self.report(Trouble::Lost(loss), signal, why);
+    pub(super) fn waiting(&self) -> Counts {
+        locked(&self.queue).items
+    }
+
+    pub(super) fn unreported_drops(&self) -> Counts {
+        locked(&self.stats).unreported_drops()
+    }
+
+    pub(super) fn wait_until_empty(&self, limit: Duration) {
+        let queue = locked(&self.queue);
+        drop(self.emptied.wait_timeout_while(queue, limit, |queue| !queue.is_empty()));
+    }
+
+    pub(super) fn lose(&self, signal: Signal, loss: DropReason, items: usize, why: &str) {
+        locked(&self.stats).count_dropped(signal, loss, items);
+        self.report(Condition::Lost(loss), signal, why);
+    }
+
+    fn lose_all(&self, requests: Vec<Request>, loss: DropReason, why: &str) {
+        for request in requests {
+            self.lose(request.category.signal(), loss, request.items, why);
+        }
+    }
+
+    fn age(&self, now: Instant) -> Duration {
+        locked(&self.queue).oldest_since().map_or(Duration::ZERO, |since| now - since)
     }
 }

@@ -1,14 +1,22 @@
 //! An encoded OTLP request, which is the same message over HTTP and over gRPC.
 
-use std::io::{self, Read};
+use std::{
+    cmp::Reverse,
+    io::{self, Read},
+};
 
 use bytes::Bytes;
 use flate2::{
     Compression,
     bufread::{GzDecoder, GzEncoder},
 };
+use prost::Message;
+use serde::{Deserialize, Serialize};
 
-use crate::series::Scope;
+use crate::{model::Severity, series::Scope};
+
+/// The instrumentation scope. It has no version, which some backends would make a label.
+pub(super) const SCOPE: &str = "brokerguard";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Signal {
@@ -28,21 +36,39 @@ impl Signal {
     }
 }
 
-/// What a request holds. A full queue sheds the greatest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Cargo {
-    Events,
+/// Numbers of points and of events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Counts {
+    pub points: usize,
+    pub events: usize,
+}
+
+impl Counts {
+    pub(super) fn of(&mut self, signal: Signal) -> &mut usize {
+        match signal {
+            Signal::Metrics => &mut self.points,
+            Signal::Events => &mut self.events,
+        }
+    }
+}
+
+/// What a request holds. A full queue drops the greatest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Category {
+    Events(Reverse<Severity>),
     Points(Scope),
 }
 
-impl Cargo {
+impl Category {
     pub(super) fn all() -> impl Iterator<Item = Self> {
-        Scope::ALL.map(Self::Points).into_iter().chain([Self::Events])
+        let events = Severity::ALL.map(|severity| Self::Events(Reverse(severity)));
+        events.into_iter().rev().chain(Scope::ALL.map(Self::Points))
     }
 
     pub(super) fn signal(self) -> Signal {
         match self {
-            Self::Events => Signal::Events,
+            Self::Events(_) => Signal::Events,
             Self::Points(_) => Signal::Metrics,
         }
     }
@@ -50,10 +76,16 @@ impl Cargo {
 
 #[derive(Clone, Debug)]
 pub(super) struct Request {
-    pub cargo: Cargo,
+    pub category: Category,
     /// Points or events.
     pub items: usize,
     pub body: Body,
+}
+
+impl Request {
+    pub(super) fn new(category: Category, items: usize, message: &impl Message) -> Self {
+        Self { category, items, body: Body::Plain(message.encode_to_vec().into()) }
+    }
 }
 
 /// Its bytes have no spare capacity, so their length is the memory that they hold.

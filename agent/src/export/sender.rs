@@ -1,118 +1,78 @@
-//! Delivers one signal's requests, oldest first and one at a time.
+//! Delivers one signal's requests, one at a time.
 
 use std::sync::Arc;
 
 use tokio::{
     runtime::Handle,
     sync::{Notify, watch},
-    task::JoinHandle,
+    task::JoinSet,
     time,
 };
 
 use super::{
-    destination::Target,
-    ledger::Trouble,
     outbox::Outbox,
-    request::Signal,
-    transport::{Outcome, Transport},
+    stats::Condition,
+    transport::{CollectorClient, SendOutcome, Transport},
 };
-use crate::{
-    config::toml_file::Invalid,
-    model::Certificate,
-    outbound::{self, Backoff, Files},
-};
+use crate::{model::Certificate, outbound};
 
+/// Dropping it ends its task, and leaves the request that it was sending in the queue.
 pub(super) struct Sender {
-    target: Target,
-    /// What `transport` and `certificates` were made from.
-    files: Files,
-    certificates: Vec<Certificate>,
-    transport: watch::Sender<Arc<Transport>>,
-    outbox: Arc<Outbox>,
-    hurry: Arc<Notify>,
-    runtime: Handle,
-    task: JoinHandle<()>,
+    client: watch::Sender<CollectorClient>,
+    /// Cuts short one pause, unless the collector asked for it.
+    pub retry_now: Arc<Notify>,
+    _task: JoinSet<()>,
 }
 
 impl Sender {
-    pub(super) fn start(
-        target: &Target,
-        outbox: &Arc<Outbox>,
-        runtime: &Handle,
-    ) -> Result<Self, Invalid> {
-        let files = Files::read(&target.files)?;
-        let (transport, certificates) = prepare(target, &files, runtime)?;
-        let (transport, current) = watch::channel(transport);
-        let hurry = Arc::new(Notify::new());
-        let task = runtime.spawn(deliver(target.signal, outbox.clone(), current, hurry.clone()));
-        let (target, outbox, runtime) = (target.clone(), outbox.clone(), runtime.clone());
-        Ok(Self { target, files, certificates, transport, outbox, hurry, runtime, task })
+    pub(super) fn start(client: CollectorClient, outbox: &Arc<Outbox>, runtime: &Handle) -> Self {
+        let (client, current) = watch::channel(client);
+        let retry_now = Arc::new(Notify::new());
+        let mut task = JoinSet::new();
+        task.spawn_on(deliver(outbox.clone(), current, retry_now.clone()), runtime);
+        Self { client, retry_now, _task: task }
     }
 
-    /// Takes up files that have changed. While they are unusable, the last good ones serve.
-    pub(super) fn reload_credentials(&mut self) {
-        let reloaded = Files::read(&self.target.files).and_then(|files| {
-            if files != self.files {
-                let (transport, certificates) = prepare(&self.target, &files, &self.runtime)?;
-                self.transport.send_replace(transport);
-                (self.files, self.certificates) = (files, certificates);
+    /// While the files are unusable, the last good ones stay in use.
+    pub(super) fn reload_credentials(&self, outbox: &Outbox, runtime: &Handle) {
+        let _context = runtime.enter();
+        let current = self.client.borrow().clone();
+        let target = &current.transport.target;
+        match Transport::load(target, Some(&current)) {
+            Ok(client) => {
+                self.client.send_replace(client);
+                let message = "the OTLP credentials are usable again";
+                outbox.report_recovery(Condition::Credentials, target.signal, message);
             }
-            Ok(())
-        });
-        let (trouble, signal) = (Trouble::Credentials, self.target.signal);
-        match reloaded {
-            Ok(()) => self.outbox.mended(trouble, signal, "the OTLP credentials are usable again"),
-            Err(invalid) => {
-                let message = format!("{invalid}; its last good contents stay in use");
-                self.outbox.report(trouble, signal, &message);
+            Err(error) => {
+                let message = outbound::stale_warning(&error);
+                outbox.report(Condition::Credentials, target.signal, &message);
             }
         }
     }
 
-    pub(super) fn certificates(&self) -> &[Certificate] {
-        &self.certificates
+    pub(super) fn certificates(&self) -> Vec<Certificate> {
+        self.client.borrow().certificates.clone()
     }
-
-    /// Cuts short one pause, unless the collector asked for it.
-    pub(super) fn hurry(&self) {
-        self.hurry.notify_one();
-    }
-}
-
-impl Drop for Sender {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-fn prepare(
-    target: &Target,
-    files: &Files,
-    runtime: &Handle,
-) -> Result<(Arc<Transport>, Vec<Certificate>), Invalid> {
-    let credentials = target.credentials(files)?;
-    let _inside = runtime.enter();
-    let transport = Transport::new(target, credentials.headers, credentials.tls)?;
-    Ok((Arc::new(transport), credentials.certificates))
 }
 
 async fn deliver(
-    signal: Signal,
     outbox: Arc<Outbox>,
-    transport: watch::Receiver<Arc<Transport>>,
-    hurry: Arc<Notify>,
+    client: watch::Receiver<CollectorClient>,
+    retry_now: Arc<Notify>,
 ) {
-    let mut backoff = Backoff::default();
+    let signal = client.borrow().transport.target.signal;
+    let mut backoff = outbound::BACKOFF;
     loop {
-        let (ticket, request) = outbox.next(signal).await;
-        let transport = transport.borrow().clone();
-        let outcome = transport.send(&request.body).await;
-        outbox.settle(ticket, request, &outcome);
-        let Outcome::Retry { after, .. } = outcome else {
-            backoff = Backoff::default();
+        let (key, request) = outbox.next(signal).await;
+        let current = client.borrow().clone();
+        let outcome = current.transport.send(&request.body).await;
+        outbox.record_outcome(key, request, &outcome);
+        let SendOutcome::Retry { after, .. } = outcome else {
+            backoff.reset();
             continue;
         };
-        outbound::heed(after).await;
-        let _ = time::timeout(backoff.pause(), hurry.notified()).await;
+        outbound::honour_retry_after(after).await;
+        let _ = time::timeout(backoff.next_delay_with_jitter(), retry_now.notified()).await;
     }
 }

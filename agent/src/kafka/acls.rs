@@ -1,11 +1,16 @@
 //! Finds the ACLs that the agent lacks. Kafka leaves out of a list whatever the caller may not
 //! see, but refuses a request by name, even for a name that does not exist.
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
-use kafka_protocol::messages::DescribeClusterRequest;
+use kafka_protocol::{
+    ResponseError,
+    messages::{DescribeClusterRequest, FindCoordinatorRequest},
+};
 
-use super::{Broker, Client, Each, Error, Result, cluster::metadata_request, error::quote};
+use super::{
+    Broker, ByName, Client, Error, Result, cluster::metadata_request, error::quote, wire::text,
+};
 
 /// A name that only a wildcard ACL covers.
 const PROBE: &str = "_any_name_";
@@ -14,69 +19,65 @@ const PROBE: &str = "_any_name_";
 const MAX_NAMED: usize = 20;
 
 /// An operation and its resource. The name `*` is Kafka's wildcard.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Acl {
+    #[display("Describe on Cluster")]
     DescribeCluster,
+    #[display("DescribeConfigs on Cluster")]
     DescribeClusterConfigs,
+    #[display("Describe on Topic {}", quote(_0))]
     DescribeTopic(Arc<str>),
+    #[display("DescribeConfigs on Topic {}", quote(_0))]
     DescribeTopicConfigs(Arc<str>),
+    #[display("Describe on Group {}", quote(_0))]
     DescribeGroup(Arc<str>),
+    #[display("Alter on Cluster")]
     AlterCluster,
+    #[display("AlterConfigs on Cluster")]
     AlterClusterConfigs,
+    #[display("Create on Topic {}", quote(_0))]
     CreateTopic(Arc<str>),
+    #[display("Read on Topic {}", quote(_0))]
     ReadTopic(Arc<str>),
+    #[display("Write on Topic {}", quote(_0))]
     WriteTopic(Arc<str>),
+    #[display("Delete on Topic {}", quote(_0))]
     DeleteTopic(Arc<str>),
 }
 
-impl fmt::Display for Acl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::DescribeCluster => f.write_str("Describe on Cluster"),
-            Self::DescribeClusterConfigs => f.write_str("DescribeConfigs on Cluster"),
-            Self::DescribeTopic(name) => write!(f, "Describe on Topic {}", quote(name)),
-            Self::DescribeTopicConfigs(name) => {
-                write!(f, "DescribeConfigs on Topic {}", quote(name))
-            }
-            Self::DescribeGroup(name) => write!(f, "Describe on Group {}", quote(name)),
-            Self::AlterCluster => f.write_str("Alter on Cluster"),
-            Self::AlterClusterConfigs => f.write_str("AlterConfigs on Cluster"),
-            Self::CreateTopic(name) => write!(f, "Create on Topic {}", quote(name)),
-            Self::ReadTopic(name) => write!(f, "Read on Topic {}", quote(name)),
-            Self::WriteTopic(name) => write!(f, "Write on Topic {}", quote(name)),
-            Self::DeleteTopic(name) => write!(f, "Delete on Topic {}", quote(name)),
-        }
-    }
-}
-
 impl Client {
-    /// What the agent lacks to read everything. Where it has the wildcard, this names the local
-    /// topics and groups that a Deny rule hides. Each refusal is a line in the authorizer's log.
-    pub async fn missing_acls(&self) -> Result<Vec<Acl>> {
-        let mut missing = BTreeSet::new();
-        let dirs = unless_denied(self.log_dirs().await, &mut missing)?;
-        unless_denied(self.try_broker_settings().await, &mut missing)?;
+    /// What the agent lacks to read everything. Where it has the wildcard, this names those of
+    /// `topics` and of the local groups that a Deny rule hides. Each refusal is a line in the
+    /// authorizer's log.
+    ///
+    /// A command cannot keep a request outstanding after it exits, so this sends none that a hung
+    /// disk can block.
+    pub async fn missing_acls(&self, topics: &[&str]) -> Result<Vec<Acl>> {
+        const DESCRIBE: u8 = 8;
 
-        let replicas = dirs.iter().flat_map(|dir| &dir.replicas);
-        let topics: BTreeSet<&str> = replicas.map(|replica| &*replica.partition.topic).collect();
-        let topics = Vec::from_iter(topics);
+        let mut missing = BTreeSet::new();
+        if self.cluster_operations().await? & (1 << DESCRIBE) == 0 {
+            missing.insert(Acl::DescribeCluster);
+        }
+        if !self.may_describe_broker_settings().await? {
+            missing.insert(Acl::DescribeClusterConfigs);
+        }
+
         if self.may_describe_any_topic().await? {
-            missing.extend(denials(self.topics(Some(&topics)).await?).take(MAX_NAMED));
+            missing.extend(denials(self.topics(Some(topics)).await?).take(MAX_NAMED));
         } else {
             missing.insert(Acl::DescribeTopic("*".into()));
         }
 
         let keys = ["cleanup.policy"];
         if denials(self.topic_settings(&[PROBE], &keys).await?).next().is_none() {
-            missing.extend(denials(self.topic_settings(&topics, &keys).await?).take(MAX_NAMED));
+            missing.extend(denials(self.topic_settings(topics, &keys).await?).take(MAX_NAMED));
         } else {
             missing.insert(Acl::DescribeTopicConfigs("*".into()));
         }
 
         if self.may_describe_any_group().await? {
-            let groups = self.groups().await?;
-            let groups = Vec::from_iter(groups.iter().map(|group| &*group.name));
-            missing.extend(denials(self.commits(&groups).await?).take(MAX_NAMED));
+            missing.extend(self.denied_groups().await?.into_iter().take(MAX_NAMED));
         } else {
             missing.insert(Acl::DescribeGroup("*".into()));
         }
@@ -94,16 +95,13 @@ impl Client {
         const ALTER: u8 = 7;
         const ALTER_CONFIGS: u8 = 11;
 
-        let request =
-            DescribeClusterRequest::default().with_include_cluster_authorized_operations(true);
-        let cluster = self.call(Broker::Local, &request).await?;
-        Error::check(cluster.error_code, || Acl::DescribeCluster)?;
+        let cluster = self.cluster_operations().await?;
         let request =
             metadata_request(Some(&[topic])).with_include_topic_authorized_operations(true);
         let topics = self.call(Broker::Local, &request).await?.topics;
         let log = topics.first().ok_or(Error::OMITTED)?;
 
-        let on_cluster = |code: u8| cluster.cluster_authorized_operations & (1 << code) != 0;
+        let on_cluster = |code: u8| cluster & (1 << code) != 0;
         let on_log = |code: u8| log.topic_authorized_operations & (1 << code) != 0;
         let exists = log.error_code == 0;
         let held = [
@@ -117,28 +115,40 @@ impl Client {
         Ok(held.into_iter().filter_map(|(acl, is_held)| (!is_held).then_some(acl)).collect())
     }
 
-    /// If not, lists of topics and of commits may be incomplete.
+    /// A bit for each operation that the agent may do on the cluster.
+    async fn cluster_operations(&self) -> Result<i32> {
+        let request =
+            DescribeClusterRequest::default().with_include_cluster_authorized_operations(true);
+        let cluster = self.call(Broker::Local, &request).await?;
+        Error::check(cluster.error_code, || Acl::DescribeCluster)?;
+        Ok(cluster.cluster_authorized_operations)
+    }
+
+    /// Asking for a group's coordinator needs the same ACL as its commits, and takes no lock.
+    async fn denied_groups(&self) -> Result<Vec<Acl>> {
+        let groups = self.groups().await?;
+        if groups.is_empty() {
+            return Ok(Vec::new());
+        }
+        let names = groups.iter().map(|group| text(&group.name)).collect();
+        let request = FindCoordinatorRequest::default().with_coordinator_keys(names);
+        let mut answers = self.call(Broker::Local, &request).await?.coordinators;
+        answers.retain(|each| each.error_code == ResponseError::GroupAuthorizationFailed.code());
+        Ok(answers.iter().map(|each| Acl::DescribeGroup(each.key.as_str().into())).collect())
+    }
+
+    /// Without this permission, lists of topics and of commits may be incomplete.
     pub async fn may_describe_any_topic(&self) -> Result<bool> {
         Ok(denials(self.topics(Some(&[PROBE])).await?).next().is_none())
     }
 
-    /// If not, the list of groups may be incomplete.
+    /// Without this permission, the list of groups may be incomplete.
     pub async fn may_describe_any_group(&self) -> Result<bool> {
         Ok(denials(self.commits(&[PROBE]).await?).next().is_none())
     }
 }
 
-fn unless_denied<T: Default>(result: Result<T>, missing: &mut BTreeSet<Acl>) -> Result<T> {
-    match result {
-        Err(Error::Denied(acl)) => {
-            missing.insert(acl);
-            Ok(T::default())
-        }
-        other => other,
-    }
-}
-
-fn denials<T>(answers: Each<Arc<str>, T>) -> impl Iterator<Item = Acl> {
+fn denials<T>(answers: ByName<T>) -> impl Iterator<Item = Acl> {
     answers.into_values().filter_map(|answer| match answer {
         Err(Error::Denied(acl)) => Some(acl),
         _ => None,

@@ -8,23 +8,23 @@ use kafka_protocol::records::{
 };
 
 use super::{Error, Result};
-use crate::series::Timestamp;
+use crate::series::WallTime;
 
 const MAGIC: i8 = 2;
 
 /// The attributes of a batch that is compressed, transactional or a marker.
-const FOREIGN: i16 = 0b11_0111;
+const UNREADABLE: i16 = 0b11_0111;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub offset: i64,
     /// The broker's time, if the topic uses `LogAppendTime`.
-    pub at: Timestamp,
-    /// Empty where it stands for what cannot be read, so that the reader gets past.
+    pub at: WallTime,
+    /// It is empty for a batch that cannot be read, so that the reader can move past that batch.
     pub value: Vec<u8>,
 }
 
-pub(super) fn encode(value: &[u8], now: Timestamp) -> Result<Bytes> {
+pub(super) fn encode(value: &[u8], now: WallTime) -> Result<Bytes> {
     let record = records::Record {
         transactional: false,
         control: false,
@@ -50,7 +50,7 @@ pub(super) fn encode(value: &[u8], now: Timestamp) -> Result<Bytes> {
 /// The records from offset `from` on, in rising order. A batch that is cut short ends the list.
 pub(super) fn decode(mut bytes: &[u8], from: i64) -> Vec<Record> {
     let mut found = Vec::<Record>::new();
-    let mut keep = |offset: i64, at: Timestamp, value: &[u8]| {
+    let mut keep = |offset: i64, at: WallTime, value: &[u8]| {
         if offset >= from && found.last().is_none_or(|last| last.offset < offset) {
             found.push(Record { offset, at, value: value.to_vec() });
         }
@@ -73,7 +73,7 @@ pub(super) fn decode(mut bytes: &[u8], from: i64) -> Vec<Record> {
 struct Header {
     readable: bool,
     last_delta: i64,
-    at: Timestamp,
+    at: WallTime,
 }
 
 fn next_batch<'a>(bytes: &mut &'a [u8]) -> Option<(i64, &'a [u8])> {
@@ -84,21 +84,27 @@ fn next_batch<'a>(bytes: &mut &'a [u8]) -> Option<(i64, &'a [u8])> {
 
 fn header(batch: &mut &[u8]) -> Option<Header> {
     let mut fields = take(batch, 49)?;
-    let (_leader_epoch, magic, _checksum) = (fields.get_i32(), fields.get_i8(), fields.get_u32());
-    let (attributes, last_delta) = (fields.get_i16(), fields.get_i32());
-    let (_first_time, latest_time) = (fields.get_i64(), fields.get_i64());
+    let _leader_epoch = fields.get_i32();
+    let magic = fields.get_i8();
+    let _checksum = fields.get_u32();
+    let attributes = fields.get_i16();
+    let last_delta = fields.get_i32();
+    let _first_time = fields.get_i64();
+    let latest_time = fields.get_i64();
     (magic == MAGIC).then(|| Header {
-        readable: attributes & FOREIGN == 0,
+        readable: attributes & UNREADABLE == 0,
         last_delta: last_delta.max(0).into(),
-        at: Timestamp::from_millis(latest_time.try_into().unwrap_or(0)),
+        at: WallTime::from_millis(latest_time.try_into().unwrap_or(0)),
     })
 }
 
-/// Its offset within the batch, and its value.
+/// Returns the record's offset within the batch, and its value.
 fn next_record<'a>(batch: &mut &'a [u8]) -> Option<(i64, &'a [u8])> {
     let record = &mut field(batch)?;
-    let (_attributes, _time_delta) = (take(record, 1)?, varint(record)?);
-    let (delta, _key) = (varint(record)?, field(record)?);
+    let _attributes = take(record, 1)?;
+    let _time_delta = varint(record)?;
+    let delta = varint(record)?;
+    let _key = field(record)?;
     Some((delta, field(record)?))
 }
 
@@ -132,7 +138,7 @@ mod tests {
     const LAST_DELTA: usize = 26;
 
     fn batch(base: i64, value: &[u8]) -> Vec<u8> {
-        let encoded = encode(value, Timestamp::from_millis(7)).unwrap();
+        let encoded = encode(value, WallTime::from_millis(7)).unwrap();
         [&base.to_be_bytes(), &encoded[8..]].concat()
     }
 
@@ -141,8 +147,14 @@ mod tests {
     }
 
     #[test]
-    fn records_start_at_the_offset_asked_for_and_end_before_a_batch_that_is_cut_short() {
-        let log = [batch(4, b"a"), batch(5, b"b"), batch(6, b"c")].concat();
+    fn records_start_at_the_offset_asked_for() {
+        let log = [batch(4, b"a"), batch(5, b"b")].concat();
+        assert_eq!(read(&log, 5), [(5, b"b".to_vec())]);
+    }
+
+    #[test]
+    fn a_batch_that_is_cut_short_ends_the_records() {
+        let log = [batch(5, b"b"), batch(6, b"c")].concat();
         assert_eq!(read(&log[..log.len() - 1], 5), [(5, b"b".to_vec())]);
     }
 
@@ -150,14 +162,15 @@ mod tests {
     fn a_compressed_or_transactional_batch_or_a_marker_is_one_empty_record_at_its_end() {
         for attributes in [1, 4, 0x10, 0x30] {
             let mut foreign = batch(0, b"a");
-            (foreign[ATTRIBUTES], foreign[LAST_DELTA]) = (attributes, 8);
+            foreign[ATTRIBUTES] = attributes;
+            foreign[LAST_DELTA] = 8;
             let log = [foreign, batch(9, b"b")].concat();
             assert_eq!(read(&log, 0), [(8, vec![]), (9, b"b".to_vec())]);
         }
     }
 
     #[test]
-    fn damage_yields_no_panic_no_disorder_and_no_more_than_was_there() {
+    fn damaged_batches_are_decoded_safely() {
         let mut random = fastrand::Rng::with_seed(1);
         let log = [batch(0, b"first"), batch(1, b""), batch(2, &[9; 200])].concat();
         for _ in 0..20_000 {
@@ -165,7 +178,8 @@ mod tests {
             for _ in 0..random.usize(1..8) {
                 let byte = [0, 0x7f, 0xff, random.u8(..)][random.usize(..4)];
                 let at = random.usize(..log.len());
-                damaged[at..].iter_mut().take(random.usize(1..12)).for_each(|old| *old = byte);
+                let end = log.len().min(at + random.usize(1..12));
+                damaged[at..end].fill(byte);
             }
             let records = read(&damaged, 0);
             assert!(records.is_sorted_by(|a, b| a.0 < b.0));

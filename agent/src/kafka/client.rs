@@ -1,62 +1,64 @@
-//! Which connection a request takes.
+//! The client, which picks the connection for each request.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
-use kafka_protocol::ResponseError;
-use rustls::pki_types::ServerName;
+use kafka_protocol::{ResponseError, messages::MetadataRequest};
 
 use super::{
-    Address, Error, PartitionId, Result,
+    Address, Dependency, Error, PartitionId, Result, ZooKeeperSession,
+    cluster::metadata_request,
     connection::Connection,
+    failover::Failover,
     pool::{Attempt, Pool},
     records::Leader,
-    requests::{Request, Since},
-    roaming::Detour,
-    sasl::Tokens,
+    registry,
+    requests::{MinVersion, Request},
+    sasl::TokenCache,
     settings::Security,
 };
-use crate::{config, locked, series::Timestamp};
+use crate::{config, locked, model::Certificate};
 
-const LOCAL_CONNECTIONS: usize = 4;
-const PEER_CONNECTIONS: usize = 2;
 const MAX_PEERS: usize = 1000;
 
 /// Clones share their connections.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client(pub(super) Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     config: config::Kafka,
-    local: Pool,
-    local_id: Mutex<Option<i32>>,
+    pub(super) local: Arc<Pool>,
     /// The brokers of the latest metadata.
     peers: Mutex<BTreeMap<i32, Arc<Pool>>>,
     /// Opening a key store takes a thread for a while, so connections take turns at it.
     loading: Arc<tokio::sync::Mutex<()>>,
-    tokens: Tokens,
-    certificates: Mutex<Certificates>,
+    tokens: TokenCache,
+    agent_certificate: Mutex<Option<Certificate>>,
+    broker_certificate: Mutex<Option<Certificate>>,
     /// What the settings said when they were last read, if they have been.
     principal: Mutex<Option<Option<String>>>,
-    leaders: Mutex<BTreeMap<PartitionId, Leader>>,
-    /// Only a roaming client has one.
-    detour: Option<Mutex<Detour>>,
+    pub(super) leaders: Mutex<BTreeMap<PartitionId, Leader>>,
+    /// Only a client that may ask other brokers has this.
+    pub(super) failover: Option<Mutex<Failover>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Broker {
-    /// Always dialled at `kafka.bootstrap`, whatever it advertises.
+    /// The client always connects to it at `kafka.bootstrap`, whatever it advertises.
     Local,
     Id(i32),
 }
 
-/// When the certificates of the latest connection to the local broker expire.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Certificates {
-    pub agent: Option<Timestamp>,
-    pub broker: Option<Timestamp>,
+/// A request that the local broker has left unanswered for longer than a caller waits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Overdue {
+    pub dependency: Dependency,
+    /// Its name in Kafka's metrics, or `None` while its connection is being opened.
+    pub request: Option<String>,
+    pub waited: Duration,
 }
 
 impl Client {
@@ -66,37 +68,45 @@ impl Client {
     }
 
     /// A client that asks other brokers about the cluster while the local one does not answer.
-    pub fn roaming(config: &config::Kafka) -> Self {
+    pub fn with_failover(config: &config::Kafka) -> Self {
         Self::with(config, Some(Mutex::default()))
     }
 
-    fn with(config: &config::Kafka, detour: Option<Mutex<Detour>>) -> Self {
-        let (host, port) = config.bootstrap.clone();
+    /// A client for the same broker under other settings. What is outstanding there still counts,
+    /// for every later client too.
+    pub fn reconfigured(&self, config: &config::Kafka) -> Self {
+        registry::add_address(&self.0.local.broker, &Address::of(config));
+        Self::with(config, self.0.failover.as_ref().map(|_| Mutex::default()))
+    }
+
+    fn with(config: &config::Kafka, failover: Option<Mutex<Failover>>) -> Self {
         Self(Arc::new(Shared {
             config: config.clone(),
-            local: Pool::new(Address { host, port }, LOCAL_CONNECTIONS),
-            local_id: Mutex::default(),
+            local: Pool::new(Address::of(config), true),
             peers: Mutex::default(),
             loading: Arc::default(),
-            tokens: Tokens::default(),
-            certificates: Mutex::default(),
+            tokens: TokenCache::default(),
+            agent_certificate: Mutex::default(),
+            broker_certificate: Mutex::default(),
             principal: Mutex::default(),
             leaders: Mutex::default(),
-            detour,
+            failover,
         }))
     }
 
-    /// Reads the properties and the files that they name, and dials nothing.
+    /// Reads the properties and the files that they name, without connecting.
     pub fn check(&self) -> Result<()> {
         self.security().map(drop)
     }
 
-    pub fn certificates(&self) -> Certificates {
-        *locked(&self.0.certificates)
+    /// The agent's certificate and then the local broker's, from the latest connection to it.
+    pub fn certificates(&self) -> Vec<Certificate> {
+        let known = [&self.0.agent_certificate, &self.0.broker_certificate];
+        known.into_iter().filter_map(|each| locked(each).clone()).collect()
     }
 
-    /// The agent's own user as quotas name it, where the settings tell: the SASL user name or the
-    /// certificate's subject. A broker's mapping rules may make another name of it.
+    /// The agent's own user, if the settings show it: the SASL user name or the certificate's
+    /// subject. A broker's mapping rules may turn it into another name.
     pub fn principal(&self) -> Option<String> {
         let known = locked(&self.0.principal).clone();
         known.unwrap_or_else(|| self.security().ok()?.principal)
@@ -107,32 +117,40 @@ impl Client {
         locked(&self.0.peers).iter().map(|(&id, pool)| (id, pool.address.clone())).collect()
     }
 
-    /// Addresses from an earlier run, which serve until there is metadata.
+    /// Sets addresses from an earlier run, which are used until there is metadata.
     pub fn remember_peers(&self, peers: &BTreeMap<i32, Address>) {
         if locked(&self.0.peers).is_empty() {
             self.set_peers(peers);
         }
     }
 
-    /// Kafka has no request for a broker's own id. Whoever knows it spares the client the search.
+    /// Kafka has no request for a broker's own id, so this saves the client a search.
     pub fn set_local_id(&self, id: i32) {
-        *locked(&self.0.local_id) = Some(id);
+        *locked(&self.0.local.broker.id) = Some(id);
+    }
+
+    /// This applies to every client in this process that has the same local broker.
+    pub fn set_zookeeper_session(&self, session: ZooKeeperSession) {
+        *locked(&self.0.local.broker.session) = session;
+    }
+
+    pub fn overdue(&self) -> Vec<Overdue> {
+        let overdue = self.0.local.broker.outstanding.overdue().into_iter();
+        let overdue = overdue.map(|pending| Overdue {
+            dependency: pending.dependency,
+            request: pending.request.map(|key| format!("{key:?}")),
+            waited: pending.since.elapsed(),
+        });
+        overdue.collect()
+    }
+
+    /// Call it on evidence that the local broker has finished a request whose connection it closed.
+    pub fn mark_ended(&self, request: &Overdue) {
+        self.0.local.broker.outstanding.mark_ended(request.dependency);
     }
 
     pub(super) fn known_local_id(&self) -> Option<i32> {
-        *locked(&self.0.local_id)
-    }
-
-    pub(super) fn bootstrap(&self) -> &Address {
-        &self.0.local.address
-    }
-
-    pub(super) fn leaders(&self) -> &Mutex<BTreeMap<PartitionId, Leader>> {
-        &self.0.leaders
-    }
-
-    pub(super) fn detour(&self) -> Option<&Mutex<Detour>> {
-        self.0.detour.as_ref()
+        *locked(&self.0.local.broker.id)
     }
 
     /// Sends any request, in the newest version that the broker knows.
@@ -141,33 +159,38 @@ impl Client {
         broker: Broker,
         request: &R,
     ) -> Result<R::Response> {
-        self.call_since(broker, request, R::SINCE).await
-    }
-
-    /// For a request that uses more than its oldest version has.
-    pub(super) async fn call_since<R: Request>(
-        &self,
-        broker: Broker,
-        request: &R,
-        since: Since,
-    ) -> Result<R::Response> {
-        self.attempt(broker, request, since).await?
+        self.attempt(broker, request, R::MIN_VERSION).await?
     }
 
     pub(super) async fn attempt<R: Request>(
         &self,
         broker: Broker,
         request: &R,
-        since: Since,
+        since: MinVersion,
     ) -> Attempt<R::Response> {
-        match broker {
+        let pool = match broker {
             Broker::Id(id) if Some(id) != self.known_local_id() => {
                 let pool = locked(&self.0.peers).get(&id).cloned();
-                let pool = pool.ok_or(Error::failed(ResponseError::BrokerNotAvailable))?;
-                pool.call(request, since, self.open(&pool.address, None)).await
+                pool.ok_or(Error::failed(ResponseError::BrokerNotAvailable))?
             }
-            _ => self.0.local.call(request, since, self.open_local()).await,
+            _ => self.0.local.clone(),
+        };
+        let dependency = self.dependency(&pool, request).await?;
+        if dependency == Dependency::ZooKeeper {
+            locked(&self.0.local.broker.session).permits(pool.is_local)?;
         }
+        pool.call(request, since, dependency, self.clone().open(pool.clone())).await
+    }
+
+    /// The first request to a broker finds out whether it runs under ZooKeeper.
+    async fn dependency(&self, pool: &Arc<Pool>, request: &impl Request) -> Result<Dependency> {
+        let uses_zookeeper = || *locked(&pool.broker.uses_zookeeper);
+        if uses_zookeeper().is_none() && request.dependency(true) != request.dependency(false) {
+            let ping = metadata_request(Some(&[]));
+            let open = self.clone().open(pool.clone());
+            pool.call(&ping, MetadataRequest::MIN_VERSION, Dependency::Memory, open).await??;
+        }
+        Ok(request.dependency(uses_zookeeper().unwrap_or(true)))
     }
 
     /// Makes sure that the client has looked for `broker`'s address.
@@ -182,40 +205,38 @@ impl Client {
         }
     }
 
-    /// Closes the connections to brokers that are gone or have moved, and those that have lapsed.
+    /// Closes the connections to brokers that are gone or have moved, and those that have expired.
     pub(super) fn set_peers(&self, brokers: &BTreeMap<i32, Address>) {
         let mut peers = locked(&self.0.peers);
         peers.retain(|id, pool| brokers.get(id) == Some(&pool.address));
-        peers.values().for_each(|pool| pool.close_stale());
+        for pool in peers.values() {
+            pool.close_stale();
+        }
         for (&id, address) in brokers.iter().take(MAX_PEERS) {
-            peers.entry(id).or_insert_with(|| Pool::new(address.clone(), PEER_CONNECTIONS).into());
+            peers.entry(id).or_insert_with(|| Pool::new(address.clone(), false));
         }
     }
 
-    async fn open_local(&self) -> Result<Connection> {
-        let connection = self.open(self.bootstrap(), self.0.config.server_name.as_ref()).await?;
-        locked(&self.0.certificates).broker = connection.certificate_expires;
-        Ok(connection)
-    }
-
-    async fn open(
-        &self,
-        address: &Address,
-        name: Option<&ServerName<'static>>,
-    ) -> Result<Connection> {
-        let (client, turn) = (self.clone(), self.0.loading.clone().lock_owned().await);
+    async fn open(self, pool: Arc<Pool>) -> Result<Connection> {
+        let client = self.clone();
+        let turn = self.0.loading.clone().lock_owned().await;
         let loaded = tokio::task::spawn_blocking(move || {
             let _turn = turn;
             client.security()
         });
         let security = loaded.await.map_err(|error| Error::Config(error.to_string()))??;
-        Connection::open(address, name, &security, &self.0.tokens).await
+        let name = if pool.is_local { self.0.config.server_name.as_ref() } else { None };
+        let connection = Connection::open(&pool.address, name, &security, &self.0.tokens).await?;
+        if pool.is_local {
+            *locked(&self.0.broker_certificate) = connection.certificate.clone();
+        }
+        Ok(connection)
     }
 
     fn security(&self) -> Result<Security> {
         let path = self.0.config.properties_file.as_deref();
         let security = path.map(Security::load).transpose()?.unwrap_or_default();
-        locked(&self.0.certificates).agent = security.certificate_expires;
+        *locked(&self.0.agent_certificate) = security.certificate.clone();
         *locked(&self.0.principal) = Some(security.principal.clone());
         Ok(security)
     }

@@ -1,4 +1,4 @@
-//! Brokers, topics, moves in flight and the metadata quorum.
+//! Brokers, topics, reassignments and the metadata quorum.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,20 +15,21 @@ use kafka_protocol::messages::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Acl, Broker, Client, Each, Error, PartitionId, Result,
+    Acl, Broker, ByName, Client, Error, PartitionId, Rejection, Result,
     error::{is_unknown_topic, quote},
-    pool::DEADLINE,
-    requests::Request,
+    outstanding::DEADLINE,
     wire::text,
 };
-use crate::series::Timestamp;
+use crate::{config, series::WallTime};
+
+type Partitions = BTreeMap<PartitionId, Partition>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cluster {
     pub id: Option<String>,
-    /// Those that are alive and not fenced, as they advertise themselves.
+    /// The brokers that are alive and not fenced, at their advertised addresses.
     pub brokers: BTreeMap<i32, Address>,
-    /// The id of the broker at `kafka.bootstrap`, if it can be told.
+    /// The id of the broker at `kafka.bootstrap`, if it is known.
     pub local: Option<i32>,
 }
 
@@ -42,7 +43,6 @@ pub struct Address {
 pub struct Topic {
     /// Changes when a topic is deleted and made again.
     pub id: u128,
-    pub internal: bool,
     pub partitions: BTreeMap<i32, Partition>,
 }
 
@@ -57,10 +57,9 @@ pub struct Partition {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reassignment {
-    /// Includes those being added and removed.
+    /// This includes the replicas that are being added and removed.
     pub replicas: Vec<i32>,
     pub adding: Vec<i32>,
-    pub removing: Vec<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,15 +75,15 @@ pub struct Quorum {
 pub struct QuorumMember {
     pub id: i32,
     pub end_offset: Option<i64>,
-    pub last_fetch: Option<Timestamp>,
-    pub last_caught_up: Option<Timestamp>,
+    pub last_fetch: Option<WallTime>,
+    pub last_caught_up: Option<WallTime>,
 }
 
 impl Client {
     /// Whether the local broker serves a request. [`Error::Unreachable`] means that nothing
     /// answers, [`Error::Config`] that it was not asked, and any other error that it is alive.
     pub async fn ping(&self) -> Result<()> {
-        self.note_peers(self.call(Broker::Local, &metadata_request(Some(&[]))).await?).map(drop)
+        self.update_peers(self.call(Broker::Local, &metadata_request(Some(&[]))).await?).map(drop)
     }
 
     pub async fn cluster(&self) -> Result<Cluster> {
@@ -100,10 +99,8 @@ impl Client {
     }
 
     /// The named topics, or all that the agent may see. One that does not exist is left out.
-    pub async fn topics(&self, names: Option<&[&str]>) -> Result<Each<Arc<str>, Topic>> {
-        let topics = self.metadata(names).await?.topics.into_iter();
-        let existing = topics.filter(|topic| !is_unknown_topic(topic.error_code));
-        Ok(existing.filter_map(topic).collect())
+    pub async fn topics(&self, names: Option<&[&str]>) -> Result<ByName<Topic>> {
+        Ok(topics(self.metadata(names).await?))
     }
 
     pub async fn live_brokers(&self) -> Result<BTreeSet<i32>> {
@@ -111,33 +108,30 @@ impl Client {
     }
 
     /// A topic that does not exist is left out, and one that cannot be described is an error.
-    pub async fn partitions(&self, topics: &[&str]) -> Result<BTreeMap<PartitionId, Partition>> {
-        let mut found = BTreeMap::new();
-        for (name, topic) in self.topics(Some(topics)).await? {
-            let partitions = topic?.partitions.into_iter();
-            found.extend(partitions.map(|(at, each)| (PartitionId::new(name.clone(), at), each)));
-        }
-        Ok(found)
+    pub async fn partitions(&self, topics: &[&str]) -> Result<Partitions> {
+        partitions(self.metadata(Some(topics)).await?)
+    }
+
+    /// As [`Self::partitions`], in the view of one broker.
+    pub async fn partitions_seen_by(&self, broker: Broker, topics: &[&str]) -> Result<Partitions> {
+        partitions(self.call(broker, &metadata_request(Some(topics))).await?)
     }
 
     pub async fn reassignments(&self) -> Result<BTreeMap<PartitionId, Reassignment>> {
         let request = ListPartitionReassignmentsRequest::default()
             .with_timeout_ms(DEADLINE.as_millis() as i32)
             .with_topics(None);
-        let since = ListPartitionReassignmentsRequest::SINCE;
-        let reply = self.call_controller(&request, since, |reply| reply.error_code).await?;
+        let reply = self.call_controller(&request, |reply| reply.error_code).await?;
         Error::check(reply.error_code, || Acl::DescribeCluster)?;
-        let moves = reply.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|each| {
-                let reassignment = Reassignment {
-                    replicas: ids(&each.replicas),
-                    adding: ids(&each.adding_replicas),
-                    removing: ids(&each.removing_replicas),
-                };
-                (PartitionId::new(topic.name.as_str(), each.partition_index), reassignment)
-            })
-        });
-        Ok(moves.collect())
+        let mut moves = BTreeMap::new();
+        for topic in &reply.topics {
+            for each in &topic.partitions {
+                let id = PartitionId::new(topic.name.as_str(), each.partition_index);
+                let adding = ids(&each.adding_replicas);
+                moves.insert(id, Reassignment { replicas: ids(&each.replicas), adding });
+            }
+        }
+        Ok(moves)
     }
 
     /// The active controller's view, which the local broker fetches for us.
@@ -160,25 +154,30 @@ impl Client {
     }
 
     pub(super) async fn metadata(&self, topics: Option<&[&str]>) -> Result<MetadataResponse> {
-        self.note_peers(self.call_any(&metadata_request(topics)).await?)
+        self.update_peers(self.call_any(&metadata_request(topics)).await?)
     }
 
-    fn note_peers(&self, reply: MetadataResponse) -> Result<MetadataResponse> {
+    fn update_peers(&self, reply: MetadataResponse) -> Result<MetadataResponse> {
         Error::check(reply.error_code, || Acl::DescribeCluster)?;
         self.set_peers(&brokers(&reply));
         Ok(reply)
     }
 
     async fn find_local_id(&self, brokers: &BTreeMap<i32, Address>) -> Option<i32> {
-        let mut alike = brokers.iter().filter(|(_, address)| address.is_same(self.bootstrap()));
-        match (alike.next(), alike.next()) {
-            (Some((&id, _)), None) => Some(id),
+        let alike = brokers.iter().filter(|(_, address)| address.is_same(&self.0.local.address));
+        match Vec::from_iter(alike)[..] {
+            [(&id, _)] => Some(id),
             _ => self.ask_local_id().await.ok(),
         }
     }
 }
 
 impl Address {
+    /// The address of `kafka.bootstrap`.
+    pub fn of(config: &config::Kafka) -> Self {
+        Self { host: config.bootstrap.0.clone(), port: config.bootstrap.1 }
+    }
+
     fn is_same(&self, other: &Self) -> bool {
         let canonical = |host: &str| match host.parse::<IpAddr>() {
             Ok(ip) => ip.to_canonical().to_string(),
@@ -192,8 +191,8 @@ impl Address {
         Error::Unreachable { broker: format!("the broker at {self}"), cause: cause.to_string() }
     }
 
-    pub(super) fn rejected(&self, cause: impl Into<String>) -> Error {
-        Error::Rejected { broker: format!("the broker at {self}"), cause: cause.into() }
+    pub(super) fn rejected(&self, reason: Rejection) -> Error {
+        Error::Rejected { broker: self.clone(), reason }
     }
 }
 
@@ -221,6 +220,20 @@ fn brokers(reply: &MetadataResponse) -> BTreeMap<i32, Address> {
     brokers.collect()
 }
 
+fn topics(reply: MetadataResponse) -> ByName<Topic> {
+    let existing = reply.topics.into_iter().filter(|topic| !is_unknown_topic(topic.error_code));
+    existing.filter_map(topic).collect()
+}
+
+fn partitions(reply: MetadataResponse) -> Result<Partitions> {
+    let mut found = BTreeMap::new();
+    for (name, topic) in topics(reply) {
+        let partitions = topic?.partitions.into_iter();
+        found.extend(partitions.map(|(at, each)| (PartitionId::new(name.clone(), at), each)));
+    }
+    Ok(found)
+}
+
 fn topic(topic: MetadataResponseTopic) -> Option<(Arc<str>, Result<Topic>)> {
     let name: Arc<str> = topic.name?.as_str().into();
     // A partition's own error only repeats that it has no leader.
@@ -233,15 +246,13 @@ fn topic(topic: MetadataResponseTopic) -> Option<(Arc<str>, Result<Topic>)> {
         };
         (each.partition_index, partition)
     });
-    let topic = Error::check(topic.error_code, || Acl::DescribeTopic(name.clone())).map(|()| {
-        let (id, internal) = (topic.topic_id.as_u128(), topic.is_internal);
-        Topic { id, internal, partitions: partitions.collect() }
-    });
-    Some((name, topic))
+    let checked = Error::check(topic.error_code, || Acl::DescribeTopic(name.clone()));
+    let topic = Topic { id: topic.topic_id.as_u128(), partitions: partitions.collect() };
+    Some((name, checked.map(|()| topic)))
 }
 
 fn member(state: &ReplicaState) -> QuorumMember {
-    let time = |millis: i64| millis.try_into().ok().map(Timestamp::from_millis);
+    let time = |millis: i64| millis.try_into().ok().map(WallTime::from_millis);
     QuorumMember {
         id: state.replica_id.0,
         end_offset: Some(state.log_end_offset).filter(|&offset| offset >= 0),

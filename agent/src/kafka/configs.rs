@@ -12,7 +12,7 @@ use kafka_protocol::{
     },
 };
 
-use super::{Acl, Broker, Client, Each, Error, Result, error::is_unknown_topic, wire::text};
+use super::{Acl, Broker, ByName, Client, Error, Result, error::is_unknown_topic, wire::text};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -29,12 +29,12 @@ pub type Settings = BTreeMap<String, Setting>;
 pub struct Setting {
     /// `None` if it is unset or a secret.
     pub value: Option<String>,
-    pub source: Source,
+    pub source: SettingSource,
 }
 
 /// Where a value comes from, the strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum SettingSource {
     Topic,
     Broker,
     Cluster,
@@ -45,12 +45,8 @@ pub enum Source {
 
 impl Client {
     /// The settings named in `keys`, or all if it is empty. A topic that does not exist is left out.
-    pub async fn topic_settings(
-        &self,
-        names: &[&str],
-        keys: &[&str],
-    ) -> Result<Each<Arc<str>, Settings>> {
-        let mut found = Each::new();
+    pub async fn topic_settings(&self, names: &[&str], keys: &[&str]) -> Result<ByName<Settings>> {
+        let mut found = ByName::new();
         for names in names.chunks(TOPICS_AT_ONCE) {
             let results = self.call_any(&describe(TOPIC, names, keys)).await?.results;
             for result in results.iter().filter(|result| !is_unknown_topic(result.error_code)) {
@@ -73,7 +69,7 @@ impl Client {
     /// built-in default. Empty if the broker's version has no such key.
     pub async fn broker_setting(&self, broker: i32, key: &str) -> Result<Vec<Setting>> {
         let request = describe(BROKER, &[&broker.to_string()], &[key]).with_include_synonyms(true);
-        let reply = self.call(self.alive(broker).await?, &request).await?;
+        let reply = self.call(self.live_broker(broker).await?, &request).await?;
         let result = reply.results.first().ok_or(Error::OMITTED)?;
         Error::check(result.error_code, || Acl::DescribeClusterConfigs)?;
         let Some(config) = result.configs.iter().find(|config| config.name.as_str() == key) else {
@@ -82,8 +78,8 @@ impl Client {
         // A synonym under another name may be in another unit.
         let synonyms = config.synonyms.iter().filter(|synonym| synonym.name.as_str() == key);
         let mut levels = Vec::from_iter(synonyms.map(|at| setting(at.value.as_deref(), at.source)));
-        if levels.last().is_none_or(|last| last.source != Source::BuiltIn) {
-            levels.push(Setting { value: None, source: Source::BuiltIn });
+        if levels.last().is_none_or(|last| last.source != SettingSource::BuiltIn) {
+            levels.push(Setting { value: None, source: SettingSource::BuiltIn });
         }
         Ok(levels)
     }
@@ -107,18 +103,18 @@ impl Client {
         let request = IncrementalAlterConfigsRequest::default()
             .with_resources(vec![resource])
             .with_validate_only(validate_only);
-        let reply = self.call(self.alive(broker).await?, &request).await?;
+        let reply = self.call(self.live_broker(broker).await?, &request).await?;
         let result = reply.responses.first().ok_or(Error::OMITTED)?;
-        let words = result.error_message.as_deref();
-        Error::check_write(result.error_code, words, Acl::AlterClusterConfigs)
+        let message = result.error_message.as_deref();
+        Error::check_write(result.error_code, message, Acl::AlterClusterConfigs)
     }
 
     /// A broker that is asked for another's settings says which id it has.
     pub(super) async fn ask_local_id(&self) -> Result<i32> {
         let refusal = self.describe_broker(-1).await?;
         let message = refusal.error_message.as_deref().unwrap_or_default();
-        let told = message.split_once(", expected ").and_then(|(_, rest)| rest.split(' ').next());
-        let Some(id) = told.and_then(|id| id.parse().ok()) else {
+        let own_id = message.split_once(", expected ").and_then(|(_, rest)| rest.split(' ').next());
+        let Some(id) = own_id.and_then(|id| id.parse().ok()) else {
             Error::check(refusal.error_code, || Acl::DescribeClusterConfigs)?;
             return Err(Error::OMITTED);
         };
@@ -126,11 +122,12 @@ impl Client {
         Ok(id)
     }
 
-    /// Asks for next to nothing, to learn whether the agent may ask.
-    pub(super) async fn try_broker_settings(&self) -> Result<()> {
-        let defaults =
-            self.call(Broker::Local, &describe(BROKER, &[""], &["node.id"])).await?.results;
-        settings(defaults.first().ok_or(Error::OMITTED)?, Acl::DescribeClusterConfigs).map(drop)
+    pub(super) async fn may_describe_broker_settings(&self) -> Result<bool> {
+        let reply = self.call(Broker::Local, &describe(BROKER, &[""], &["node.id"])).await?;
+        match settings(reply.results.first().ok_or(Error::OMITTED)?, Acl::DescribeClusterConfigs) {
+            Err(Error::Denied(_)) => Ok(false),
+            other => other.map(|_| true),
+        }
     }
 
     async fn describe_broker(&self, id: i32) -> Result<DescribeConfigsResult> {
@@ -138,12 +135,17 @@ impl Client {
         self.call(Broker::Local, &request).await?.results.pop().ok_or(Error::OMITTED)
     }
 
-    async fn alive(&self, id: i32) -> Result<Broker> {
-        match self.cluster().await?.brokers.contains_key(&id) {
-            true => Ok(Broker::Id(id)),
-            false => Err(Error::failed(ResponseError::BrokerNotAvailable)),
+    async fn live_broker(&self, id: i32) -> Result<Broker> {
+        if !self.cluster().await?.brokers.contains_key(&id) {
+            return Err(Error::failed(ResponseError::BrokerNotAvailable));
         }
+        Ok(Broker::Id(id))
     }
+}
+
+/// A broker has its own settings in memory. Under ZooKeeper, it reads a topic's from there each time.
+pub(super) fn is_about_brokers(request: &DescribeConfigsRequest) -> bool {
+    request.resources.iter().all(|resource| resource.resource_type == BROKER)
 }
 
 fn describe(kind: i8, names: &[&str], keys: &[&str]) -> DescribeConfigsRequest {
@@ -167,12 +169,12 @@ fn settings(result: &DescribeConfigsResult, acl: Acl) -> Result<Settings> {
 
 fn setting(value: Option<&str>, source: i8) -> Setting {
     let source = match source {
-        1 => Source::Topic,
-        2 => Source::Broker,
-        3 => Source::Cluster,
-        4 => Source::File,
-        5 => Source::BuiltIn,
-        _ => Source::Unknown,
+        1 => SettingSource::Topic,
+        2 => SettingSource::Broker,
+        3 => SettingSource::Cluster,
+        4 => SettingSource::File,
+        5 => SettingSource::BuiltIn,
+        _ => SettingSource::Unknown,
     };
     Setting { value: value.map(str::to_owned), source }
 }

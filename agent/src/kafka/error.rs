@@ -1,7 +1,7 @@
 use kafka_protocol::ResponseError;
 
-use super::{Acl, Result};
-use crate::{model::text::printable, tls};
+use super::{Acl, Address, Dependency, Rejection, Result, ZooKeeperSession};
+use crate::model::text::printable;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -11,23 +11,51 @@ pub enum Error {
     /// Nothing answers: the connection is refused, lost or silent.
     #[error("{broker} does not answer ({cause}); check that it runs and listens there")]
     Unreachable { broker: String, cause: String },
+    /// This request, or an earlier one that blocks it, has had no answer in time.
+    #[error(
+        "the broker at {broker} does not answer a {request} request, and the agent sends no more until it does; {}",
+        dependency.advice()
+    )]
+    Blocked { broker: Address, request: String, dependency: Dependency },
+    /// The request was not sent.
+    #[error("the request needs ZooKeeper, and {}", .0.advice())]
+    NoZooKeeper(ZooKeeperSession),
     /// Something answers, but TLS or the login fails.
-    #[error("{broker}: {cause}")]
-    Rejected { broker: String, cause: String },
+    #[error("the broker at {broker}: {reason}")]
+    Rejected { broker: Address, reason: Rejection },
     #[error("the broker does not support this {request} request, which needs Kafka {needs}")]
     Unsupported { request: String, needs: &'static str },
     #[error("the agent's Kafka user lacks an ACL; allow it {0}")]
     Denied(Acl),
-    /// A write that changed nothing and would fail again, with Kafka's own words.
+    /// The write changed nothing and would fail again. This holds Kafka's own message.
     #[error("the broker refuses: {0}")]
     Refused(String),
-    #[error("the broker took the write, but {0}; see the broker's log")]
+    #[error("the broker accepted the change, but {0}; see the broker's log")]
     Unapplied(String),
     /// Kafka's own error code.
-    #[error("the broker answers {}; if that lasts, see the broker's log", name(*.0))]
+    #[error("the broker answers {}; if this continues, see the broker's log", name(*.0))]
     Failed(i16),
     #[error("the broker's reply {0}; check that kafka.bootstrap is a Kafka listener")]
+    BadReply(ReplyError),
+    #[error("the broker's reply {0}; check that kafka.bootstrap is a Kafka listener")]
     Malformed(&'static str),
+}
+
+/// Each message continues "the broker's reply".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReplyError {
+    #[error("cannot be decoded")]
+    Undecodable,
+    #[error("belongs to another request")]
+    WrongRequest,
+    #[error("leaves out what was asked for")]
+    Incomplete,
+    #[error("is larger than the limit of 32 MiB")]
+    TooLarge,
+    #[error("has a list or a field longer than the limit")]
+    FieldTooLong,
+    #[error("has more than the limit of 2,097,152 fields")]
+    TooManyFields,
 }
 
 impl Error {
@@ -43,15 +71,15 @@ impl Error {
         }
     }
 
-    /// As [`Self::check`], but keeps the words of a refusal.
-    pub(super) fn check_write(code: i16, words: Option<&str>, acl: Acl) -> Result<()> {
+    /// As [`Self::check`], but keeps the message of a refusal.
+    pub(super) fn check_write(code: i16, message: Option<&str>, acl: Acl) -> Result<()> {
+        use ResponseError::*;
         let is_final = ResponseError::try_from_code(code).is_some_and(|error| {
-            use ResponseError::*;
             !error.is_retriable() && !matches!(error, UnknownServerError | Unknown(_))
         });
-        match (Self::check(code, || acl), words) {
-            (Err(Self::Failed(_)), Some(words)) if is_final && !words.is_empty() => {
-                Err(Self::Refused(excerpt(words, 500)))
+        match (Self::check(code, || acl), message) {
+            (Err(Self::Failed(_)), Some(message)) if is_final && !message.is_empty() => {
+                Err(Self::Refused(excerpt(message, 500)))
             }
             (checked, _) => checked,
         }
@@ -77,20 +105,14 @@ impl Error {
         Self::Failed(error.code())
     }
 
-    pub(super) const OMITTED: Self = Self::Malformed("leaves out what was asked for");
-}
-
-impl From<tls::Error> for Error {
-    fn from(error: tls::Error) -> Self {
-        Self::Config(printable(&error.to_string()).into())
-    }
+    pub(super) const OMITTED: Self = Self::BadReply(ReplyError::Incomplete);
 }
 
 pub(super) fn is_unknown_topic(code: i16) -> bool {
     code == ResponseError::UnknownTopicOrPartition.code()
 }
 
-/// A peer's words, made fit for one line.
+/// Shortens text from a peer, and makes it safe to show on one line.
 pub(super) fn quote(text: &str) -> String {
     excerpt(text, 200)
 }

@@ -4,11 +4,11 @@
 pub mod batch {
     use crate::{
         kafka::batch::{decode, encode},
-        series::Timestamp,
+        series::WallTime,
     };
 
     fn batch(base: i64, value: &[u8]) -> Vec<u8> {
-        [&base.to_be_bytes(), &encode(value, Timestamp::from_millis(7)).unwrap()[8..]].concat()
+        [&base.to_be_bytes(), &encode(value, WallTime::from_millis(7)).unwrap()[8..]].concat()
     }
 
     pub fn seeds() -> Vec<Vec<u8>> {

@@ -1,35 +1,58 @@
 //! The groups that the local broker coordinates.
 
-use std::{collections::BTreeMap, sync::Arc};
-
-use kafka_protocol::messages::{
-    ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId, ListGroupsRequest,
-    OffsetFetchRequest, list_groups_response::ListedGroup,
-    offset_fetch_request::OffsetFetchRequestGroup, offset_fetch_response::OffsetFetchResponseGroup,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
-use super::{Acl, Broker, Client, Each, Error, PartitionId, Result, wire::text};
+use bytes::Buf;
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId, ListGroupsRequest,
+        OffsetFetchRequest, consumer_group_describe_response, describe_groups_response,
+        list_groups_response::ListedGroup, offset_fetch_request::OffsetFetchRequestGroup,
+        offset_fetch_response::OffsetFetchResponseGroup,
+    },
+};
+
+use super::{Acl, Broker, ByName, Client, Error, PartitionId, Result, wire::text};
 
 /// Keeps each request short, since it occupies one of the broker's handler threads.
 const GROUPS_AT_ONCE: usize = 100;
+/// Kafka allows no longer name.
+const LONGEST_TOPIC: usize = 249;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     pub name: Arc<str>,
     pub protocol: Protocol,
-    /// As Kafka spells it: `Stable`, `Empty` and so on.
+    /// Kafka's own name for it, such as `Stable` or `Empty`.
     pub state: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
-    /// Also a group that only commits, and assigns its partitions by hand.
+    /// This includes a group that only commits, and assigns its own partitions.
     Classic,
-    /// KIP-848.
+    /// The protocol of KIP-848.
     Consumer,
     Streams,
-    /// Commits no offsets: a share group, or Connect's workers.
+    /// A group that commits no offsets: a share group, or Connect's workers.
     Other,
+}
+
+impl Group {
+    pub fn is_empty(&self) -> bool {
+        self.state == "Empty"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Members {
+    pub count: usize,
+    /// The topics that any of them subscribes to. `None` if Kafka does not say, as in a rebalance.
+    pub topics: Option<BTreeSet<Arc<str>>>,
 }
 
 /// A partition with no commit is left out.
@@ -38,15 +61,14 @@ pub type Commits = BTreeMap<PartitionId, i64>;
 impl Client {
     /// Without Describe on the cluster, Kafka silently leaves out those that the agent may not see.
     pub async fn groups(&self) -> Result<Vec<Group>> {
-        let request = ListGroupsRequest::default();
-        let reply = self.call(Broker::Local, &request).await?;
+        let reply = self.call(Broker::Local, &ListGroupsRequest::default()).await?;
         Error::check(reply.error_code, || Acl::DescribeCluster)?;
         Ok(reply.groups.iter().map(group).collect())
     }
 
-    /// Has every group that was asked for. Kafka silently leaves out the topics that the agent may
-    /// not see.
-    pub async fn commits(&self, groups: &[&str]) -> Result<Each<Arc<str>, Commits>> {
+    /// The result has every group asked for. Kafka silently leaves out the topics that the agent
+    /// may not see.
+    pub async fn commits(&self, groups: &[&str]) -> Result<ByName<Commits>> {
         let mut found = unanswered(groups.iter().copied());
         for names in groups.chunks(GROUPS_AT_ONCE) {
             let asked = names.iter().map(|name| {
@@ -54,47 +76,54 @@ impl Client {
             });
             let request = OffsetFetchRequest::default().with_groups(asked.collect());
             for group in self.call(Broker::Local, &request).await?.groups {
-                let commits = commits(&group);
-                answer(&mut found, &group.group_id, group.error_code, commits);
+                answer(&mut found, &group.group_id, group.error_code, commits(&group));
             }
         }
         Ok(found)
     }
 
-    /// How many members each group has. A group whose protocol does not say is left out.
-    pub async fn members(&self, groups: &[Group]) -> Result<Each<Arc<str>, usize>> {
-        let (empty, live): (Vec<_>, Vec<_>) = groups.iter().partition(|each| each.state == "Empty");
+    /// The members of each group. A group whose protocol does not say is left out.
+    pub async fn members(&self, groups: &[Group]) -> Result<ByName<Members>> {
+        let (empty, live): (Vec<_>, Vec<_>) = groups.iter().partition(|each| each.is_empty());
         let named = |protocol| -> Vec<GroupId> {
             let groups = live.iter().filter(|group| group.protocol == protocol);
             groups.map(|group| text(&group.name)).collect()
         };
-        let (classic, consumer) = (named(Protocol::Classic), named(Protocol::Consumer));
+        let classic = named(Protocol::Classic);
+        let consumer = named(Protocol::Consumer);
         let mut found = unanswered(classic.iter().chain(&consumer).map(|name| name.as_str()));
-        found.extend(empty.iter().map(|group| (group.name.clone(), Ok(0))));
+        found.extend(empty.iter().map(|group| (group.name.clone(), Ok(Members::default()))));
 
         for names in classic.chunks(GROUPS_AT_ONCE) {
             let request = DescribeGroupsRequest::default().with_groups(names.to_vec());
             let reply = self.call(Broker::Local, &request).await?;
-            // "Dead" is also how a group reads that has just changed to the other protocol.
+            // A group that has just changed to the other protocol also shows as "Dead".
             for group in reply.groups.iter().filter(|group| group.group_state != *"Dead") {
-                answer(&mut found, &group.group_id, group.error_code, Ok(group.members.len()));
+                answer(&mut found, &group.group_id, group.error_code, Ok(classic_members(group)));
             }
         }
         for names in consumer.chunks(GROUPS_AT_ONCE) {
             let request = ConsumerGroupDescribeRequest::default().with_group_ids(names.to_vec());
             for group in self.call(Broker::Local, &request).await?.groups {
-                answer(&mut found, &group.group_id, group.error_code, Ok(group.members.len()));
+                // Kafka hides the whole group if the agent may not see one of its topics.
+                if group.error_code == ResponseError::TopicAuthorizationFailed.code() {
+                    let denied = Error::Denied(Acl::DescribeTopic("*".into()));
+                    answer(&mut found, &group.group_id, 0, Err(denied));
+                } else {
+                    let members = consumer_members(&group);
+                    answer(&mut found, &group.group_id, group.error_code, Ok(members));
+                }
             }
         }
         Ok(found)
     }
 }
 
-fn unanswered<'a, T>(groups: impl Iterator<Item = &'a str>) -> Each<Arc<str>, T> {
+fn unanswered<'a, T>(groups: impl Iterator<Item = &'a str>) -> ByName<T> {
     groups.map(|name| (name.into(), Err(Error::OMITTED))).collect()
 }
 
-fn answer<T>(found: &mut Each<Arc<str>, T>, group: &str, code: i16, value: Result<T>) {
+fn answer<T>(found: &mut ByName<T>, group: &str, code: i16, value: Result<T>) {
     if let Some(slot) = found.get_mut(group) {
         *slot = Error::check(code, || Acl::DescribeGroup(group.into())).and(value);
     }
@@ -111,6 +140,42 @@ fn group(listed: &ListedGroup) -> Group {
     Group { name: listed.group_id.as_str().into(), protocol, state: listed.group_state.to_string() }
 }
 
+fn classic_members(group: &describe_groups_response::DescribedGroup) -> Members {
+    let each = group.members.iter().map(|member| subscription(&member.member_metadata));
+    let subscriptions = each.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
+    let topics = subscriptions.map(|all| all.into_iter().flatten().collect());
+    Members { count: group.members.len(), topics }
+}
+
+/// The topics at the start of a classic member's metadata, which is empty during a rebalance.
+/// A client wrote it, and the protocol crate's decoder would trust its count.
+fn subscription(mut metadata: &[u8]) -> Option<Vec<Arc<str>>> {
+    let _version = metadata.try_get_i16().ok()?;
+    let mut topics = Vec::new();
+    for _ in 0..u32::try_from(metadata.try_get_i32().ok()?).ok()? {
+        let length = usize::from(metadata.try_get_u16().ok()?);
+        if !(1..=LONGEST_TOPIC).contains(&length) {
+            return None;
+        }
+        topics.push(str::from_utf8(metadata.split_off(..length)?).ok()?.into());
+    }
+    Some(topics)
+}
+
+/// What a pattern matches shows only in the assignments, once the group is stable.
+fn consumer_members(group: &consumer_group_describe_response::DescribedGroup) -> Members {
+    let mut topics = BTreeSet::new();
+    let mut has_pattern = false;
+    for member in &group.members {
+        has_pattern |= member.subscribed_topic_regex.as_ref().is_some_and(|it| !it.is_empty());
+        let assigned = member.assignment.topic_partitions.iter().map(|each| &each.topic_name);
+        let names = member.subscribed_topic_names.iter().chain(assigned);
+        topics.extend(names.map(|name| Arc::from(name.as_str())));
+    }
+    let is_known = !topics.is_empty() && (!has_pattern || group.group_state == *"Stable");
+    Members { count: group.members.len(), topics: is_known.then_some(topics) }
+}
+
 fn commits(group: &OffsetFetchResponseGroup) -> Result<Commits> {
     let mut commits = Commits::new();
     for topic in &group.topics {
@@ -124,4 +189,20 @@ fn commits(group: &OffsetFetchResponseGroup) -> Result<Commits> {
         }
     }
     Ok(commits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subscription_that_is_cut_short_or_overstated_is_unknown() {
+        let metadata = b"\0\x03\0\0\0\x02\0\x03old\0\x03new";
+        assert_eq!(subscription(metadata), Some(vec!["old".into(), "new".into()]));
+        for length in 0..metadata.len() {
+            assert_eq!(subscription(&metadata[..length]), None);
+        }
+        assert_eq!(subscription(b"\0\0\x7f\xff\xff\xff\0\x01a"), None);
+        assert_eq!(subscription(b"\0\0\xff\xff\xff\xff"), None);
+    }
 }

@@ -10,17 +10,12 @@ use kafka_protocol::{
     },
 };
 
-use super::{
-    Acl, Client, Error, PartitionId, Result,
-    pool::WRITE_TIMEOUT_MS,
-    requests::{Request, Since},
-    wire::text,
-};
+use super::{Acl, Client, Error, PartitionId, Result, pool::WRITE_TIMEOUT_MS, wire::text};
 
 const PREFERRED: i8 = 0;
 
 impl Client {
-    /// Any list but the present replicas in another order starts a real move. From Kafka 4.1, one
+    /// Any list other than the current replicas in a new order moves data. From Kafka 4.1, a list
     /// of another length is refused.
     pub async fn reorder(&self, partition: &PartitionId, replicas: &[i32]) -> Result<()> {
         let order = ReassignablePartition::default()
@@ -34,11 +29,9 @@ impl Client {
             .with_topics(vec![topic]);
         let guarded = plain.clone().with_allow_replication_factor_change(false);
         let code = |reply: &AlterPartitionReassignmentsResponse| reply.error_code;
-        let reply = match self.call_controller(&guarded, Since(1, "4.1"), code).await {
-            Err(Error::Unsupported { .. }) => {
-                let since = AlterPartitionReassignmentsRequest::SINCE;
-                self.call_controller(&plain, since, code).await?
-            }
+        let reply = match self.call_controller(&guarded, code).await {
+            // The guard cannot be encoded for a broker before Kafka 4.1, so nothing was sent.
+            Err(Error::Unsupported { .. }) => self.call_controller(&plain, code).await?,
             reply => reply?,
         };
         Error::check_write(reply.error_code, reply.error_message.as_deref(), Acl::AlterCluster)?;
@@ -57,10 +50,10 @@ impl Client {
             .with_timeout_ms(WRITE_TIMEOUT_MS)
             .with_topic_partitions(Some(vec![topic]));
         let code = |reply: &ElectLeadersResponse| outcome(reply).map_or(0, |(code, _)| code);
-        let reply = self.call_controller(&request, ElectLeadersRequest::SINCE, code).await?;
+        let reply = self.call_controller(&request, code).await?;
         match outcome(&reply).ok_or(Error::OMITTED)? {
             (code, _) if code == ResponseError::ElectionNotNeeded.code() => Ok(()),
-            (code, words) => Error::check_write(code, words, Acl::AlterCluster),
+            (code, message) => Error::check_write(code, message, Acl::AlterCluster),
         }
     }
 }

@@ -11,15 +11,15 @@ use kafka_protocol::messages::{
 
 use super::{
     Acl, Broker, Client, Each, Error, PartitionId, Result,
-    pool::DEADLINE,
-    requests::{Request, Since},
+    outstanding::DEADLINE,
+    requests::{MinVersion, Request},
     wire::text,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogDir {
     pub path: PathBuf,
-    /// Set if the dir is offline.
+    /// It is set if the dir is offline.
     pub error: Option<Error>,
     pub total_bytes: Option<u64>,
     pub usable_bytes: Option<u64>,
@@ -45,26 +45,23 @@ pub enum Offset {
     LatestTiered,
 }
 
-/// Has every partition that was asked for. `None` means that there is no such offset.
+/// It has an entry for every partition asked for. `None` means that there is no such offset.
 pub type Offsets = Each<PartitionId, Option<i64>>;
 
 impl Client {
-    /// The local broker's.
     pub async fn log_dirs(&self) -> Result<Vec<LogDir>> {
         self.describe_log_dirs(Broker::Local, None).await
     }
 
-    /// With only these replicas in them. With none, the answer is small on any broker.
+    /// A broker's log dirs, with only these partitions. With none, the reply is always small.
     pub async fn log_dirs_of(
         &self,
         broker: Broker,
         partitions: &[PartitionId],
     ) -> Result<Vec<LogDir>> {
         let topics = partitions.chunk_by(|a, b| a.topic == b.topic).map(|ids| {
-            let indexes = ids.iter().map(|id| id.index).collect();
-            DescribableLogDirTopic::default()
-                .with_topic(text(&ids[0].topic))
-                .with_partitions(indexes)
+            let topic = DescribableLogDirTopic::default().with_topic(text(&ids[0].topic));
+            topic.with_partitions(ids.iter().map(|id| id.index).collect())
         });
         self.locate(broker).await?;
         self.describe_log_dirs(broker, Some(topics.collect())).await
@@ -75,8 +72,8 @@ impl Client {
         broker: Broker,
         topics: Option<Vec<DescribableLogDirTopic>>,
     ) -> Result<Vec<LogDir>> {
-        let reply =
-            self.call(broker, &DescribeLogDirsRequest::default().with_topics(topics)).await?;
+        let request = DescribeLogDirsRequest::default().with_topics(topics);
+        let reply = self.call(broker, &request).await?;
         Error::check(reply.error_code, || Acl::DescribeCluster)?;
         Ok(reply.results.iter().map(log_dir).collect())
     }
@@ -89,10 +86,10 @@ impl Client {
         partitions: &[PartitionId],
     ) -> Result<Offsets> {
         let (timestamp, since) = match which {
-            Offset::Latest => (-1, ListOffsetsRequest::SINCE),
-            Offset::Earliest => (-2, ListOffsetsRequest::SINCE),
-            Offset::EarliestLocal => (-4, Since(8, "3.5")),
-            Offset::LatestTiered => (-5, Since(9, "3.9")),
+            Offset::Latest => (-1, ListOffsetsRequest::MIN_VERSION),
+            Offset::Earliest => (-2, ListOffsetsRequest::MIN_VERSION),
+            Offset::EarliestLocal => (-4, MinVersion(8, "3.5")),
+            Offset::LatestTiered => (-5, MinVersion(9, "3.9")),
         };
         // Kafka refuses a partition that is named twice; the map names each once.
         let mut offsets: Offsets =
@@ -114,7 +111,7 @@ impl Client {
             .with_topics(topics.collect());
 
         self.locate(broker).await?;
-        for topic in self.call_since(broker, &request, since).await?.topics {
+        for topic in self.attempt(broker, &request, since).await??.topics {
             let name: Arc<str> = topic.name.as_str().into();
             for each in topic.partitions {
                 let id = PartitionId::new(name.clone(), each.partition_index);

@@ -1,7 +1,7 @@
 //! A thin client for the Kafka protocol.
 //!
-//! - A call owns its connection until the reply is read, so dropping its future is safe and a slow
-//!   broker delays only the calls to that broker.
+//! - A request stays outstanding until the broker is done with it, even if its future is dropped.
+//!   The limits on outstanding requests hold for the whole process, so none piles up in a broker.
 //! - A request is sent at most once to a broker, and a write that may have landed goes to no other.
 //! - Every call has a deadline, and replies and connections have bounds.
 //! - The protocol crate's types stay inside this module.
@@ -12,40 +12,53 @@ mod client;
 mod cluster;
 mod configs;
 mod connection;
+mod dependency;
 mod error;
+mod failover;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod groups;
 mod leaders;
 mod logs;
+mod outstanding;
 mod pool;
 mod quotas;
 mod records;
+mod registry;
+mod rejection;
 mod requests;
-mod roaming;
 mod sasl;
 mod settings;
 mod wire;
+mod zookeeper;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use acls::Acl;
 pub use batch::Record;
-pub use client::{Broker, Certificates, Client};
+pub use client::{Broker, Client, Overdue};
 pub use cluster::{Address, Cluster, Partition, Quorum, QuorumMember, Reassignment, Topic};
-pub use configs::{Setting, Settings, Source};
-pub use error::Error;
-pub use groups::{Commits, Group, Protocol};
+pub use configs::{Setting, SettingSource, Settings};
+pub use dependency::Dependency;
+pub use error::{Error, ReplyError};
+pub use groups::{Commits, Group, Members, Protocol};
 pub use logs::{LogDir, Offset, Offsets, Replica};
 pub use quotas::{Entity, Name, Quotas};
 pub use records::Fetched;
+pub use rejection::Rejection;
+pub use sasl::TokenError;
+pub use settings::ClientFile;
+pub use zookeeper::ZooKeeperSession;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The answer to a batch, whose items succeed or fail one by one.
 pub type Each<K, V> = BTreeMap<K, Result<V>>;
+type ByName<V> = Each<Arc<str>, V>;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// It is shown in Kafka's notation, which is also the name of the partition's folder.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{topic}-{index}")]
 pub struct PartitionId {
     pub topic: Arc<str>,
     pub index: i32,
@@ -54,13 +67,6 @@ pub struct PartitionId {
 impl PartitionId {
     pub fn new(topic: impl Into<Arc<str>>, index: i32) -> Self {
         Self { topic: topic.into(), index }
-    }
-}
-
-/// As Kafka spells it, and names its folder.
-impl fmt::Display for PartitionId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.topic, self.index)
     }
 }
 

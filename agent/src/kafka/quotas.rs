@@ -32,7 +32,7 @@ pub enum Name {
 pub type Quotas = BTreeMap<Entity, BTreeMap<String, f64>>;
 
 impl Client {
-    /// All but those on IP addresses.
+    /// Returns all quotas except those on IP addresses.
     pub async fn quotas(&self) -> Result<Quotas> {
         let reply = self.call_any(&DescribeClientQuotasRequest::default()).await?;
         Error::check(reply.error_code, || Acl::DescribeClusterConfigs)?;
@@ -61,8 +61,8 @@ impl Client {
         let request = AlterClientQuotasRequest::default().with_entries(vec![entry]);
         let reply = self.call_any(&request).await?;
         let result = reply.entries.first().ok_or(Error::OMITTED)?;
-        let words = result.error_message.as_deref();
-        Error::check_write(result.error_code, words, Acl::AlterClusterConfigs)
+        let message = result.error_message.as_deref();
+        Error::check_write(result.error_code, message, Acl::AlterClusterConfigs)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A partition used as a small shared log: create, append, read and trim.
 
-use std::{slice, time::SystemTime};
+use std::slice;
 
 use kafka_protocol::{
     ResponseError,
@@ -17,9 +17,9 @@ use uuid::Uuid;
 
 use super::{
     Acl, Broker, Client, Error, Offset, PartitionId, Record, Result, batch, pool::WRITE_TIMEOUT_MS,
-    requests::Request, wire::text,
+    wire::text,
 };
-use crate::locked;
+use crate::{locked, series::WallTime};
 
 const ALL_IN_SYNC: i16 = -1;
 const FETCH_BYTES: i32 = 1 << 20;
@@ -41,7 +41,7 @@ pub(super) struct Leader {
 }
 
 impl Client {
-    /// With one partition. Succeeds also if the topic exists, whatever its settings.
+    /// Creates a topic with one partition. It also succeeds if the topic exists, with any settings.
     pub async fn create_topic(
         &self,
         name: &str,
@@ -60,13 +60,13 @@ impl Client {
             .with_timeout_ms(WRITE_TIMEOUT_MS)
             .with_topics(vec![topic]);
         let code = |reply: &CreateTopicsResponse| reply.topics.first().map_or(0, |t| t.error_code);
-        let reply = self.call_controller(&request, CreateTopicsRequest::SINCE, code).await?;
+        let reply = self.call_controller(&request, code).await?;
         let result = reply.topics.first().ok_or(Error::OMITTED)?;
         if result.error_code == ResponseError::TopicAlreadyExists.code() {
             return Ok(());
         }
-        let words = result.error_message.as_deref();
-        Error::check_write(result.error_code, words, Acl::CreateTopic(name.into()))
+        let message = result.error_message.as_deref();
+        Error::check_write(result.error_code, message, Acl::CreateTopic(name.into()))
     }
 
     /// Returns the record's offset once every in-sync replica has it. After an error, the record
@@ -75,7 +75,7 @@ impl Client {
         let leader = self.leader(partition).await?;
         let data = PartitionProduceData::default()
             .with_index(partition.index)
-            .with_records(Some(batch::encode(value, SystemTime::now().into())?));
+            .with_records(Some(batch::encode(value, WallTime::now())?));
         let topic = TopicProduceData::default()
             .with_name(text(&partition.topic))
             .with_topic_id(leader.topic_id)
@@ -97,7 +97,7 @@ impl Client {
     /// About 1 MiB of what is there now, from the log's start unless `from` is given. An offset
     /// outside the log gives no records.
     pub async fn read(&self, partition: &PartitionId, from: Option<i64>) -> Result<Fetched> {
-        let known = locked(self.leaders()).get(partition).copied();
+        let known = locked(&self.0.leaders).get(partition).copied();
         if let Some(leader) = known {
             match self.fetch(leader, partition, from).await {
                 Ok(fetched) => return Ok(fetched),
@@ -108,7 +108,6 @@ impl Client {
         fetched.inspect_err(|_| self.forget_leader(partition))
     }
 
-    /// Deletes the records below `before`.
     pub async fn trim(&self, partition: &PartitionId, before: i64) -> Result<()> {
         // To Kafka, -1 means all of them.
         let cut = DeleteRecordsPartition::default()
@@ -132,7 +131,7 @@ impl Client {
     async fn fetch(&self, leader: Leader, id: &PartitionId, from: Option<i64>) -> Result<Fetched> {
         let from = match from {
             Some(from) => from,
-            None => self.bound(leader, id, Offset::Earliest).await?,
+            None => self.offset(leader, id, Offset::Earliest).await?,
         };
         let wanted = FetchPartition::default()
             .with_partition(id.index)
@@ -149,25 +148,25 @@ impl Client {
         let topic_id = leader.topic_id.as_u128();
         if result.error_code != ResponseError::OffsetOutOfRange.code() {
             Error::check(result.error_code, acl)?;
-            let (start, end) = (result.log_start_offset, result.high_watermark);
+            let end = result.high_watermark;
             if from <= end {
                 let records = batch::decode(result.records.as_deref().unwrap_or_default(), from);
-                return Ok(Fetched { topic_id, start, end, records });
+                return Ok(Fetched { topic_id, start: result.log_start_offset, end, records });
             }
         }
-        // A new leader's watermark may lag. A fetch shows it so, whereas ListOffsets refuses.
-        let start = self.bound(leader, id, Offset::Earliest).await?;
-        let end = self.bound(leader, id, Offset::Latest).await?;
+        // A new leader's watermark may lag. A fetch returns the old one, but ListOffsets fails.
+        let start = self.offset(leader, id, Offset::Earliest).await?;
+        let end = self.offset(leader, id, Offset::Latest).await?;
         Ok(Fetched { topic_id, start, end, records: Vec::new() })
     }
 
-    async fn bound(&self, leader: Leader, id: &PartitionId, which: Offset) -> Result<i64> {
+    async fn offset(&self, leader: Leader, id: &PartitionId, which: Offset) -> Result<i64> {
         let mut offsets = self.offsets(leader.broker, which, slice::from_ref(id)).await?;
         offsets.remove(id).ok_or(Error::OMITTED)??.ok_or(Error::OMITTED)
     }
 
     async fn leader(&self, id: &PartitionId) -> Result<Leader> {
-        if let Some(&known) = locked(self.leaders()).get(id) {
+        if let Some(&known) = locked(&self.0.leaders).get(id) {
             return Ok(known);
         }
         let unknown = || Error::failed(ResponseError::UnknownTopicOrPartition);
@@ -177,11 +176,11 @@ impl Client {
         let broker = Broker::Id(broker.ok_or(Error::failed(ResponseError::LeaderNotAvailable))?);
         self.locate(broker).await?;
         let leader = Leader { broker, topic_id: Uuid::from_u128(topic.id) };
-        locked(self.leaders()).insert(id.clone(), leader);
+        locked(&self.0.leaders).insert(id.clone(), leader);
         Ok(leader)
     }
 
     fn forget_leader(&self, id: &PartitionId) {
-        locked(self.leaders()).remove(id);
+        locked(&self.0.leaders).remove(id);
     }
 }

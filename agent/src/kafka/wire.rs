@@ -1,4 +1,4 @@
-//! Requests to bytes and bytes to replies, with no I/O.
+//! Encodes requests and decodes replies, with no I/O.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use kafka_protocol::{
     protocol::{Decodable, Encodable, HeaderVersion, StrBytes, buf::ByteBuf},
 };
 
-use super::{Error, Result, requests::Request};
+use super::{Error, ReplyError, Result, requests::Request};
 
 pub(super) const CLIENT_ID: StrBytes = StrBytes::from_static_str("brokerguard");
 
@@ -18,11 +18,11 @@ pub(super) const MAX_REPLY: usize = 32 << 20;
 /// The most items of one list, or bytes of one field.
 const MAX_LENGTH: usize = 1 << 20;
 
-/// The same for a fetch, which brings a whole batch however little it asks for.
+/// A fetch has a higher limit, since it returns a whole batch however little it asks for.
 const MAX_FETCHED: usize = 4 << 20;
 
-/// The lengths, tags and flags of a whole reply, since four bytes can decode to an item of 150.
-/// A partition's metadata has four.
+/// The most lengths, tags and flags in one reply. Four bytes can decode to an item of 150 bytes, so
+/// size alone is no limit. A partition's metadata has four such fields.
 const MAX_FIELDS: usize = 2 << 20;
 
 pub(super) fn text<T: From<StrBytes>>(text: &str) -> T {
@@ -47,16 +47,15 @@ pub(super) fn encode<R: Request>(request: &R, version: i16, id: i32) -> Option<B
 
 /// `frame` is what follows the length.
 pub(super) fn decode<R: Request>(mut frame: Bytes, version: i16, id: i32) -> Result<R::Response> {
-    const UNREADABLE: Error = Error::Malformed("cannot be decoded");
     let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
-    if header.map_err(|_| UNREADABLE)?.correlation_id != id {
-        return Err(Error::Malformed("belongs to another request"));
+    if header.map_err(|_| Error::BadReply(ReplyError::Undecodable))?.correlation_id != id {
+        return Err(Error::BadReply(ReplyError::WrongRequest));
     }
     let compact = R::header_version(version) >= 2;
     let longest = if R::KEY == ApiKey::Fetch { MAX_FETCHED } else { MAX_LENGTH };
-    let mut body = Guarded { bytes: frame, compact, longest, ..Guarded::default() };
+    let mut body = CheckedReader { bytes: frame, compact, longest, ..CheckedReader::default() };
     R::Response::decode(&mut body, version)
-        .map_err(|_| body.excess.map_or(UNREADABLE, Error::Malformed))
+        .map_err(|_| Error::BadReply(body.exceeded.unwrap_or(ReplyError::Undecodable)))
 }
 
 /// Refuses a length that the rest of the reply could not fill. The decoder reserves room for a
@@ -65,34 +64,37 @@ pub(super) fn decode<R: Request>(mut frame: Bytes, version: i16, id: i32) -> Res
 /// In a compact reply, whatever is read byte by byte is a length, a tag or a boolean. The one other
 /// reply that we read is SaslHandshake's, whose only 32-bit number is a length.
 #[derive(Default)]
-struct Guarded {
+struct CheckedReader {
     bytes: Bytes,
     compact: bool,
     longest: usize,
     varint: u64,
     shift: u32,
     fields: usize,
-    /// The limit that it broke.
-    excess: Option<&'static str>,
+    /// The limit that the reply exceeded.
+    exceeded: Option<ReplyError>,
 }
 
-impl Guarded {
-    fn admit(&mut self, length: u64) -> Result<(), TryGetError> {
+impl CheckedReader {
+    fn check_length(&mut self, length: u64) -> Result<(), TryGetError> {
         // The slack is for a tag near the end, which is no length.
         let available = self.remaining() + 127;
         let requested = usize::try_from(length).unwrap_or(usize::MAX);
         self.fields += 1;
-        self.excess = match () {
-            () if requested > available => None,
-            () if requested > self.longest => Some("has a list or a field longer than the limit"),
-            () if self.fields > MAX_FIELDS => Some("has more than the limit of 2,097,152 fields"),
-            () => return Ok(()),
-        };
+        if requested > available {
+            self.exceeded = None;
+        } else if requested > self.longest {
+            self.exceeded = Some(ReplyError::FieldTooLong);
+        } else if self.fields > MAX_FIELDS {
+            self.exceeded = Some(ReplyError::TooManyFields);
+        } else {
+            return Ok(());
+        }
         Err(TryGetError { requested, available })
     }
 }
 
-impl Buf for Guarded {
+impl Buf for CheckedReader {
     fn remaining(&self) -> usize {
         self.bytes.remaining()
     }
@@ -108,22 +110,25 @@ impl Buf for Guarded {
     fn try_get_u8(&mut self) -> Result<u8, TryGetError> {
         let byte = self.bytes.try_get_u8()?;
         self.varint |= u64::from(byte & 0x7f) << self.shift;
-        self.admit(if self.shift > 21 { u64::MAX } else { self.varint })?;
-        (self.varint, self.shift) =
-            if byte < 0x80 { (0, 0) } else { (self.varint, self.shift + 7) };
+        self.check_length(if self.shift > 21 { u64::MAX } else { self.varint })?;
+        self.shift += 7;
+        if byte < 0x80 {
+            self.varint = 0;
+            self.shift = 0;
+        }
         Ok(byte)
     }
 
     fn try_get_i32(&mut self) -> Result<i32, TryGetError> {
         let number = self.bytes.try_get_i32()?;
         if !self.compact {
-            self.admit(number.try_into().unwrap_or(0))?;
+            self.check_length(number.try_into().unwrap_or(0))?;
         }
         Ok(number)
     }
 }
 
-impl ByteBuf for Guarded {
+impl ByteBuf for CheckedReader {
     fn peek_bytes(&mut self, range: Range<usize>) -> Bytes {
         self.bytes.peek_bytes(range)
     }

@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::series::{Labels, Timestamp};
 
@@ -19,7 +20,7 @@ pub struct ActionState {
     /// Why it is not applied, or gets no further.
     pub obstacle: Option<String>,
     pub expires: Option<Timestamp>,
-    /// For one that is not in force.
+    /// Only an action that is not in force has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proposal: Option<Proposal>,
 }
@@ -35,6 +36,8 @@ pub struct Proposal {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Stage {
     #[default]
     Proposed,
@@ -56,13 +59,13 @@ impl ActionChange {
     pub fn between(before: &[ActionState], after: &[ActionState], at: Timestamp) -> Vec<Self> {
         let mut before: BTreeMap<_, _> = before.iter().map(|each| (&each.id, each)).collect();
         let change = |action: &ActionState, ended| Self { at, action: action.clone(), ended };
-        let is_as_before = |action: &ActionState, old: &ActionState| {
-            (old.state, &old.obstacle) == (action.state, &action.obstacle)
-        };
-        let changed = after
-            .iter()
-            .filter(|each| !before.remove(&each.id).is_some_and(|old| is_as_before(each, old)));
-        let mut changes: Vec<_> = changed.map(|each| change(each, false)).collect();
+        let mut changes = Vec::new();
+        for action in after {
+            let old = before.remove(&action.id);
+            if old.is_none_or(|old| old.state != action.state || old.obstacle != action.obstacle) {
+                changes.push(change(action, false));
+            }
+        }
         changes.extend(before.into_values().map(|each| change(each, true)));
         changes
     }
@@ -75,14 +78,10 @@ impl ActionChange {
 impl fmt::Display for ActionState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.kind, self.target)?;
-        self.value.iter().try_for_each(|value| write!(f, " = {value}"))?;
+        if let Some(value) = self.value {
+            write!(f, " = {value}")?;
+        }
         write!(f, " for {}: {}", self.policy, self.reason)?;
-        self.obstacle.iter().try_for_each(|obstacle| write!(f, " ({obstacle})"))
-    }
-}
-
-impl fmt::Display for Stage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+        self.obstacle.as_ref().map_or(Ok(()), |obstacle| write!(f, " ({obstacle})"))
     }
 }

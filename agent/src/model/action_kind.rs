@@ -1,20 +1,25 @@
-//! The kinds of action, as policies and the config spell them.
+use serde::Serialize;
+use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
-pub const THROTTLE_PRODUCER: &str = "throttle-producer";
-pub const THROTTLE_CONSUMER: &str = "throttle-consumer";
-pub const METER_CLIENTS: &str = "meter-clients";
-pub const LIMIT_REMOTE_FETCH: &str = "limit-remote-fetch";
-pub const RESIZE_POOL: &str = "resize-pool";
-pub const SHED_LEADERS: &str = "shed-leaders";
-pub const RUN_HOOK: &str = "run-hook";
+/// Everything that a policy may wish for. Policies and the config spell it in kebab case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[derive(Display, EnumString, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum ActionKind {
+    ThrottleProducer,
+    ThrottleConsumer,
+    MeterClients,
+    LimitRemoteFetch,
+    ResizePool,
+    ShedLeaders,
+    RunHook,
+}
 
-/// Everything that a policy may wish for.
-pub const ACTION_KINDS: [&str; 7] = [
-    THROTTLE_PRODUCER,
-    THROTTLE_CONSUMER,
-    METER_CLIENTS,
-    LIMIT_REMOTE_FETCH,
-    RESIZE_POOL,
-    SHED_LEADERS,
-    RUN_HOOK,
-];
+impl ActionKind {
+    pub const NAMES: &[&str] = Self::VARIANTS;
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}

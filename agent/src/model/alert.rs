@@ -1,9 +1,10 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use super::{Muting, Owner, Severity};
-use crate::series::{Labels, Timestamp};
+use crate::series::{Labels, Timestamp, WallTime};
 
 /// A finding together with its place in time. This is also its form in `status --json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,7 +20,9 @@ pub struct Alert {
     pub advice: String,
     /// When the finding was first stated.
     pub since: Timestamp,
-    /// Its policy is in shadow mode.
+    /// When it began to fire. It never changes, so it separates this outage from the next.
+    pub fired_at: Option<WallTime>,
+    /// Its policy, or the one that it is about, is in shadow mode.
     pub shadow: bool,
     /// Maintenance keeps it from the routes.
     pub muted: bool,
@@ -44,20 +47,22 @@ impl Alert {
     }
 
     /// Whether it goes to the routes.
-    pub fn is_told(&self) -> bool {
+    pub fn should_notify(&self) -> bool {
         self.is_live() && !self.muted
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum AlertState {
     #[default]
     Pending,
     Firing,
     /// Seen only in a [`Transition`].
     Resolved,
-    /// Seen only in a [`Transition`]: its rule, policy or subject went away, so nothing says it is mended.
+    /// Seen only in a [`Transition`]: its rule, policy or subject went away, so nothing shows that it is fixed.
     Withdrawn,
 }
 
@@ -66,10 +71,4 @@ pub enum AlertState {
 pub struct Transition {
     pub at: Timestamp,
     pub alert: Alert,
-}
-
-impl fmt::Display for AlertState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }

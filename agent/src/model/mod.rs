@@ -1,26 +1,34 @@
 //! What the stages hand each other.
 
 mod action;
-pub mod action_kind;
+mod action_kind;
+mod agent_fault;
 mod alert;
+mod certificate;
 mod glob;
 mod maintenance;
 mod node;
 mod plan;
 mod policy;
 mod snapshot;
+mod source;
 pub mod text;
+mod topic_settings;
 mod verdict;
 
 pub use action::{ActionChange, ActionState, Proposal, Stage};
-pub use action_kind::ACTION_KINDS;
+pub use action_kind::ActionKind;
+pub use agent_fault::{AgentFault, AgentRule};
 pub use alert::{Alert, AlertState, Transition};
+pub use certificate::Certificate;
 pub use glob::Glob;
 pub use maintenance::Maintenance;
 pub use node::{Node, Version};
 pub use plan::{Demand, ReadPlan};
 pub use policy::{PolicyState, PolicyStatus};
-pub use snapshot::{Certificate, Sight, Snapshot, TopicSettings};
+pub use snapshot::{SelfReport, Snapshot, Unexported};
+pub use source::{DataSource, SourceHealth, Sources};
+pub use topic_settings::TopicSettings;
 pub use verdict::{
     Finding, Mode, Muting, Override, Owner, Rule, Severity, Undecided, Verdict, Wish,
 };

@@ -13,12 +13,21 @@ pub struct Node {
     pub broker: bool,
     /// A KRaft controller, or any broker under ZooKeeper.
     pub controller: bool,
-    pub kraft: bool,
+    /// False under ZooKeeper. `None` if no bean shows which it is.
+    pub kraft: Option<bool>,
     /// Tiered storage is switched on.
     pub tiered: bool,
 }
 
 impl Node {
+    pub fn is_kraft(&self) -> bool {
+        self.kraft == Some(true)
+    }
+
+    pub fn is_zookeeper(&self) -> bool {
+        self.kraft == Some(false)
+    }
+
     /// A version that cannot be parsed is taken to be the newest.
     pub fn release(&self) -> Option<Version> {
         self.version.as_ref().map(|text| text.parse().unwrap_or(Version::NEWEST))
@@ -27,7 +36,7 @@ impl Node {
 
 impl fmt::Display for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match (self.broker, self.controller && self.kraft) {
+        f.write_str(match (self.broker, self.controller && self.is_kraft()) {
             (true, true) => "broker and controller",
             (true, false) => "broker",
             (false, true) => "controller",
@@ -40,21 +49,26 @@ impl fmt::Display for Node {
 }
 
 /// An Apache Kafka release, as major and minor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, derive_more::Display)]
 #[serde(try_from = "String")]
+#[display("{_0}.{_1}")]
 pub struct Version(pub u16, pub u16);
 
 impl Version {
     const NEWEST: Self = Self(u16::MAX, 0);
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("not a version such as 4.1")]
+pub struct NotAVersion;
+
 impl FromStr for Version {
-    type Err = &'static str;
+    type Err = NotAVersion;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut numbers = text.split(['.', '-']).map(str::parse::<u16>);
         let (Some(Ok(major)), Some(Ok(minor))) = (numbers.next(), numbers.next()) else {
-            return Err("not a version such as 4.1");
+            return Err(NotAVersion);
         };
         // Confluent numbers its builds of Kafka 3 and 4 as 7 and 8.
         let confluent = text.ends_with("-ccs") || text.ends_with("-ce");
@@ -63,16 +77,10 @@ impl FromStr for Version {
 }
 
 impl TryFrom<String> for Version {
-    type Error = &'static str;
+    type Error = NotAVersion;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.0, self.1)
     }
 }
 

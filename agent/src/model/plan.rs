@@ -21,9 +21,7 @@ impl ReadPlan {
     pub fn history(&self, name: &str) -> Duration {
         let readers =
             self.0.iter().filter(|demand| demand.series.iter().any(|each| &**each == name));
-        readers
-            .map(|demand| *demand.histories.get(name).unwrap_or(&demand.history))
-            .max()
-            .unwrap_or_default()
+        let needed = readers.map(|demand| *demand.histories.get(name).unwrap_or(&demand.history));
+        needed.max().unwrap_or_default()
     }
 }

@@ -1,6 +1,7 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use super::Mode;
 use crate::series::Timestamp;
@@ -9,38 +10,33 @@ use crate::series::Timestamp;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PolicyStatus {
-    /// For a file that did not get as far as a name of its own, the file's.
+    /// If the plugin failed before it gave its name, this is the name of its file.
     pub name: Arc<str>,
     pub state: PolicyState,
     pub mode: Mode,
     pub digest: Option<String>,
-    /// On an active policy: why a newer file or newer settings were not taken.
+    /// On an active policy: why a newer file or newer settings were refused.
     pub error: Option<String>,
     pub version: Option<String>,
     /// `built-in`, or a path.
     pub source: String,
     /// What the last evaluation used.
     pub fuel: u64,
-    /// In bytes, likewise.
+    /// The bytes of memory that the last evaluation used.
     pub memory: u64,
     /// When a quarantined policy is next tried.
     pub retry_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum PolicyState {
     #[default]
     Active,
     /// It did not load, or its last evaluation failed.
     Failed,
-    /// It failed several times running, and is rested.
+    /// It failed several times in a row, and is not run for a while.
     Quarantined,
     Off,
-}
-
-impl fmt::Display for PolicyState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }

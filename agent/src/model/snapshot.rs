@@ -1,53 +1,50 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
-use serde::{Deserialize, Serialize};
+use super::{AgentFault, Certificate, Node, Sources, TopicSettings};
+use crate::series::{Labels, Reading, Sample, Timestamp};
 
-use super::Node;
-use crate::series::{Reading, Timestamp};
-
-/// The settings of each topic that has a replica here, by topic and then by Kafka's own key.
-pub type TopicSettings = BTreeMap<String, BTreeMap<String, String>>;
+/// By name, the series that policies read but that the export has no room for.
+pub type Unexported = BTreeMap<Arc<str>, HashSet<Labels>>;
 
 /// Everything that one round of collection saw.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub at: Timestamp,
     pub node: Node,
-    /// Of JMX.
-    pub sight: Sight,
-    /// Of the Kafka listener. Clear where none is asked.
-    pub listener: Sight,
+    pub sources: Sources,
     pub readings: Vec<Reading>,
+    pub unexported: Unexported,
     pub topics: Arc<TopicSettings>,
     pub certificates: Vec<Certificate>,
     /// What the operator should know about this round, each with its fix.
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Sight {
-    #[default]
-    Clear,
-    /// Nothing answers. Whether that means the broker is down is for a policy to say.
-    Silent { reason: String },
-    /// Something answers, but the agent cannot read it.
-    Blind { cause: String, reason: String },
-}
-
-impl Sight {
-    pub fn reason(&self) -> Option<&str> {
-        match self {
-            Self::Clear => None,
-            Self::Silent { reason } | Self::Blind { reason, .. } => Some(reason),
-        }
+impl Snapshot {
+    /// Whether `export.max_series` has room for it.
+    pub fn has_room_for(&self, sample: &Sample) -> bool {
+        self.unexported.get(&sample.metric.name).is_none_or(|cut| !cut.contains(sample.labels))
     }
 }
 
-/// A certificate that the agent depends on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Certificate {
-    /// Such as a file's path.
-    pub name: String,
-    pub expires: Timestamp,
+/// What one part of the agent says about itself. The next round judges and exports it.
+#[derive(Clone, Debug, Default)]
+pub struct SelfReport {
+    pub readings: Vec<Reading>,
+    pub certificates: Vec<Certificate>,
+    pub faults: Vec<AgentFault>,
+    /// Each names its fix.
+    pub warnings: Vec<String>,
+}
+
+impl SelfReport {
+    pub fn add(&mut self, other: Self) {
+        self.readings.extend(other.readings);
+        self.certificates.extend(other.certificates);
+        self.faults.extend(other.faults);
+        self.warnings.extend(other.warnings);
+    }
 }

@@ -11,11 +11,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(unsafe_to_show) {
         return Cow::Borrowed(text);
     }
-    let spelled = text.chars().map(|c| match unsafe_to_show(c) {
-        true => c.escape_default().to_string(),
-        false => c.to_string(),
-    });
-    Cow::Owned(spelled.collect())
+    let spell =
+        |c: char| if unsafe_to_show(c) { c.escape_default().collect() } else { String::from(c) };
+    Cow::Owned(text.chars().map(spell).collect())
 }
 
 /// As one word of a shell command. No shell can pass a NUL, so that is spelled out.

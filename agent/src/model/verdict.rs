@@ -1,10 +1,9 @@
-use std::{
-    borrow::Cow, collections::BTreeSet, fmt, ops::RangeInclusive, sync::Arc, time::Duration,
-};
+use std::{borrow::Cow, collections::BTreeSet, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
-use super::Glob;
+use super::{ActionKind, Glob};
 use crate::series::{Labels, Reading};
 
 /// One evaluation of one policy: everything that holds now, and everything it wants now.
@@ -31,9 +30,11 @@ impl Verdict {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[derive(Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Mode {
     Off,
-    /// Evaluated and shown, but it tells nobody and does not count towards health.
+    /// Evaluated and shown, but it notifies nobody and does not count towards health.
     Shadow,
     #[default]
     Observe,
@@ -44,6 +45,8 @@ pub enum Mode {
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(rename_all = "lowercase")]
+#[derive(Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Severity {
     Info,
     #[default]
@@ -71,8 +74,9 @@ pub struct Rule {
 }
 
 /// Whose a rule's findings are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Owner {
     #[default]
     Platform,
@@ -159,11 +163,15 @@ impl Rule {
 pub struct Finding {
     pub rule: Arc<str>,
     pub labels: Labels,
-    /// In place of the rule's.
+    /// It replaces the rule's severity.
     pub severity: Option<Severity>,
     pub cause: Option<String>,
     pub summary: String,
     pub advice: String,
+    /// It replaces the rule's muting.
+    pub muting: Option<Muting>,
+    /// It notifies nobody, whatever the mode of its policy.
+    pub shadow: bool,
 }
 
 /// Covers every finding and wish of the rule that has these labels; with none, the whole rule.
@@ -175,10 +183,10 @@ pub struct Undecided {
 }
 
 /// A goal that a policy wants reached. The host decides whether anything is done.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Wish {
     pub rule: Arc<str>,
-    pub kind: Arc<str>,
+    pub kind: ActionKind,
     pub target: Labels,
     pub value: Option<f64>,
     pub reason: String,
@@ -186,20 +194,8 @@ pub struct Wish {
     pub data: Labels,
 }
 
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+impl Wish {
+    pub fn new(rule: Arc<str>, kind: ActionKind, target: Labels) -> Self {
+        Self { rule, kind, target, value: None, reason: String::new(), data: Labels::default() }
     }
 }

@@ -1,4 +1,4 @@
-//! From a Rust crate to a component, by way of cargo.
+//! Builds a Rust crate into a component, with cargo.
 
 use std::{
     env, fs, io,
@@ -6,13 +6,18 @@ use std::{
     process::{Command, Stdio},
 };
 
+use itertools::Itertools;
+use serde::Deserialize;
 use serde_json::Value;
 
-pub const TARGET: &str = "wasm32-unknown-unknown";
-/// Names a folder with a `cargo` and a `rustc` that have the target, if the usual ones lack it.
-pub const TOOLCHAIN_VARIABLE: &str = "BROKERGUARD_WASM_TOOLCHAIN";
+use super::limits;
+use crate::files;
 
-/// Passed on the command line, so that a crate needs no profile of its own.
+const TARGET: &str = "wasm32-unknown-unknown";
+/// Names a folder with a `cargo` and a `rustc` that have the target, if the usual ones lack it.
+const TOOLCHAIN_VARIABLE: &str = "BROKERGUARD_WASM_TOOLCHAIN";
+
+/// These are passed on the command line, so that a crate needs no profile of its own.
 const PROFILE: [&str; 6] = [
     "inherits='release'",
     "opt-level='s'",
@@ -24,67 +29,96 @@ const PROFILE: [&str; 6] = [
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0} has no Cargo.toml; name the folder of a policy's crate")]
-    NoCrate(PathBuf),
     #[error("cannot run {0}: {1}; install Rust from https://rustup.rs")]
-    NoTool(&'static str, io::Error),
+    NoTool(PathBuf, io::Error),
     #[error("Rust has no {TARGET} target; install it with `rustup target add {TARGET}`")]
     NoTarget,
     #[error("{0} failed; its own message is above")]
-    Failed(&'static str),
-    #[error(
-        "the crate made no .wasm file; put crate-type = [\"cdylib\"] under [lib] in Cargo.toml"
-    )]
+    Failed(PathBuf),
+    #[error("the crate made no .wasm file; set lib.crate-type = [\"cdylib\"] in Cargo.toml")]
     NoModule,
+    #[error("cannot understand what `cargo metadata` printed: {0}")]
+    Metadata(serde_json::Error),
     #[error("cannot read {0}: {1}")]
     Unreadable(PathBuf, io::Error),
-    #[error("cannot make a component of it: {0}")]
+    #[error("cannot turn the module into a component: {0}")]
     Encode(String),
 }
 
 /// Builds the crate in `folder`. Cargo's progress and errors go to standard error.
 pub fn rust_component(folder: &Path) -> Result<Vec<u8>, Error> {
-    let manifest = fs::canonicalize(folder.join("Cargo.toml"));
-    let manifest = manifest.map_err(|_| Error::NoCrate(folder.into()))?;
+    let manifest = folder.join("Cargo.toml");
+    let manifest = fs::canonicalize(&manifest).map_err(|it| Error::Unreadable(manifest, it))?;
     let folder = manifest.parent().unwrap_or(folder);
-    let libraries = output("rustc", folder, |rustc| {
-        rustc.args(["--print", "target-libdir", "--target", TARGET])
-    })?;
+    let arguments = ["--print", "target-libdir", "--target", TARGET];
+    let libraries = output(command("rustc", folder).args(arguments))?;
     if !Path::new(libraries.trim_end()).is_dir() {
         return Err(Error::NoTarget);
     }
     let flags = remap_flags(folder)?.join("\x1f");
-    let messages = output("cargo", folder, |cargo| {
-        cargo
-            .args(["build", "--lib", "--target", TARGET, "--profile", "plugin"])
-            .args(PROFILE.map(|setting| format!("--config=profile.plugin.{setting}")))
-            .arg("--message-format=json-render-diagnostics")
-            .env("CARGO_ENCODED_RUSTFLAGS", flags)
-    })?;
-    let module = messages
+    let target_dir = target_dir(folder, &manifest)?;
+    let mut cargo = command("cargo", folder);
+    cargo
+        .args(["build", "--lib", "--target", TARGET, "--profile", "plugin"])
+        .args(PROFILE.map(|setting| format!("--config=profile.plugin.{setting}")))
+        .arg("--message-format=json-render-diagnostics")
+        .env("CARGO_ENCODED_RUSTFLAGS", flags)
+        .env("CARGO_TARGET_DIR", &target_dir)
+        .env("CARGO_BUILD_BUILD_DIR", &target_dir);
+    let path = output(&mut cargo)?
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
         .filter(|message| message["manifest_path"].as_str() == manifest.to_str())
-        .filter_map(|message| {
-            serde_json::from_value::<Vec<PathBuf>>(message["filenames"].clone()).ok()
-        })
-        .flatten()
+        .flat_map(|message| Vec::<PathBuf>::deserialize(&message["filenames"]).unwrap_or_default())
         .find(|path| path.extension().is_some_and(|extension| extension == "wasm"))
         .ok_or(Error::NoModule)?;
-    component(&fs::read(&module).map_err(|error| Error::Unreadable(module, error))?)
-}
-
-/// Wraps a core module that was built against the WIT.
-pub fn component(module: &[u8]) -> Result<Vec<u8>, Error> {
+    let module =
+        files::read(&path, limits::FILE_BYTES).map_err(|it| Error::Unreadable(path, it))?;
     wit_component::ComponentEncoder::default()
-        .module(module)
+        .module(&module)
         .and_then(|encoder| encoder.validate(true).encode())
         .map_err(|error| Error::Encode(format!("{error:#}")))
 }
 
-/// Panic messages hold the paths of sources, which would tell of the machine that built them.
+/// What `cargo metadata` says of a workspace.
+#[derive(Deserialize)]
+struct Workspace {
+    workspace_root: PathBuf,
+    target_directory: PathBuf,
+    packages: Vec<Package>,
+}
+
+#[derive(Deserialize)]
+struct Package {
+    targets: Vec<Target>,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    name: String,
+    crate_types: Vec<String>,
+}
+
+/// Cargo names a module after its library alone, and confuses different copies of the SDK. So a
+/// crate whose target folder other crates may write to gets a folder of its own inside it.
+fn target_dir(folder: &Path, manifest: &Path) -> Result<PathBuf, Error> {
+    let arguments = ["metadata", "--no-deps", "--format-version", "1"];
+    let json = output(command("cargo", folder).args(arguments))?;
+    let workspace: Workspace = serde_json::from_str(&json).map_err(Error::Metadata)?;
+    let targets = workspace.packages.iter().flat_map(|package| &package.targets);
+    let modules = targets.filter(|target| target.crate_types.iter().any(|kind| kind == "cdylib"));
+    let names_differ = modules.map(|module| &module.name).all_unique();
+    if names_differ && workspace.target_directory.starts_with(&workspace.workspace_root) {
+        return Ok(workspace.target_directory.clone());
+    }
+    let digest = files::digest(manifest.as_os_str().as_encoded_bytes());
+    let hex = digest.trim_start_matches("sha256:");
+    Ok(workspace.target_directory.join("brokerguard").join(&hex[..16]))
+}
+
+/// Panic messages hold the paths of sources, which would reveal details of the machine that built them.
 fn remap_flags(folder: &Path) -> Result<Vec<String>, Error> {
-    let sysroot = output("rustc", folder, |rustc| rustc.args(["--print", "sysroot"]))?;
+    let sysroot = output(command("rustc", folder).args(["--print", "sysroot"]))?;
     let home = env::home_dir().unwrap_or_default();
     let cargo_home = env::var_os("CARGO_HOME").map_or(home.join(".cargo"), PathBuf::from);
     let registries = fs::read_dir(cargo_home.join("registry/src")).into_iter().flatten().flatten();
@@ -96,23 +130,21 @@ fn remap_flags(folder: &Path) -> Result<Vec<String>, Error> {
     Ok(named.map(|(path, name)| format!("--remap-path-prefix={}={name}", path.display())).collect())
 }
 
-fn output(
-    tool: &'static str,
-    folder: &Path,
-    arguments: impl FnOnce(&mut Command) -> &mut Command,
-) -> Result<String, Error> {
-    let toolchain =
-        env::var_os(TOOLCHAIN_VARIABLE).filter(|bin| !bin.is_empty()).map(PathBuf::from);
-    let mut command = Command::new(toolchain.clone().unwrap_or_default().join(tool));
-    if let Some(bin) = toolchain {
-        command.env("RUSTC", bin.join("rustc"));
+fn command(tool: &str, folder: &Path) -> Command {
+    let toolchain = PathBuf::from(env::var_os(TOOLCHAIN_VARIABLE).unwrap_or_default());
+    let mut command = Command::new(toolchain.join(tool));
+    if !toolchain.as_os_str().is_empty() {
+        command.env("RUSTC", toolchain.join("rustc"));
     }
-    let output =
-        arguments(command.current_dir(folder).stdin(Stdio::null()).stderr(Stdio::inherit()))
-            .output()
-            .map_err(|error| Error::NoTool(tool, error))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        false => Err(Error::Failed(tool)),
+    command.current_dir(folder).stdin(Stdio::null()).stderr(Stdio::inherit());
+    command
+}
+
+fn output(command: &mut Command) -> Result<String, Error> {
+    let tool = PathBuf::from(Path::new(command.get_program()).file_name().unwrap_or_default());
+    match command.output() {
+        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        Ok(_) => Err(Error::Failed(tool)),
+        Err(error) => Err(Error::NoTool(tool, error)),
     }
 }

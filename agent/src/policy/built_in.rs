@@ -18,3 +18,7 @@ pub(super) static BUILT_IN: &[(&str, &[u8])] = embed![
 pub fn built_in_names() -> impl Iterator<Item = &'static str> {
     BUILT_IN.iter().map(|(name, _)| *name)
 }
+
+pub(super) fn is_built_in(name: &str) -> bool {
+    built_in_names().any(|each| each == name)
+}

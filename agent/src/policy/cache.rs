@@ -1,4 +1,4 @@
-//! Compiled plugins, kept between runs. It is only ever a short cut: nothing fails for lack of it.
+//! Compiled plugins, kept between runs. The cache only saves time: nothing fails without it.
 //!
 //! Its files are run as machine code, so the folder must be the agent's alone, and each file ends
 //! with the digest of the rest.
@@ -11,17 +11,12 @@ use std::{
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     sync::{Mutex, Once},
-    time::SystemTime,
 };
 
 use wasmtime::component::Component;
 
-use super::{
-    compiler::Failure,
-    limits,
-    sandbox::{Code, ENGINE, bounded},
-};
-use crate::files;
+use super::{LoadError, Result, limits, sandbox::ENGINE};
+use crate::{files, series::WallTime};
 
 const EXTENSION: &str = "cwasm";
 /// The least recently used files go once there are more, or once they take more room.
@@ -44,33 +39,32 @@ impl Cache {
         Self { may_write: false, ..Self::new(self.folder.clone()) }
     }
 
-    pub(super) fn code(
+    pub(super) fn get_or_compile(
         &self,
         digest: &str,
-        compile: impl FnOnce() -> Result<Vec<u8>, Failure>,
-    ) -> Result<Code, Failure> {
+        compile: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<Component> {
         let path =
             self.folder.as_deref().and_then(|folder| self.or_warn(self.path_of(folder, digest)));
         if let Some(path) = &path
             && let Some(component) = open(path)
         {
             if self.may_write {
-                let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+                let _ = File::open(path).and_then(|file| file.set_modified(WallTime::now().into()));
             }
-            return Ok(Code::link(&component)?);
+            return Ok(component);
         }
         let mut compiled = compile()?;
-        let seal = files::digest(&compiled);
-        compiled.extend(seal.as_bytes());
+        compiled.extend(files::digest(&compiled).into_bytes());
         // A mapped file costs memory only for the pages that are used.
-        let mapped = path
-            .filter(|_| self.may_write)
-            .and_then(|path| self.or_warn(self.keep(&path, &compiled)).and_then(|()| map(&path)));
-        let component = match mapped {
-            Some(component) => component,
-            None => from_memory(&compiled)?,
-        };
-        Ok(Code::link(&component)?)
+        if self.may_write
+            && let Some(path) = &path
+            && self.or_warn(self.store(path, &compiled)).is_some()
+            && let Some(component) = map(path)
+        {
+            return Ok(component);
+        }
+        from_memory(&compiled)
     }
 
     fn path_of(&self, folder: &Path, digest: &str) -> io::Result<PathBuf> {
@@ -86,20 +80,20 @@ impl Cache {
         Ok(folder.join(format!("{hex}-{:016x}.{EXTENSION}", engine.finish())))
     }
 
-    fn keep(&self, path: &Path, compiled: &[u8]) -> io::Result<()> {
+    fn store(&self, path: &Path, compiled: &[u8]) -> io::Result<()> {
         let _one_at_a_time = self.writing.lock();
         prune(path.parent().unwrap_or(path), compiled.len() as u64)?;
         files::replace(path, compiled, 0o600)
     }
 
     fn or_warn<T>(&self, result: io::Result<T>) -> Option<T> {
-        let warn = |error: &io::Error| {
-            let folder = self.folder.as_deref().unwrap_or(Path::new("")).display();
+        if let (Err(error), Some(folder)) = (&result, &self.folder) {
+            let folder = folder.display();
             self.warned.call_once(|| {
-                tracing::warn!(%folder, %error, "no cache, so plugins are compiled at each start");
+                tracing::warn!(%folder, %error, "cannot use the cache, so plugins are compiled at each start");
             });
-        };
-        result.inspect_err(warn).ok()
+        }
+        result.ok()
     }
 }
 
@@ -109,13 +103,9 @@ fn is_private(metadata: &fs::Metadata) -> bool {
 
 fn open(path: &Path) -> Option<Component> {
     fs::symlink_metadata(path).ok().filter(is_private)?;
-    let sealed = files::read(path, limits::COMPILE_MEMORY).ok()?;
-    let (compiled, seal) =
-        sealed.split_at_checked(sealed.len().checked_sub(files::digest(b"").len())?)?;
-    if files::digest(compiled).as_bytes() != seal {
-        return None;
-    }
-    map(path)
+    let bytes = files::read(path, limits::COMPILE_MEMORY).ok()?;
+    let (compiled, digest) = bytes.split_at(bytes.len().checked_sub(files::digest(b"").len())?);
+    if files::digest(compiled).as_bytes() == digest { map(path) } else { None }
 }
 
 /// This fails on a file system that is mounted `noexec`.
@@ -127,10 +117,10 @@ fn map(path: &Path) -> Option<Component> {
 }
 
 #[allow(unsafe_code)]
-fn from_memory(compiled: &[u8]) -> Result<Component, String> {
+fn from_memory(compiled: &[u8]) -> Result<Component> {
     // SAFETY: these bytes have come straight from our own compiler.
     unsafe { Component::deserialize(&ENGINE, compiled) }
-        .map_err(|error| bounded(&format!("cannot load its compiled code: {error:#}")))
+        .map_err(|error| LoadError::CompilerOutput(format!("{error:#}")))
 }
 
 /// Makes room for one more file. One that is in use stays mapped after it is removed.

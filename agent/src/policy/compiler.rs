@@ -1,35 +1,28 @@
 //! Turns a component into machine code, in a child process.
 //!
 //! wasmtime's limits apply only to running code. Compiling a hostile file can hang, panic or take
-//! all memory, and even a fair one leaves hundreds of megabytes behind in the allocator.
+//! all memory, and even a normal one leaves hundreds of megabytes behind in the allocator.
 
 use std::{
     env, fs,
     io::{self, Read, Write},
-    iter,
     os::unix::process::CommandExt,
-    path::PathBuf,
-    process::{self, Command, Stdio},
-    sync::{
-        atomic::{AtomicBool, Ordering},
-        mpsc,
-    },
+    path::{Path, PathBuf},
+    process::{self, Command, Output, Stdio},
+    sync::atomic::{AtomicBool, Ordering},
     thread,
     time::{Duration, Instant},
 };
 
-use bytesize::ByteSize;
 use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+use smart_default::SmartDefault;
 
-use super::{
-    limits,
-    sandbox::{ENGINE, bounded},
-};
+use super::{LoadError, Result, limits, sandbox::ENGINE};
 
 const HIDDEN_ARGUMENT: &str = "__compile-plugin";
 /// The child's exit code when the component is at fault.
 const REFUSED: i32 = 65;
-const POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(10);
 
 static THIS_PROGRAM_COMPILES: AtomicBool = AtomicBool::new(false);
 
@@ -42,90 +35,70 @@ pub fn compile_child_main() {
         return;
     }
     let memory = arguments.next().and_then(|bytes| bytes.to_str()?.parse().ok());
-    let (complaint, code) = match serve(memory.unwrap_or(limits::COMPILE_MEMORY)) {
-        Ok(Ok(())) => process::exit(0),
-        Ok(Err(refusal)) => (refusal, REFUSED),
-        Err(error) => (error.to_string(), 1),
-    };
-    eprintln!("{complaint}");
-    process::exit(code);
+    let Err(error) = serve(memory.unwrap_or(limits::COMPILE_MEMORY)) else { process::exit(0) };
+    eprintln!("{error:#}");
+    process::exit(if error.is::<io::Error>() { 1 } else { REFUSED });
 }
 
-fn serve(memory: u64) -> io::Result<Result<(), String>> {
+fn serve(memory: u64) -> wasmtime::Result<()> {
+    limit_this_process(memory)?;
+    let mut wasm = Vec::new();
+    io::stdin().read_to_end(&mut wasm)?;
+    io::stdout().write_all(&ENGINE.precompile_component(&wasm)?)?;
+    Ok(io::stdout().flush()?)
+}
+
+fn limit_this_process(memory: u64) -> io::Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     for (resource, most) in [(Resource::Data, memory), (Resource::Core, 0)] {
         let most = rustix::process::getrlimit(resource).maximum.map_or(most, |set| set.min(most));
         setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) })?;
     }
-    // If the host runs short, this process is the one to lose. Not every sandbox lets it say so.
+    // If the host runs out of memory, it should end this process first. Some sandboxes forbid this.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");
-    let mut wasm = Vec::new();
-    io::stdin().read_to_end(&mut wasm)?;
-    match precompile(&wasm) {
-        Ok(code) => io::stdout().write_all(&code).and_then(|()| io::stdout().flush()).map(Ok),
-        Err(refusal) => Ok(Err(refusal)),
-    }
+    Ok(())
 }
 
-fn precompile(wasm: &[u8]) -> Result<Vec<u8>, String> {
-    ENGINE
-        .precompile_component(wasm)
-        .map_err(|error| bounded(&format!("it is damaged, or not all written yet: {error:#}")))
-}
+/// A compilation gives up as soon as this returns false.
+pub(super) type IsWanted<'a> = &'a dyn Fn() -> bool;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 pub struct Compiler {
-    /// A build of this same source. With none, compilation is in this process, with no limits.
+    /// It must be a build of this same source. With none, this process compiles, with no limits.
+    /// The default leads to the running program even after an upgrade has replaced its file.
+    #[default(THIS_PROGRAM_COMPILES.load(Ordering::Relaxed).then(|| "/proc/self/exe".into()))]
     pub program: Option<PathBuf>,
+    #[default(limits::COMPILE_TIME)]
     pub max_time: Duration,
+    #[default(limits::COMPILE_MEMORY)]
     pub max_memory: u64,
 }
 
-impl Default for Compiler {
-    fn default() -> Self {
-        // This path leads to the running program even after an upgrade has replaced its file.
-        let program =
-            THIS_PROGRAM_COMPILES.load(Ordering::Relaxed).then(|| "/proc/self/exe".into());
-        Self { program, max_time: limits::COMPILE_TIME, max_memory: limits::COMPILE_MEMORY }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Failure {
-    pub reason: String,
-    /// The machine is at fault, not the file.
-    pub may_pass: bool,
-}
-
-impl From<String> for Failure {
-    fn from(reason: String) -> Self {
-        Self { reason, may_pass: false }
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self { reason: format!("cannot run the compiler: {error}"), may_pass: true }
-    }
-}
-
 impl Compiler {
-    /// Gives up as soon as `is_wanted` says no.
-    pub(super) fn compile(
-        &self,
-        wasm: &[u8],
-        is_wanted: &dyn Fn() -> bool,
-    ) -> Result<Vec<u8>, Failure> {
+    pub(super) fn compile(&self, wasm: &[u8], is_wanted: IsWanted) -> Result<Vec<u8>> {
         match wasm {
-            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => Err(
-                "it is a core module, not a component; build it with `brokerguard plugin build`"
-                    .to_owned(),
-            )?,
+            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => return Err(LoadError::CoreModule),
             [0, b'a', b's', b'm', ..] => {}
-            [] => Err("it is empty".to_owned())?,
-            _ => Err("it is not WebAssembly".to_owned())?,
+            [] => return Err(LoadError::Empty),
+            _ => return Err(LoadError::NotWebAssembly),
         }
-        let Some(program) = &self.program else { return Ok(precompile(wasm)?) };
+        let Some(program) = &self.program else {
+            let code = ENGINE.precompile_component(wasm);
+            return code.map_err(|error| LoadError::Damaged(format!("{error:#}")));
+        };
+        let Output { status, stdout, stderr } = self.run_child(program, wasm, is_wanted)?;
+        let stderr = String::from_utf8_lossy(&stderr);
+        let message = stderr.lines().find(|line| !line.is_empty()).unwrap_or_default();
+        match status.code() {
+            Some(0) => Ok(stdout),
+            Some(REFUSED) => Err(LoadError::Damaged(message.into())),
+            _ if message.contains("memory") => Err(LoadError::CompileOutOfMemory(self.max_memory)),
+            _ => Err(LoadError::CompilerCrashed(status, message.into())),
+        }
+    }
+
+    fn run_child(&self, program: &Path, wasm: &[u8], is_wanted: IsWanted) -> Result<Output> {
+        let unavailable = |error: io::Error| LoadError::CompilerUnavailable(error.to_string());
         let mut child = Command::new(program)
             .arg0("brokerguard")
             .args([HIDDEN_ARGUMENT, &self.max_memory.to_string()])
@@ -133,54 +106,40 @@ impl Compiler {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .spawn()?;
-        let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (Some(mut stdin), Some(stdout), Some(stderr)) = pipes else {
-            unreachable!("all are piped")
-        };
+            .spawn()
+            .map_err(unavailable)?;
+        let mut input = child.stdin.take().expect("it is piped");
+        let output = child.stdout.take().expect("it is piped");
+        let errors = child.stderr.take().expect("it is piped");
 
-        // The child reads everything before it writes, and its complaint fits in the pipe.
-        let talk = move || -> io::Result<(Vec<u8>, Vec<u8>)> {
+        // The child reads everything before it writes, and its error message fits in the pipe.
+        let exchange = move || -> io::Result<(Vec<u8>, Vec<u8>)> {
             // A child that dies early shows that in its status.
-            let _ = stdin.write_all(wasm);
-            drop(stdin);
-            let (mut code, mut complaint) = (Vec::new(), Vec::new());
-            stdout.take(self.max_memory).read_to_end(&mut code)?;
-            stderr.take(limits::TEXT_BYTES as u64).read_to_end(&mut complaint)?;
-            Ok((code, complaint))
+            let _ = input.write_all(wasm);
+            drop(input);
+            let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+            output.take(self.max_memory).read_to_end(&mut stdout)?;
+            errors.take(limits::TEXT_BYTES as u64).read_to_end(&mut stderr)?;
+            Ok((stdout, stderr))
         };
-        let (done, finished) = mpsc::sync_channel(1);
-        let heard = thread::scope(|scope| {
-            let talking = thread::Builder::new().spawn_scoped(scope, move || done.send(talk()));
-            let started = Instant::now();
-            let left = || self.max_time.checked_sub(started.elapsed()).filter(|_| is_wanted());
-            let hear = |left: Duration| finished.recv_timeout(left.min(POLL)).ok();
-            let heard = talking.map(|_| iter::from_fn(left).find_map(hear));
-            if !matches!(heard, Ok(Some(Ok(_)))) {
+        let printed = thread::scope(|scope| {
+            let job = thread::Builder::new().spawn_scoped(scope, exchange).map_err(unavailable);
+            let printed = job.and_then(|job| {
+                let deadline = Instant::now() + self.max_time;
+                while !job.is_finished() {
+                    if Instant::now() > deadline || !is_wanted() {
+                        return Err(LoadError::CompileTimedOut(self.max_time));
+                    }
+                    thread::sleep(POLL);
+                }
+                job.join().expect("the exchange does not panic").map_err(unavailable)
+            });
+            if printed.is_err() {
                 let _ = child.kill();
             }
-            heard
+            printed
         });
-        let status = child.wait()?;
-
-        let Some(heard) = heard? else {
-            let time = humantime::format_duration(self.max_time);
-            return Err(format!("compiling it took longer than {time}").into());
-        };
-        let (code, complaint) = heard?;
-        let complaint = String::from_utf8_lossy(&complaint);
-        let complaint =
-            bounded(complaint.lines().find(|line| !line.is_empty()).unwrap_or_default());
-        match status.code() {
-            Some(0) => Ok(code),
-            Some(REFUSED) => Err(complaint.into()),
-            _ if complaint.contains("memory") => {
-                Err(format!("compiling it took more than {}", ByteSize(self.max_memory)).into())
-            }
-            _ => Err(Failure {
-                reason: format!("the compiler failed ({status}) {complaint}").trim_end().into(),
-                may_pass: true,
-            }),
-        }
+        let status = child.wait().map_err(unavailable)?;
+        printed.map(|(stdout, stderr)| Output { status, stdout, stderr })
     }
 }

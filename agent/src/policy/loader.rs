@@ -1,7 +1,7 @@
-//! Watches what the built-in policies, `plugin_dir` and the config add up to.
+//! Builds a [`PolicySet`] from the built-in policies, the files in `plugin_dir` and the config.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
     thread::{self, JoinHandle},
@@ -9,162 +9,148 @@ use std::{
 };
 
 use super::{
-    Candidate, Compiler, Lineup, LoadError, Plugin, Source,
+    CompiledPolicy, Compiler, KnownSeries, LoadError, PolicySet, Result, Source,
     built_in::{BUILT_IN, built_in_names},
     cache::Cache,
-    compiler::Failure,
-    folder::{self, Stamp},
-    lineup::Offer,
-    plugin::Compiled,
-    sandbox::Code,
+    compiler::IsWanted,
+    folder::{self, FileVersion},
+    limits,
+    sandbox::LinkedComponent,
 };
 use crate::{config::Policies, files};
 
-/// How long a scan waits for files to compile before it hands over those that are ready.
-const PATIENCE: Duration = Duration::from_millis(750);
-/// Some tools remove a file before they write its successor.
-const GAP: Duration = Duration::from_millis(300);
-/// After a failure that was not the file's fault.
-const RETRY: Duration = Duration::from_secs(60);
-const AT_ONCE: usize = 3;
-/// A file above this size takes hundreds of megabytes to compile, so such files take turns.
-const LARGE: u64 = 2 << 20;
+/// A scan waits this long for files to compile, and then returns those that are ready.
+const SCAN_WAIT: Duration = Duration::from_millis(750);
+/// Some tools remove a file before they write the new one.
+const REMOVAL_WAIT: Duration = Duration::from_millis(300);
+/// A failure that is not the file's fault is retried after this time.
+const RETRY_DELAY: Duration = Duration::from_secs(60);
+const MAX_JOBS: usize = 3;
+/// A file above this size takes hundreds of megabytes to compile, so only one compiles at a time.
+const LARGE_FILE_BYTES: u64 = 2 << 20;
+
+pub(super) type CompileResult = Result<CompiledPolicy>;
+/// A source has no result while it compiles.
+pub(super) type SourceResults = Vec<(Source, Option<CompileResult>)>;
 
 /// Every call may block, so keep it off the round's thread.
 pub struct Loader {
     cache: Arc<Cache>,
-    compiler: Compiler,
-    known_series: BTreeSet<Arc<str>>,
-    slots: BTreeMap<Source, Slot>,
-    folder_error: Option<(PathBuf, String)>,
-    /// What `lineup` was made from.
-    basis: Option<Basis>,
-    lineup: Lineup,
-}
-
-#[derive(PartialEq)]
-struct Basis {
-    policies: Policies,
-    /// The digest of each source that is ready, or the reason why it is not.
-    sources: Vec<(Source, Option<Result<String, String>>)>,
+    pub compiler: Compiler,
+    known_series: Vec<KnownSeries>,
+    sources: BTreeMap<Source, SourceState>,
+    folder_error: Option<(PathBuf, LoadError)>,
+    /// `policy_set` was built from these.
+    last_inputs: Option<(Policies, SourceResults)>,
+    policy_set: PolicySet,
 }
 
 #[derive(Default)]
-struct Slot {
-    /// Of the file that the rest is about. A built-in policy has none.
-    stamp: Option<Stamp>,
-    job: Option<Job>,
-    outcome: Option<(Outcome, Instant)>,
+struct SourceState {
+    /// A built-in policy has none.
+    version: Option<FileVersion>,
+    job: Option<CompileJob>,
+    result: Option<CompileResult>,
+    retry_at: Option<Instant>,
 }
 
-/// Dropping it ends the compiler, so a mended file does not wait for its broken predecessor.
-struct Job {
-    thread: JoinHandle<Outcome>,
+/// Dropping it ends the compiler, so a fixed file does not wait for the broken one before it.
+struct CompileJob {
+    thread: JoinHandle<CompileResult>,
     _wanted: Arc<()>,
 }
 
-type Outcome = Result<(String, Code), Failure>;
-
 impl Loader {
-    /// `known_series` are the names that a plugin may read and may not emit.
     pub fn new(
         cache_dir: Option<PathBuf>,
-        known_series: impl IntoIterator<Item = Arc<str>>,
+        known_series: impl IntoIterator<Item = KnownSeries>,
     ) -> Self {
         Self {
             cache: Cache::new(cache_dir).into(),
             compiler: Compiler::default(),
             known_series: known_series.into_iter().collect(),
-            slots: built_in_names().map(|name| (Source::BuiltIn(name), Slot::default())).collect(),
+            sources: built_in_names().map(|it| (Source::BuiltIn(it), Default::default())).collect(),
             folder_error: None,
-            basis: None,
-            lineup: Lineup::default(),
+            last_inputs: None,
+            policy_set: PolicySet::default(),
         }
     }
 
-    pub fn with_compiler(self, compiler: Compiler) -> Self {
-        Self { compiler, ..self }
-    }
-
-    /// Takes what the cache has, and changes nothing in it.
+    /// Reads the cache, and changes nothing in it.
     pub fn read_only(self) -> Self {
         Self { cache: self.cache.read_only().into(), ..self }
     }
 
     /// Leaves out the built-in policies.
     pub fn files_only(self) -> Self {
-        Self { slots: BTreeMap::new(), ..self }
+        Self { sources: BTreeMap::new(), ..self }
     }
 
-    pub fn set_known_series(&mut self, known_series: impl IntoIterator<Item = Arc<str>>) {
-        let known_series = known_series.into_iter().collect();
+    pub fn set_known_series(&mut self, known_series: impl IntoIterator<Item = KnownSeries>) {
+        let known_series = Vec::from_iter(known_series);
         if self.known_series != known_series {
-            (self.known_series, self.basis) = (known_series, None);
+            self.known_series = known_series;
+            self.last_inputs = None;
         }
     }
 
-    /// `None` if nothing has changed since the last scan. It waits for the built-in policies, but
-    /// a file that is slow to compile is left to a later scan, so call it about every second.
-    pub fn scan(&mut self, plugin_dir: &Path, policies: &Policies) -> Option<Lineup> {
-        self.look(plugin_dir);
-        let patience = Instant::now() + PATIENCE;
-        self.compile_while(|source| {
-            matches!(source, Source::BuiltIn(_)) || Instant::now() < patience
-        });
-        self.assemble(policies).then(|| self.lineup.clone())
+    /// Returns `None` if nothing has changed since the last scan. It waits for the built-in
+    /// policies, but leaves a slow file to a later scan, so call it about every second.
+    pub fn scan(&mut self, plugin_dir: &Path, policies: &Policies) -> Option<PolicySet> {
+        self.read_folder(plugin_dir);
+        let deadline = Instant::now() + SCAN_WAIT;
+        self.compile_while(|source| !source.is_file() || Instant::now() < deadline);
+        self.rebuild_if_changed(policies).cloned()
     }
 
-    /// Like [`Self::scan`], but it waits for every file, and always answers.
-    pub fn scan_to_end(&mut self, plugin_dir: &Path, policies: &Policies) -> Lineup {
-        self.look(plugin_dir);
+    /// This is like [`Self::scan`], but it waits for every file, and always returns the set.
+    pub fn scan_to_end(&mut self, plugin_dir: &Path, policies: &Policies) -> PolicySet {
+        self.read_folder(plugin_dir);
         self.compile_while(|_| true);
-        self.assemble(policies);
-        self.lineup.clone()
+        self.rebuild_if_changed(policies);
+        self.policy_set.clone()
     }
 
-    /// One file by itself, wherever it is, whoever may write to it, and whatever its name.
-    pub fn load_file(&self, path: &Path, policies: &Policies) -> Result<Plugin, LoadError> {
-        self.candidate(Source::File(path.into()))?.configure(policies, &self.known_series)
+    /// Compiles one source, with no check of where the file is or who may write to it.
+    pub fn compile(&self, source: Source) -> Result<CompiledPolicy> {
+        compile(source, &self.cache, &self.compiler, &[], &|| true)
     }
 
-    pub fn candidate(&self, source: Source) -> Result<Candidate, LoadError> {
-        let (digest, code) =
-            prepare(&source, &self.cache, &self.compiler, &BTreeMap::new(), &|| true)
-                .map_err(|failure| LoadError::Plugin(failure.reason))?;
-        Ok(Candidate(Compiled { source, digest, code }))
-    }
-
-    /// A folder that cannot be listed says nothing about its files, so they stay as they are.
-    fn look(&mut self, plugin_dir: &Path) {
+    /// If the folder cannot be listed, its files stay as they are.
+    fn read_folder(&mut self, plugin_dir: &Path) {
+        let is_gone = |source: &Source, listing: &folder::Listing| match source {
+            Source::File(path) => !listing.contains_key(path),
+            Source::BuiltIn(_) => false,
+        };
         let mut listing = folder::list(plugin_dir);
-        let is_gone = |source: &Source, listing: &folder::Listing| matches!(source, Source::File(path) if !listing.contains_key(path));
-        if listing
-            .as_ref()
-            .is_ok_and(|listing| self.slots.keys().any(|each| is_gone(each, listing)))
-        {
-            thread::sleep(GAP);
+        if listing.as_ref().is_ok_and(|files| self.sources.keys().any(|it| is_gone(it, files))) {
+            thread::sleep(REMOVAL_WAIT);
             listing = folder::list(plugin_dir);
         }
         self.folder_error = listing.as_ref().err().map(|error| (plugin_dir.into(), error.clone()));
         let Ok(listing) = listing else { return };
-        self.slots.retain(|source, _| !is_gone(source, &listing));
+        self.sources.retain(|source, _| !is_gone(source, &listing));
         for (path, found) in listing {
-            let slot = self.slots.entry(Source::File(path)).or_default();
+            let state = self.sources.entry(Source::File(path)).or_default();
             match found {
-                Ok(stamp) if slot.stamp.as_ref() == Some(&stamp) => {}
-                Ok(stamp) => *slot = Slot { stamp: Some(stamp), ..Slot::default() },
-                Err(refusal) => *slot = Slot::ended(Err(refusal.into())),
+                Ok(version) if state.version.as_ref() == Some(&version) => {}
+                Ok(new) => *state = SourceState { version: Some(new), ..Default::default() },
+                Err(why) => *state = SourceState { result: Some(Err(why)), ..Default::default() },
             }
         }
     }
 
-    fn compile_while(&mut self, is_worth_the_wait: impl Fn(&Source) -> bool) {
+    fn compile_while(&mut self, should_wait_for: impl Fn(&Source) -> bool) {
         loop {
-            self.slots.values_mut().for_each(Slot::collect);
+            for state in self.sources.values_mut() {
+                if let Some(job) = state.job.take_if(|job| job.thread.is_finished()) {
+                    let panicked = LoadError::CompilerOutput("it panicked".into());
+                    state.finish(job.thread.join().unwrap_or(Err(panicked)));
+                }
+            }
             self.start_jobs();
-            let mut busy =
-                self.slots.iter().filter(|(_, slot)| slot.is_due() || slot.job.is_some());
-            if !busy.any(|(source, _)| is_worth_the_wait(source)) {
+            let mut busy = self.sources.iter().filter(|(_, it)| it.is_due() || it.job.is_some());
+            if !busy.any(|(source, _)| should_wait_for(source)) {
                 return;
             }
             thread::sleep(Duration::from_millis(10));
@@ -172,110 +158,83 @@ impl Loader {
     }
 
     fn start_jobs(&mut self) {
-        let running = self.slots.values().filter(|slot| slot.job.is_some());
-        let mut large = running.clone().any(Slot::is_large);
-        let mut free = AT_ONCE.saturating_sub(running.count());
-        for (source, slot) in &mut self.slots {
-            if free == 0 || !slot.is_due() || (large && slot.is_large()) {
+        let running = self.sources.values().filter(|state| state.job.is_some());
+        let mut has_large_job = running.clone().any(SourceState::is_large);
+        let mut jobs = running.count();
+        for (source, state) in self.sources.iter_mut().filter(|(_, state)| state.is_due()) {
+            if jobs >= MAX_JOBS || (has_large_job && state.is_large()) {
                 continue;
             }
-            (free, large) = (free - 1, large || slot.is_large());
-            let in_use = self.lineup.plugins().map(|plugin| &plugin.compiled);
-            let in_use = in_use.map(|each| (each.digest.clone(), each.code.clone())).collect();
-            let (source, cache, compiler) =
-                (source.clone(), self.cache.clone(), self.compiler.clone());
+            jobs += 1;
+            has_large_job |= state.is_large();
+            let in_use = Vec::from_iter(self.policy_set.plugins().map(|it| it.compiled.clone()));
+            let source = source.clone();
+            let (cache, compiler) = (self.cache.clone(), self.compiler.clone());
             let wanted = Arc::new(());
-            let watch = Arc::downgrade(&wanted);
+            let weak = Arc::downgrade(&wanted);
             let job =
-                move || prepare(&source, &cache, &compiler, &in_use, &|| watch.strong_count() > 0);
+                move || compile(source, &cache, &compiler, &in_use, &|| weak.strong_count() > 0);
             match thread::Builder::new().name("policy-compile".into()).spawn(job) {
-                Ok(thread) => slot.job = Some(Job { thread, _wanted: wanted }),
-                Err(error) => slot.outcome = Some((Err(error.into()), Instant::now())),
+                Ok(thread) => state.job = Some(CompileJob { thread, _wanted: wanted }),
+                Err(error) => state.finish(Err(LoadError::CompilerUnavailable(error.to_string()))),
             }
         }
     }
 
-    /// Whether there is a new lineup.
-    fn assemble(&mut self, policies: &Policies) -> bool {
-        let slots = self.slots.iter();
-        let mut offers: Vec<_> =
-            slots.map(|(source, slot)| (source.clone(), slot.offer(source))).collect();
-        let folder = self.folder_error.clone();
-        offers.extend(folder.map(|(path, error)| (Source::File(path), Offer::Broken(error))));
-        let outline = |(source, offer): &(Source, Offer)| match offer {
-            Offer::Ready(compiled) => (source.clone(), Some(Ok(compiled.digest.clone()))),
-            Offer::Broken(reason) => (source.clone(), Some(Err(reason.clone()))),
-            Offer::Compiling => (source.clone(), None),
-        };
-        let basis =
-            Basis { policies: policies.clone(), sources: offers.iter().map(outline).collect() };
-        let changed = self.basis.as_ref() != Some(&basis);
-        if changed {
-            self.lineup = Lineup::assemble(offers, &self.lineup, policies, &self.known_series);
-            self.basis = Some(basis);
+    fn rebuild_if_changed(&mut self, policies: &Policies) -> Option<&PolicySet> {
+        let mut results: SourceResults =
+            self.sources.iter().map(|(source, it)| (source.clone(), it.result.clone())).collect();
+        if let Some((folder, error)) = self.folder_error.clone() {
+            results.push((Source::File(folder), Some(Err(error))));
         }
-        changed
+        let inputs = Some((policies.clone(), results.clone()));
+        if self.last_inputs == inputs {
+            return None;
+        }
+        self.last_inputs = inputs;
+        self.policy_set = PolicySet::build(results, &self.policy_set, policies, &self.known_series);
+        Some(&self.policy_set)
     }
 }
 
-impl Slot {
-    fn ended(outcome: Outcome) -> Self {
-        Self { outcome: Some((outcome, Instant::now())), ..Self::default() }
-    }
-
+impl SourceState {
     fn is_large(&self) -> bool {
-        self.stamp.as_ref().is_some_and(|stamp| stamp.size > LARGE)
+        self.version.as_ref().is_some_and(|version| version.size > LARGE_FILE_BYTES)
     }
 
     fn is_due(&self) -> bool {
-        self.job.is_none()
-            && self.outcome.as_ref().is_none_or(|(outcome, at)| {
-                outcome.as_ref().is_err_and(|failure| failure.may_pass && at.elapsed() > RETRY)
-            })
+        let should_retry = self.retry_at.is_some_and(|at| Instant::now() > at);
+        self.job.is_none() && (self.result.is_none() || should_retry)
     }
 
-    fn collect(&mut self) {
-        if let Some(job) = self.job.take_if(|job| job.thread.is_finished()) {
-            let panicked = |_| Err("the compiler panicked".to_owned().into());
-            self.outcome = Some((job.thread.join().unwrap_or_else(panicked), Instant::now()));
-        }
-    }
-
-    fn offer(&self, source: &Source) -> Offer {
-        match &self.outcome {
-            None => Offer::Compiling,
-            Some((Err(failure), _)) => Offer::Broken(failure.reason.clone()),
-            Some((Ok((digest, code)), _)) => Offer::Ready(Compiled {
-                source: source.clone(),
-                digest: digest.clone(),
-                code: code.clone(),
-            }),
-        }
+    fn finish(&mut self, result: CompileResult) {
+        use LoadError::{CompilerCrashed, CompilerUnavailable, Unreadable};
+        let is_temporary =
+            matches!(result, Err(Unreadable(_) | CompilerUnavailable(_) | CompilerCrashed(..)));
+        self.retry_at = is_temporary.then_some(Instant::now() + RETRY_DELAY);
+        self.result = Some(result);
     }
 }
 
-/// The digest is of the very bytes that are compiled, whatever happens to the file meanwhile.
-fn prepare(
-    source: &Source,
+/// The digest is of exactly the bytes that are compiled, whatever happens to the file meanwhile.
+fn compile(
+    source: Source,
     cache: &Cache,
     compiler: &Compiler,
-    in_use: &BTreeMap<String, Code>,
-    is_wanted: &dyn Fn() -> bool,
-) -> Outcome {
-    let wasm = match source {
-        Source::BuiltIn(name) => BUILT_IN
-            .iter()
-            .find(|(own, _)| own == name)
-            .map(|(_, wasm)| wasm.to_vec())
-            .unwrap_or_default(),
-        Source::File(path) => {
-            folder::read(path).map_err(|reason| Failure { reason, may_pass: true })?
+    in_use: &[CompiledPolicy],
+    is_wanted: IsWanted,
+) -> CompileResult {
+    let wasm = match &source {
+        Source::BuiltIn(name) => {
+            let built_in = BUILT_IN.iter().find(|(each, _)| each == name);
+            built_in.map(|(_, wasm)| wasm.to_vec()).unwrap_or_default()
         }
+        Source::File(path) => files::read(path, limits::FILE_BYTES).map_err(folder::unreadable)?,
     };
     let digest = files::digest(&wasm);
-    let code = match in_use.get(&digest) {
-        Some(code) => code.clone(),
-        None => cache.code(&digest, || compiler.compile(&wasm, is_wanted))?,
-    };
-    Ok((digest, code))
+    if let Some(same) = in_use.iter().find(|each| each.digest == digest) {
+        return Ok(CompiledPolicy { source, ..same.clone() });
+    }
+    let component = cache.get_or_compile(&digest, || compiler.compile(&wasm, is_wanted))?;
+    Ok(CompiledPolicy { source, digest, component: LinkedComponent::new(&component)? })
 }

@@ -8,13 +8,13 @@ pub struct Manifest {
     pub name: Arc<str>,
     pub version: String,
     pub summary: String,
-    /// The plugin's own text, values and all, so it is not yet safe to show.
+    /// This is the plugin's own text, so it is not yet safe to show.
     pub default_settings: serde_json::Map<String, serde_json::Value>,
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
     /// The kinds of action that it may wish for.
-    pub actions: Vec<Arc<str>>,
-    /// With their own defaults, not as the operator tuned them.
+    pub actions: Vec<crate::model::ActionKind>,
+    /// These have the plugin's defaults, without the operator's tuning.
     pub rules: Vec<Rule>,
 }
 
@@ -22,8 +22,10 @@ pub struct Manifest {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Input {
     pub name: Arc<str>,
-    /// Unset, it is the longest window of any rule.
+    /// If it is not set, it is the longest window of any rule.
     pub history: Option<Duration>,
+    /// The keys of its labels, where they are declared. The host fills them in when the plugin loads.
+    pub labels: Option<Vec<String>>,
 }
 
 /// A series that a plugin emits.
@@ -31,4 +33,18 @@ pub struct Input {
 pub struct Output {
     pub metric: Arc<Metric>,
     pub labels: Vec<String>,
+}
+
+/// A series that the agent has. A plugin may read it, and may not emit it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KnownSeries {
+    pub name: Arc<str>,
+    /// The keys of its labels, where they are declared.
+    pub labels: Option<Vec<String>>,
+}
+
+impl From<&str> for KnownSeries {
+    fn from(name: &str) -> Self {
+        Self { name: name.into(), labels: None }
+    }
 }

@@ -1,32 +1,32 @@
-//! Loads policies, and has them judge each round in a sandbox. Only this module knows wasmtime.
+//! Loads policies, and evaluates them each round in a sandbox. Only this module knows wasmtime.
 //!
-//! A [`Loader`] works off the round's thread, and turns files and config into a [`Lineup`].
-//! A [`Roster`] adopts that between rounds, and evaluates it.
+//! A [`Loader`] works off the round's thread, and turns files and config into a [`PolicySet`].
+//! A [`PolicyRunner`] adopts that between rounds, and evaluates it.
 
 pub mod build;
 mod built_in;
 mod cache;
-mod candidate;
 mod compiler;
+mod error;
 mod folder;
 pub mod limits;
-mod lineup;
 mod loader;
 mod manifest;
 mod plugin;
-mod roster;
+mod runner;
 mod sandbox;
+mod set;
 
 use std::time::Duration;
 
 pub use built_in::built_in_names;
-pub use candidate::Candidate;
 pub use compiler::{Compiler, compile_child_main};
-pub use lineup::Lineup;
+pub use error::{CallError, LoadError, Result};
 pub use loader::Loader;
-pub use manifest::{Input, Manifest, Output};
-pub use plugin::{LoadError, Plugin, Source};
-pub use roster::{Roster, metrics};
+pub use manifest::{Input, KnownSeries, Manifest, Output};
+pub use plugin::{CompiledPolicy, Plugin, Source};
+pub use runner::{PolicyRunner, metrics};
+pub use set::PolicySet;
 
 use crate::{
     config::Remedy,
@@ -34,7 +34,7 @@ use crate::{
     series::{Store, Timestamp},
 };
 
-/// All that a policy may learn of one round.
+/// Everything that a policy may read in one round.
 #[derive(Clone, Copy)]
 pub struct Evidence<'a> {
     pub at: Timestamp,
@@ -42,7 +42,7 @@ pub struct Evidence<'a> {
     pub store: &'a Store,
     pub node: &'a Node,
     pub topics: &'a TopicSettings,
-    /// Pending and firing, as the last round left them.
+    /// The pending and firing alerts, as the last round left them.
     pub alerts: &'a [Alert],
     pub actions: &'a [ActionState],
     pub remedy: &'a Remedy,

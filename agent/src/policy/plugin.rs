@@ -1,15 +1,12 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-use super::{Manifest, limits, sandbox::Code};
+use super::{
+    CallError, KnownSeries, LoadError, Manifest, Result, built_in::is_built_in, limits,
+    sandbox::LinkedComponent,
+};
 use crate::{
     config::{
-        self, Policies,
+        Policies, Policy,
         toml_file::{Invalid, reword},
     },
     model::{
@@ -18,64 +15,76 @@ use crate::{
     },
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, derive_more::Display, PartialEq, Eq, PartialOrd, Ord, strum::EnumIs)]
 pub enum Source {
+    #[display("built-in")]
     BuiltIn(&'static str),
+    #[display("{}", printable(&_0.to_string_lossy()))]
     File(PathBuf),
 }
 
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::BuiltIn(_) => f.write_str("built-in"),
-            Self::File(path) => f.write_str(&printable(&path.to_string_lossy())),
-        }
+/// A component that is compiled once, and may then be configured many times.
+#[derive(Clone)]
+pub struct CompiledPolicy {
+    pub source: Source,
+    pub digest: String,
+    pub(super) component: LinkedComponent,
+}
+
+impl PartialEq for CompiledPolicy {
+    fn eq(&self, other: &Self) -> bool {
+        self.source == other.source && self.digest == other.digest
     }
 }
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum LoadError {
-    /// The component is at fault. The text does not name its file.
-    #[error("{0}")]
-    Plugin(String),
-    #[error(transparent)]
-    Config(#[from] Invalid),
+impl CompiledPolicy {
+    /// This succeeds even if the plugin refuses its settings.
+    pub fn describe(&self, policies: &Policies) -> Result<Manifest> {
+        Ok(self.component.describe(policies)?)
+    }
+
+    pub fn configure(&self, policies: &Policies, known_series: &[KnownSeries]) -> Result<Plugin> {
+        Plugin::new(self.clone(), self.describe(policies)?, policies, known_series)
+    }
+
+    pub(super) fn check_pin(&self, policy: &Arc<str>, config: &Policy) -> Result<()> {
+        if self.source.is_file() && config.pinned_digest().is_some_and(|pin| pin != self.digest) {
+            let digest = self.digest.clone();
+            return Err(LoadError::WrongDigest { policy: policy.clone(), digest });
+        }
+        Ok(())
+    }
 }
 
-/// A component that is ready to run.
-#[derive(Clone)]
-pub(super) struct Compiled {
-    pub source: Source,
-    pub digest: String,
-    pub code: Code,
-}
-
-/// A policy that is ready to judge: compiled, described, tuned, and content with its settings.
+/// A policy that is ready to evaluate: it is compiled and tuned, and has accepted its settings.
 #[derive(Clone)]
 pub struct Plugin {
-    pub(super) compiled: Compiled,
+    pub(super) compiled: CompiledPolicy,
     pub(super) manifest: Arc<Manifest>,
-    pub(super) config: config::Policy,
-    /// Those that are switched on, as the operator tuned them.
+    pub(super) config: Policy,
+    /// The rules that are switched on, as the operator tuned them.
     pub(super) rules: Arc<[Rule]>,
 }
 
 impl Plugin {
     pub(super) fn new(
-        compiled: Compiled,
-        manifest: Manifest,
+        compiled: CompiledPolicy,
+        mut manifest: Manifest,
         policies: &Policies,
-        known_series: &BTreeSet<Arc<str>>,
-    ) -> Result<Self, LoadError> {
+        known_series: &[KnownSeries],
+    ) -> Result<Self> {
         let config = policies.get(&manifest.name);
-        check_pin(&compiled, &manifest.name, &config)?;
-        compiled
-            .code
-            .check_settings(&manifest, &config)
-            .map_err(LoadError::Plugin)?
-            .map_err(|refusal| invalid_setting(&manifest.name, &refusal))?;
+        compiled.check_pin(&manifest.name, &config)?;
+        compiled.component.check_settings(&manifest.name, &config).map_err(
+            |error| match error {
+                CallError::Returned(text) => {
+                    LoadError::Config(invalid_setting(&manifest.name, &text))
+                }
+                other => LoadError::Call(other),
+            },
+        )?;
         let rules = policies.tune(&manifest.name, &manifest.rules)?.into();
-        check_series(&manifest, known_series).map_err(LoadError::Plugin)?;
+        check_series(&mut manifest, known_series)?;
         Ok(Self { compiled, manifest: manifest.into(), config, rules })
     }
 
@@ -83,7 +92,6 @@ impl Plugin {
         &self.manifest
     }
 
-    /// Those that are switched on, as the operator tuned them.
     pub fn rules(&self) -> &[Rule] {
         &self.rules
     }
@@ -112,37 +120,18 @@ impl Plugin {
             let longest = histories.entry(input.name.clone()).or_default();
             *longest = input.history.unwrap_or(history).max(*longest);
         }
-        let unasked = match self.source() {
+        let default_beans = match self.source() {
             Source::BuiltIn(_) => usize::MAX,
-            Source::File(_) => limits::BEANS,
+            Source::File(_) => limits::DEFAULT_MAX_BEANS,
         };
-        Demand {
-            series: histories.keys().cloned().collect(),
-            history,
-            histories,
-            beans: self.config.max_beans.unwrap_or(unasked),
-        }
+        let beans = self.config.max_beans.unwrap_or(default_beans);
+        Demand { series: histories.keys().cloned().collect(), history, histories, beans }
     }
 }
 
-/// A file that replaces a built-in policy takes over its duty to tell, so it is not in shadow.
-pub(super) fn mode_of(name: &str, config: &config::Policy) -> Mode {
-    let built_in = super::built_in_names().any(|each| each == name);
-    config.mode.unwrap_or(if built_in { Mode::Observe } else { Mode::Shadow })
-}
-
-pub(super) fn check_pin(
-    compiled: &Compiled,
-    name: &str,
-    config: &config::Policy,
-) -> Result<(), LoadError> {
-    match (&compiled.source, config.pinned_digest()) {
-        (Source::File(_), Some(pin)) if pin != compiled.digest => Err(LoadError::Plugin(format!(
-            "its digest is {}, but policy.{name}.sha256 pins another",
-            compiled.digest
-        ))),
-        _ => Ok(()),
-    }
+/// A file that replaces a built-in policy must notify in its place, so it is not in shadow.
+pub(super) fn mode_of(name: &str, config: &Policy) -> Mode {
+    config.mode.unwrap_or(if is_built_in(name) { Mode::Observe } else { Mode::Shadow })
 }
 
 fn invalid_setting(policy: &str, refusal: &str) -> Invalid {
@@ -156,26 +145,28 @@ fn invalid_setting(policy: &str, refusal: &str) -> Invalid {
     }
 }
 
-fn check_series(manifest: &Manifest, known: &BTreeSet<Arc<str>>) -> Result<(), String> {
-    let own = manifest.outputs.iter().map(|output| &*output.metric.name);
-    let readable = known.iter().map(|name| &**name).chain(own.clone());
-    for name in manifest.inputs.iter().map(|input| &*input.name) {
-        if !readable.clone().any(|each| each == name) {
-            let near_miss = suggestion(name, readable);
-            return Err(format!("it reads {name}, and there is no such series{near_miss}"));
-        }
+/// Also fills in the labels of each input.
+fn check_series(manifest: &mut Manifest, known: &[KnownSeries]) -> Result<()> {
+    let emitted = manifest.outputs.iter().map(|it| (&*it.metric.name, Some(&it.labels)));
+    let readable = emitted.clone().chain(known.iter().map(|it| (&*it.name, it.labels.as_ref())));
+    for input in &mut manifest.inputs {
+        let Some((_, labels)) = readable.clone().find(|(name, _)| **name == *input.name) else {
+            let hint = suggestion(&input.name, readable.map(|(name, _)| name));
+            return Err(LoadError::UnknownSeries { name: input.name.clone(), hint });
+        };
+        input.labels = labels.cloned();
     }
-    for name in own {
-        if exported(name).starts_with("brokerguard_") || known.iter().any(|each| clash(each, name))
-        {
-            return Err(format!("it emits {name}, a name that is the agent's own; choose another"));
+    for (name, _) in emitted {
+        let is_taken = known.iter().any(|each| names_clash(&each.name, name));
+        if is_taken || exported(name).starts_with("brokerguard_") {
+            return Err(LoadError::ReservedSeries(name.into()));
         }
     }
     Ok(())
 }
 
 /// Prometheus has no dots, so `a.b` and `a_b` would be one series there.
-pub(super) fn clash(one: &str, other: &str) -> bool {
+pub(super) fn names_clash(one: &str, other: &str) -> bool {
     one.len() == other.len() && exported(one) == exported(other)
 }
 

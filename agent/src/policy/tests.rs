@@ -8,7 +8,7 @@ use crate::{
 };
 
 fn loader() -> Loader {
-    Loader::new(None, crate::collect::catalog::Catalog::built_in().names())
+    Loader::new(None, crate::daemon::known_series(&crate::collect::catalog::Catalog::built_in()))
 }
 
 fn policies(toml: &str) -> Policies {
@@ -16,31 +16,31 @@ fn policies(toml: &str) -> Policies {
 }
 
 #[test]
-fn the_built_in_policies_load_and_judge_on_the_real_host() {
+fn the_built_in_policies_evaluate_on_the_real_host() {
     let (folder, mut loader) = (tempfile::tempdir().unwrap(), loader());
-    let lineup = loader.scan(folder.path(), &Policies::default()).unwrap();
-    assert_eq!(lineup.errors().collect::<Vec<_>>(), [""; 0]);
+    let policy_set = loader.scan(folder.path(), &Policies::default()).unwrap();
+    assert_eq!(policy_set.errors().collect::<Vec<_>>(), [""; 0]);
     assert!(loader.scan(folder.path(), &Policies::default()).is_none());
-    let mut roster = Roster::default();
-    roster.adopt(lineup);
+    let mut runner = PolicyRunner::default();
+    runner.adopt(policy_set);
 
     let (at, mut store) = (Timestamp::from_millis(1 << 40), Store::default());
     let (name, unit, help) = ("kafka.broker.reachable".into(), "".into(), "".into());
     let reachable = Arc::new(Metric { name, kind: Kind::Gauge, unit, help, scope: Scope::Broker });
     store.record(at, &Reading::single(&reachable, 0.0), Duration::ZERO);
-    let verdicts = roster.evaluate(&Evidence {
+    let verdicts = runner.evaluate(&Evidence {
         at,
         interval: Duration::from_secs(10),
         store: &store,
         node: &Node { node_id: Some(7), broker: true, ..Node::default() },
-        topics: &TopicSettings::new(),
+        topics: &TopicSettings::default(),
         alerts: &[],
         actions: &[],
         remedy: &Remedy::default(),
     });
 
     assert_eq!(verdicts.len(), built_in_names().count());
-    for status in roster.statuses() {
+    for status in runner.statuses() {
         assert_eq!((status.state, status.mode), (PolicyState::Active, Mode::Observe), "{status:?}");
     }
     let verdict = verdicts.iter().find(|each| &*each.policy == "replica-health").unwrap();
@@ -48,13 +48,13 @@ fn the_built_in_policies_load_and_judge_on_the_real_host() {
     assert_eq!(summaries, ["Broker 7 does not answer"]);
     assert!(verdict.is_undecided("under-replicated", &Default::default()));
 
-    let history = |name| roster.plan().history(name).as_secs();
+    let history = |name| runner.plan().history(name).as_secs();
     assert_eq!((history("kafka.max.lag"), history("kafka.partition.is_at_min_isr")), (300, 0));
 }
 
 #[test]
 fn a_bad_setting_or_rule_is_refused_at_its_key() {
-    let candidate = loader().candidate(Source::BuiltIn("replica-health")).unwrap();
+    let compiled = loader().compile(Source::BuiltIn("replica-health")).unwrap();
     for (toml, key, message) in [
         ("settings.voter_lags = 1", "settings.voter_lags", "did you mean \"voter_lag\"?"),
         ("settings.voter_silence = 30", "settings.voter_silence", "not a duration"),
@@ -62,7 +62,7 @@ fn a_bad_setting_or_rule_is_refused_at_its_key() {
         ("rule.brokerdown.hold = '1s'", "rule.brokerdown", "did you mean \"broker-down\"?"),
     ] {
         let policies = policies(&format!("replica-health.{toml}"));
-        let refused = candidate.configure(&policies, &Default::default()).err();
+        let refused = compiled.configure(&policies, &[]).err();
         let Some(LoadError::Config(Invalid { key: at, message: why })) = refused else {
             panic!("{toml}: {refused:?}")
         };
@@ -72,13 +72,17 @@ fn a_bad_setting_or_rule_is_refused_at_its_key() {
 }
 
 #[test]
-fn a_read_only_loader_uses_the_cache_and_never_makes_it() {
+fn a_read_only_loader_never_writes_to_the_cache() {
     let folder = tempfile::tempdir().unwrap();
     let cache = folder.path().join("compiled");
     let loader = || Loader::new(Some(cache.clone()), []);
-    let loads = |loader: Loader| loader.candidate(Source::BuiltIn("saturation")).is_ok();
+    let loads = |loader: Loader| loader.compile(Source::BuiltIn("saturation")).is_ok();
     let no_compiler = Compiler { program: Some(folder.path().join("none")), ..Compiler::default() };
-    let from_cache = || loads(loader().read_only().with_compiler(no_compiler.clone()));
+    let from_cache = || {
+        let mut loader = loader().read_only();
+        loader.compiler = no_compiler.clone();
+        loads(loader)
+    };
 
     assert!(loads(loader().read_only()) && !cache.exists() && !from_cache());
     assert!(loads(loader()) && from_cache());

@@ -23,14 +23,14 @@ pub fn check(input: &[u8]) -> bool {
     assert_eq!(again.len(), frames.len());
     for (one, other) in frames.iter().zip(&again) {
         let parts = |Frame { number, interval, snapshot: it }: Frame| {
-            (number, interval, it.at, it.node, it.sight, it.listener, it.topics, it.readings)
+            (number, interval, it.at, it.node, it.sources, it.topics, it.readings)
         };
         assert_eq!(parts(one.clone()), parts(other.clone()));
     }
     !frames.is_empty()
 }
 
-/// The rounds before the first fault.
+/// Returns the rounds before the first fault.
 fn read(lines: impl Iterator<Item = Vec<u8>>) -> Vec<Frame> {
     let lines = std::iter::once(serde_json::to_vec(&Header::default()).unwrap()).chain(lines);
     let members = lines.map(|line| if line.starts_with(b"{") { member(&line) } else { line });
@@ -39,7 +39,7 @@ fn read(lines: impl Iterator<Item = Vec<u8>>) -> Vec<Frame> {
     std::iter::from_fn(|| reader.next_round().ok()?.cloned()).collect()
 }
 
-/// Stored, since compressing would take most of the fuzzer's time.
+/// The member is not compressed, since that would take most of the fuzzer's time.
 fn member(line: &[u8]) -> Vec<u8> {
     let mut member = vec![0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0];
     for block in line.chunks(u16::MAX.into()) {
@@ -52,6 +52,6 @@ fn member(line: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn every_seed_is_taken() {
+fn every_seed_is_accepted() {
     assert!(seeds().iter().all(|seed| check(seed)));
 }

@@ -3,6 +3,7 @@ use std::{
     io::{self, BufRead, BufReader, Read},
     ops::Range,
     path::Path,
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,27 +12,48 @@ use flate2::bufread::GzDecoder;
 use super::{
     FORMAT, Frame, Header, LABEL_BYTES, LINE_BYTES, LINE_ITEMS, Line, NAMES, SERIES, VERSION,
 };
-use crate::series::{Coverage, Metric, Reading, Timestamp, is_series_name};
+use crate::{
+    model::{DataSource, TopicSettings},
+    series::{Coverage, Gap, Metric, Reading, Timestamp, is_series_name},
+};
 
-/// As the config allows, which counts whole seconds.
+/// This is what the config allows, which counts whole seconds.
 const INTERVAL_MILLIS: Range<u64> = 1..3_601_000;
-/// What a label takes beside its text.
+/// A label takes this many bytes more than its text.
 const LABEL_OVERHEAD: usize = 64;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot read it: {0}")]
+    #[error("cannot read the file: {0}")]
     Unreadable(#[from] io::Error),
-    #[error("it is not a recording; make one with `brokerguard record`")]
-    NoRecording,
-    #[error("it has format {0}, and this release reads up to {VERSION}; upgrade brokerguard")]
-    Newer(u64),
-    #[error("line {0} is larger than the limit of {limit} MiB", limit = LINE_BYTES >> 20)]
-    TooLarge(u64),
-    #[error("line {0} has more than the limit of {LINE_ITEMS} items")]
-    TooManyItems(u64),
-    #[error("line {0} is not a round: {1}")]
-    Malformed(u64, String),
+    #[error("the file is not a recording; make one with `brokerguard record`")]
+    NotARecording,
+    #[error("the file has format {0}, but this release reads up to {VERSION}; upgrade brokerguard")]
+    NewerFormat(u64),
+    #[error("line {0} cannot be replayed: {1}; make a new recording")]
+    BadLine(u64, LineError),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum LineError {
+    #[error("it is larger than the limit of {} MiB", LINE_BYTES >> 20)]
+    TooLarge,
+    #[error("it has more than the limit of {0} {1}")]
+    OverLimit(usize, &'static str),
+    #[error("it is not a round ({0:.200})")]
+    NotARound(String),
+    #[error("it does not follow the round before")]
+    OutOfOrder,
+    #[error("its interval is 0, or more than the limit of 1h")]
+    BadInterval,
+    #[error("it has a series whose name is not valid")]
+    BadSeriesName,
+    #[error("it has no series {0}")]
+    UnknownSeries(usize),
+    #[error("series {0} does not have one finite value for each set of labels")]
+    BadValues(usize),
 }
 
 /// Holds one round at a time, so a recording may be of any length.
@@ -39,126 +61,130 @@ pub struct Reader<R> {
     source: R,
     lines: u64,
     frame: Frame,
-    torn: Option<String>,
+    /// Why the rounds ended before the file did.
+    pub torn: Option<String>,
 }
 
 impl Reader<BufReader<File>> {
-    pub fn open(path: &Path) -> Result<Self, Error> {
+    pub fn open(path: &Path) -> Result<Self> {
         if !fs::metadata(path)?.is_file() {
-            return Err(Error::NoRecording);
+            return Err(Error::NotARecording);
         }
         Self::new(BufReader::new(File::open(path)?))
     }
 }
 
 impl<R: BufRead> Reader<R> {
-    pub fn new(source: R) -> Result<Self, Error> {
+    pub fn new(source: R) -> Result<Self> {
         let mut reader = Self { source, lines: 0, frame: Frame::default(), torn: None };
         let header = reader.line()?.and_then(|line| serde_json::from_slice::<Header>(&line).ok());
         match header.filter(|header| header.format == FORMAT).map(|header| header.version) {
             Some(VERSION) => Ok(reader),
-            Some(newer @ VERSION..) => Err(Error::Newer(newer)),
-            _ => Err(Error::NoRecording),
+            Some(newer @ VERSION..) => Err(Error::NewerFormat(newer)),
+            _ => Err(Error::NotARecording),
         }
     }
 
-    /// `None` at the end, and where the file is [torn](Self::torn).
-    pub fn next_round(&mut self) -> Result<Option<&Frame>, Error> {
+    /// Returns `None` at the end, and where the file is [torn](Self::torn).
+    pub fn next_round(&mut self) -> Result<Option<&Frame>> {
         let Some(line) = self.line()? else { return Ok(None) };
-        if line.iter().filter(|byte| matches!(byte, b'{' | b',')).nth(LINE_ITEMS).is_some() {
-            return Err(Error::TooManyItems(self.lines));
-        }
-        serde_json::from_slice(&line)
-            .map_err(|error| error.to_string().chars().take(200).collect())
-            .and_then(|line| self.apply(line))
-            .map_err(|fault| Error::Malformed(self.lines, fault))?;
+        self.apply(&line).map_err(|reason| Error::BadLine(self.lines, reason))?;
         Ok(Some(&self.frame))
     }
 
-    /// Why the rounds ended before the file did.
-    pub fn torn(&self) -> Option<&str> {
-        self.torn.as_deref()
-    }
-
-    fn line(&mut self) -> Result<Option<Vec<u8>>, Error> {
+    fn line(&mut self) -> Result<Option<Vec<u8>>> {
         if self.torn.is_some() || self.source.fill_buf()?.is_empty() {
             return Ok(None);
         }
         self.lines += 1;
         let mut line = Vec::new();
-        match GzDecoder::new(&mut self.source).take(LINE_BYTES + 1).read_to_end(&mut line) {
-            Ok(size) if size as u64 > LINE_BYTES => Err(Error::TooLarge(self.lines)),
-            Ok(_) => Ok(Some(line)),
-            Err(error) => {
-                let (number, left_out) = (self.lines, "the rounds before it are whole");
-                self.torn = Some(format!("line {number} is torn or damaged ({error}); {left_out}"));
-                Ok(None)
-            }
+        let (number, decoder) = (self.lines, GzDecoder::new(&mut self.source));
+        if let Err(error) = decoder.take(LINE_BYTES + 1).read_to_end(&mut line) {
+            self.torn = Some(format!("line {number} is damaged ({error}); the replay ends there"));
+            return Ok(None);
         }
+        if line.len() as u64 > LINE_BYTES {
+            return Err(Error::BadLine(number, LineError::TooLarge));
+        }
+        Ok(Some(line))
     }
 
-    fn apply(&mut self, line: Line) -> Result<(), String> {
-        let (frame, at) = (&mut self.frame, Timestamp::from_millis(line.at));
-        if line.round <= frame.number || at <= frame.snapshot.at {
-            return Err("it does not follow the round before".into());
+    fn apply(&mut self, json: &[u8]) -> Result<(), LineError> {
+        let items = json.iter().filter(|byte| matches!(byte, b'{' | b',')).count();
+        at_most(items, LINE_ITEMS, "items")?;
+        let line: Line = serde_json::from_slice(json)
+            .map_err(|error| LineError::NotARound(error.to_string()))?;
+        let (snapshot, at) = (&mut self.frame.snapshot, Timestamp::from_millis(line.at));
+        if line.round <= self.frame.number || at <= snapshot.at {
+            return Err(LineError::OutOfOrder);
         }
         if !INTERVAL_MILLIS.contains(&line.interval) {
-            return Err("its interval is 0, or more than the limit of 1h".into());
+            return Err(LineError::BadInterval);
         }
-        (frame.number, frame.interval) = (line.round, Duration::from_millis(line.interval));
-        let snapshot = &mut frame.snapshot;
+        self.frame.number = line.round;
+        self.frame.interval = Duration::from_millis(line.interval);
         snapshot.at = at;
-        line.node.into_iter().for_each(|node| snapshot.node = node);
-        line.topics.into_iter().for_each(|topics| snapshot.topics = topics);
-        line.sight.into_iter().for_each(|sight| [snapshot.sight, snapshot.listener] = sight);
+        if let Some(node) = line.node {
+            snapshot.node = node;
+        }
+        if let Some(known) = line.topics {
+            // A recording need not name a gap, so no topics at all may mean that none was read.
+            let unnamed = known.is_empty().then_some(Gap::Unreadable);
+            snapshot.topics = Arc::new(TopicSettings { known, gap: line.topics_gap.or(unnamed) });
+        }
+        if let Some([jmx, kafka]) = line.sources {
+            snapshot.sources = [(DataSource::Jmx, jmx), (DataSource::Kafka, kafka)].into();
+        }
 
         let readings = &mut snapshot.readings;
         if let Some(series) = line.series {
-            if series.len() > NAMES || !series.iter().all(|(name, _)| is_series_name(name)) {
-                return Err(format!("it must list up to {NAMES} names of series"));
+            at_most(series.len(), NAMES, "names of series")?;
+            if !series.iter().all(|(name, _)| is_series_name(name)) {
+                return Err(LineError::BadSeriesName);
             }
             let metrics = series.iter().map(|(name, kind)| Metric::own(name, *kind, "", ""));
             *readings = metrics.map(|metric| Reading::complete(&metric, [])).collect();
         }
         if let Some(partial) = line.partial {
-            readings.iter_mut().for_each(|each| each.coverage = Coverage::Complete);
-            for place in partial {
-                reading(readings, place)?.coverage = Coverage::Partial;
+            for each in readings.iter_mut() {
+                each.coverage = Coverage::Complete;
+                each.cause = Gap::default();
+            }
+            for index in partial {
+                let gap = line.gaps.get(&index).copied().unwrap_or_default();
+                reading(readings, index)?.mark_partial(gap);
             }
         }
         let has_new_labels = !line.labels.is_empty();
-        for (place, labels) in line.labels {
-            let values = &mut reading(readings, place)?.values;
+        for (index, labels) in line.labels {
+            let values = &mut reading(readings, index)?.values;
             let kept = values.iter().map(|(_, value)| *value).chain(std::iter::repeat(f64::NAN));
             *values = labels.into_iter().zip(kept).collect();
         }
-        if readings.iter().map(|each| each.values.len()).sum::<usize>() > SERIES {
-            return Err(format!("it has more than the limit of {SERIES} series"));
-        }
+        at_most(readings.iter().map(|each| each.values.len()).sum(), SERIES, "series")?;
         if has_new_labels && label_bytes(readings) > LABEL_BYTES {
-            return Err(format!(
-                "its labels take more than the limit of {} MiB",
-                LABEL_BYTES >> 20
-            ));
+            return Err(LineError::OverLimit(LABEL_BYTES >> 20, "MiB of labels"));
         }
-        for (place, text) in line.values {
+        for (index, text) in line.values {
             let mut given = text.split_ascii_whitespace();
-            for (_, value) in &mut reading(readings, place)?.values {
+            for (_, value) in &mut reading(readings, index)?.values {
                 *value = given.next().and_then(|each| each.parse().ok()).unwrap_or(f64::NAN);
             }
             if given.next().is_some() {
-                return Err(format!("series {place} has more values than labels"));
+                return Err(LineError::BadValues(index));
             }
         }
-        match readings.iter().find(|it| it.values.iter().any(|(_, value)| !value.is_finite())) {
-            Some(bad) => Err(format!("{} lacks a finite value", bad.metric.name)),
-            None => Ok(()),
-        }
+        let is_bad = |reading: &Reading| reading.values.iter().any(|(_, value)| !value.is_finite());
+        readings.iter().position(is_bad).map_or(Ok(()), |index| Err(LineError::BadValues(index)))
     }
 }
 
-fn reading(readings: &mut [Reading], place: usize) -> Result<&mut Reading, String> {
-    readings.get_mut(place).ok_or_else(|| format!("it has no series {place}"))
+fn at_most(count: usize, limit: usize, what: &'static str) -> Result<(), LineError> {
+    if count <= limit { Ok(()) } else { Err(LineError::OverLimit(limit, what)) }
+}
+
+fn reading(readings: &mut [Reading], index: usize) -> Result<&mut Reading, LineError> {
+    readings.get_mut(index).ok_or(LineError::UnknownSeries(index))
 }
 
 fn label_bytes(readings: &[Reading]) -> usize {

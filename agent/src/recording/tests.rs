@@ -1,5 +1,8 @@
 use super::{fuzz::FORMAT_1, *};
-use crate::series::{Coverage, Metric, Reading, Timestamp};
+use crate::{
+    model::DataSource,
+    series::{Coverage, Metric, Reading, Timestamp},
+};
 
 /// What the fixture holds: every field changes at some point, and round 5 is lost.
 fn frames() -> Vec<Frame> {
@@ -17,17 +20,30 @@ fn frames() -> Vec<Frame> {
             ),
         ];
         let absent = Reading::complete(&metric("kafka.replica.out_of_sync", Kind::Gauge), []);
-        readings.extend((number > 1).then_some(absent));
+        if number > 1 {
+            readings.push(absent);
+        }
         let settings = [("retention.ms".to_owned(), (number / 6).to_string())];
         let snapshot = Snapshot {
             at: Timestamp::from_millis(1_767_225_600_000 + number * 10_000),
-            node: Node { node_id: Some(7), broker: number > 1, ..Node::default() },
-            listener: match number {
-                4 => Sight::Blind { cause: "login".into(), reason: "refused".into() },
-                6 => Sight::Silent { reason: "timed out".into() },
-                _ => Sight::Clear,
+            node: Node {
+                node_id: Some(7),
+                broker: number > 1,
+                kraft: Some(false),
+                ..Node::default()
             },
-            topics: Arc::new([("orders".to_owned(), settings.into())].into()),
+            sources: [(
+                DataSource::Kafka,
+                match number {
+                    4 => {
+                        SourceHealth::Unreadable { cause: "login".into(), reason: "refused".into() }
+                    }
+                    6 => SourceHealth::Unreachable { reason: "timed out".into() },
+                    _ => SourceHealth::Up,
+                },
+            )]
+            .into(),
+            topics: Arc::new([("orders".to_owned(), settings.into())].into_iter().collect()),
             readings,
             ..Snapshot::default()
         };
@@ -38,7 +54,7 @@ fn frames() -> Vec<Frame> {
 
 fn file(lines: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     let header = serde_json::to_vec(&Header::default()).unwrap();
-    std::iter::once(header).chain(lines).flat_map(|line| seal(&line).unwrap()).collect()
+    std::iter::once(header).chain(lines).flat_map(|line| compress_line(&line).unwrap()).collect()
 }
 
 fn write(frames: Vec<Frame>) -> Vec<u8> {
@@ -56,7 +72,7 @@ fn read(bytes: &[u8]) -> Result<(Vec<String>, bool), Error> {
     while let Some(frame) = reader.next_round()? {
         frames.push(frame.clone());
     }
-    Ok((shown(&frames), reader.torn().is_some()))
+    Ok((shown(&frames), reader.torn.is_some()))
 }
 
 #[test]
@@ -65,7 +81,7 @@ fn format_1_still_opens() {
 }
 
 #[test]
-fn every_round_and_every_digit_comes_back() {
+fn every_digit_of_every_round_comes_back() {
     let (mut random, mut frames) = (fastrand::Rng::with_seed(1), frames());
     for (_, value) in frames.iter_mut().flat_map(|frame| &mut frame.snapshot.readings[1].values) {
         *value = f64::from_bits(random.u64(..f64::MAX.to_bits()));
@@ -85,46 +101,55 @@ fn a_round_in_which_nothing_changed_holds_only_its_time() {
 fn a_file_cut_or_damaged_anywhere_gives_only_whole_rounds() {
     let (whole, all) = (write(frames()), shown(&frames()));
     let ends: Vec<_> = (0..=all.len()).map(|count| write(frames()[..count].into()).len()).collect();
-    for place in ends[0]..whole.len() {
-        let kept = ends.iter().filter(|&&end| end <= place).count() - 1;
-        assert_eq!(read(&whole[..place]).unwrap(), (all[..kept].into(), !ends.contains(&place)));
+    for index in ends[0]..whole.len() {
+        let kept = ends.iter().filter(|&&end| end <= index).count() - 1;
+        assert_eq!(read(&whole[..index]).unwrap(), (all[..kept].into(), !ends.contains(&index)));
 
         let mut damaged = whole.clone();
-        damaged[place] ^= 4;
+        damaged[index] ^= 4;
         // Some bits of a gzip header mean nothing.
         let (rounds, torn) = read(&damaged).unwrap();
         assert_eq!(rounds, all[..if torn { kept } else { all.len() }]);
     }
 }
 
-#[test]
-fn what_is_no_recording_or_is_too_new_is_named() {
-    for other in [&b""[..], b"interval = '1s'", &seal(b"{}").unwrap()] {
-        assert!(matches!(read(other), Err(Error::NoRecording)));
+#[track_caller]
+fn bad_line(bytes: &[u8]) -> (u64, LineError) {
+    match read(bytes) {
+        Err(Error::BadLine(number, reason)) => (number, reason),
+        other => panic!("{:?}", other.err()),
     }
-    let newer = seal(br#"{"format": "brokerguard-recording", "version": 2}"#).unwrap();
-    assert!(matches!(read(&newer), Err(Error::Newer(2))));
+}
+
+#[test]
+fn another_kind_of_file_is_refused() {
+    for other in [&b""[..], b"interval = '1s'", &compress_line(b"{}").unwrap()] {
+        assert!(matches!(read(other), Err(Error::NotARecording)));
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused() {
+    let newer = compress_line(br#"{"format": "brokerguard-recording", "version": 2}"#).unwrap();
+    assert!(matches!(read(&newer), Err(Error::NewerFormat(2))));
 }
 
 #[test]
 fn a_round_that_makes_no_sense_is_refused() {
     let many = format!(r#""labels": {{"0": [{}{{}}]}}"#, "{},".repeat(SERIES));
-    for (rest, fault) in [
-        (r#""labels": {"1": []}"#, "has no series 1"),
-        (r#""partial": [18446744073709551615]"#, "has no series"),
-        (r#""labels": {"0": [{}]}"#, "lacks a finite value"),
-        (r#""labels": {"0": [{}]}, "values": {"0": "inf"}"#, "lacks a finite value"),
-        (r#""values": {"0": "1"}"#, "more values than labels"),
-        (&many, "more than the limit of 2000000 items"),
+    for (rest, reason) in [
+        (r#""labels": {"1": []}"#, LineError::UnknownSeries(1)),
+        (r#""partial": [18446744073709551615]"#, LineError::UnknownSeries(usize::MAX)),
+        (r#""labels": {"0": [{}]}"#, LineError::BadValues(0)),
+        (r#""labels": {"0": [{}]}, "values": {"0": "inf"}"#, LineError::BadValues(0)),
+        (r#""values": {"0": "1"}"#, LineError::BadValues(0)),
+        (&many, LineError::OverLimit(LINE_ITEMS, "items")),
     ] {
         let line = format!(
             r#"{{"round": 1, "at": 1, "interval": 1, "series": [["a", "gauge"]], {rest}}}"#
         );
-        let refusal = read(&file([line.into()])).unwrap_err().to_string();
-        assert!(refusal.starts_with("line 2") && refusal.contains(fault), "{refusal}");
+        assert_eq!(bad_line(&file([line.into()])), (2, reason));
     }
-    let backwards = write(frames().into_iter().rev().collect());
-    assert!(read(&backwards).unwrap_err().to_string().contains("does not follow"));
 }
 
 #[test]
@@ -133,31 +158,35 @@ fn what_piles_up_from_line_to_line_is_bounded() {
     let round = |number: usize, count| {
         let series =
             if number == 1 { r#""series": [["a", "gauge"], ["b", "gauge"]],"# } else { "" };
-        let (place, labels, values) = (number - 1, sets(count), "0 ".repeat(count));
+        let (index, labels, values) = (number - 1, sets(count), "0 ".repeat(count));
         Vec::from(format!(
             r#"{{"round": {number}, "at": {number}, "interval": 1, {series}
-                "labels": {{"{place}": [{labels}]}}, "values": {{"{place}": "{values}"}}}}"#
+                "labels": {{"{index}": [{labels}]}}, "values": {{"{index}": "{values}"}}}}"#
         ))
     };
     let bytes = file([round(1, SERIES / 2), round(2, SERIES / 2 + 1)]);
-    let mut reader = Reader::new(&bytes[..]).unwrap();
-    assert!(reader.next_round().is_ok());
-    assert!(reader.next_round().unwrap_err().to_string().contains("limit of 1000000 series"));
+    assert_eq!(bad_line(&bytes), (3, LineError::OverLimit(SERIES, "series")));
+}
+
+fn round_at_the_same_time(number: u64, interval: u64) -> Vec<u8> {
+    format!(r#"{{"round": {number}, "at": 5, "interval": {interval}}}"#).into()
 }
 
 #[test]
-fn an_interval_that_no_agent_has_and_time_that_stands_still_are_refused() {
-    let round = |number: u64, interval: u64| {
-        Vec::from(format!(r#"{{"round": {number}, "at": 5, "interval": {interval}}}"#))
-    };
-    let refusal = |lines: &[Vec<u8>]| read(&file(lines.to_vec())).unwrap_err().to_string();
-    assert!(refusal(&[round(1, u64::MAX)]).contains("limit of 1h"));
-    assert!(refusal(&[round(1, 3_600_000), round(2, 1)]).starts_with("line 3 is not a round"));
+fn an_interval_that_no_agent_has_is_refused() {
+    assert_eq!(bad_line(&file([round_at_the_same_time(1, u64::MAX)])), (2, LineError::BadInterval));
+}
+
+#[test]
+fn time_that_does_not_advance_is_refused() {
+    let rounds = [round_at_the_same_time(1, 3_600_000), round_at_the_same_time(2, 1)];
+    assert_eq!(bad_line(&file(rounds)), (3, LineError::OutOfOrder));
+    assert_eq!(bad_line(&write(frames().into_iter().rev().collect())), (3, LineError::OutOfOrder));
 }
 
 #[test]
 fn a_small_file_that_unpacks_to_a_huge_line_is_refused() {
     let bomb = file([vec![b'['; LINE_BYTES as usize]]);
     assert!(bomb.len() < 100_000);
-    assert!(matches!(read(&bomb), Err(Error::TooLarge(2))));
+    assert_eq!(bad_line(&bomb), (2, LineError::TooLarge));
 }

@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     sync::Arc,
 };
@@ -7,47 +8,58 @@ use flate2::{Compression, write::GzEncoder};
 
 use super::{Frame, Line};
 use crate::{
-    model::Snapshot,
-    series::{Coverage, Kind, Labels, Reading},
+    model::{DataSource, Snapshot},
+    series::{Gap, Kind, Labels, Reading, Timestamp, WallTime},
 };
 
 /// Makes each round's line from what differs from the round before.
 #[derive(Default)]
 pub struct Encoder {
     last: Option<Snapshot>,
+    /// The first round by both clocks. Later times count from it, so a clock step changes no rate.
+    began: Option<(Timestamp, WallTime)>,
 }
 
 impl Encoder {
     pub fn line(&mut self, Frame { number, interval, snapshot }: Frame) -> Line {
-        let last = self.last.take();
-        let (now, last) = (&snapshot, last.as_ref());
+        let (now, last) = (&snapshot, self.last.as_ref());
         let series = changed(now, last, names);
-        // A new list of names starts every series afresh.
-        let comparable = last.filter(|_| series.is_none());
+        // A new list of names starts every series again.
+        let comparable = if series.is_none() { last } else { None };
+        let topics = changed(now, last, |each| each.topics.clone());
+        let gaps = changed(now, comparable, gaps);
+        let (steady, wall) = *self.began.get_or_insert((now.at, now.at.to_wall()));
         let mut line = Line {
             round: number,
-            at: now.at.as_millis(),
+            at: (wall + now.at.since(steady)).as_millis(),
             interval: interval.as_millis() as u64,
             node: changed(now, last, |each| each.node.clone()),
-            sight: changed(now, last, |each| [each.sight.clone(), each.listener.clone()]),
-            topics: changed(now, last, |each| each.topics.clone()),
-            partial: changed(now, comparable, partial),
+            sources: changed(now, last, |each| {
+                [DataSource::Jmx, DataSource::Kafka].map(|source| each.sources.get(source).clone())
+            }),
+            topics: topics.as_ref().map(|topics| topics.known.clone()),
+            topics_gap: topics.and_then(|topics| topics.gap),
+            partial: gaps.as_ref().map(|gaps| gaps.keys().copied().collect()),
+            gaps: gaps.into_iter().flatten().filter(|(_, gap)| *gap != Gap::Unreadable).collect(),
             series,
-            labels: Default::default(),
-            values: Default::default(),
+            ..Line::default()
         };
-        for (place, reading) in now.readings.iter().enumerate() {
-            let before = comparable.map(|last| &last.readings[place]);
-            line.labels.extend(changed(reading, before, labels).map(|new| (place, new)));
-            line.values.extend(changed(reading, before, values).map(|new| (place, new)));
+        for (index, reading) in now.readings.iter().enumerate() {
+            let before = comparable.map(|last| &last.readings[index]);
+            if let Some(labels) = changed(reading, before, labels) {
+                line.labels.insert(index, labels);
+            }
+            if let Some(values) = changed(reading, before, values) {
+                line.values.insert(index, values);
+            }
         }
         self.last = Some(snapshot);
         line
     }
 }
 
-/// One line of JSON, as it goes into the file.
-pub fn seal(line: &[u8]) -> io::Result<Vec<u8>> {
+/// Compresses one line of JSON into a gzip member.
+pub fn compress_line(line: &[u8]) -> io::Result<Vec<u8>> {
     let mut member = GzEncoder::new(Vec::new(), Compression::default());
     member.write_all(line.trim_ascii_end())?;
     member.write_all(b"\n")?;
@@ -62,9 +74,9 @@ fn names(snapshot: &Snapshot) -> Vec<(Arc<str>, Kind)> {
     snapshot.readings.iter().map(|each| (each.metric.name.clone(), each.metric.kind)).collect()
 }
 
-fn partial(snapshot: &Snapshot) -> Vec<usize> {
-    let places = snapshot.readings.iter().enumerate();
-    places.filter(|(_, each)| each.coverage == Coverage::Partial).map(|(place, _)| place).collect()
+fn gaps(snapshot: &Snapshot) -> BTreeMap<usize, Gap> {
+    let indexes = snapshot.readings.iter().enumerate();
+    indexes.filter_map(|(index, each)| Some((index, each.gap()?))).collect()
 }
 
 fn labels(reading: &Reading) -> Vec<Labels> {

@@ -1,12 +1,15 @@
-//! All that the steward asks of the world, so that a simulation can stand in for it.
+//! All that the reconciler asks of the world, so that a simulation can stand in for it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use super::Terms;
+use super::{ReconcilerConfig, target::broker_config};
 use crate::{
-    kafka::{
-        Address, Client, Entity, Error, Fetched, Partition, PartitionId, Quotas, Result, Setting,
-    },
+    kafka::{Client, Entity, Error, Fetched, Partition, PartitionId, Quotas, Result, Setting},
     series::Timestamp,
 };
 
@@ -22,24 +25,31 @@ const TOPIC_NEEDS: [(&str, &str); 6] = [
 /// Small segments give back what is trimmed.
 const TOPIC_PREFERS: [(&str, &str); 2] =
     [("segment.bytes", "16777216"), ("unclean.leader.election.enable", "false")];
+const BATCH_LIMIT: &str = "max.message.bytes";
+/// To read a setting of every topic is costly, so the answer is kept for a while.
+const BATCH_LIMIT_LASTS: Duration = Duration::from_secs(5 * 60);
+const BATCH_LIMIT_RETRY: Duration = Duration::from_secs(60);
 
-#[expect(async_fn_in_trait, reason = "the steward never leaves its thread")]
+#[expect(async_fn_in_trait, reason = "the reconciler never leaves its thread")]
 pub trait Cluster {
-    fn reconfigure(&mut self, terms: &Terms);
+    /// For a request that no method below makes. The simulation has no client, and returns an error.
+    fn client(&self) -> Result<&Client>;
+    fn reconfigure(&mut self, config: &ReconcilerConfig);
     /// By this host's clock, which no other agent shares.
     fn now(&self) -> Timestamp;
     async fn sleep(&self, time: Duration);
-    fn peers(&self) -> BTreeMap<i32, Address>;
-    fn remember_peers(&self, peers: &BTreeMap<i32, Address>);
     fn principal(&self) -> Option<String>;
 
-    /// Whether the lease topic exists. One that is unfit is an error.
+    /// Whether the lease topic exists. One with the wrong settings is an error.
     async fn has_log(&self) -> Result<bool>;
     async fn create_log(&self, broker: Option<i32>) -> Result<()>;
     async fn fetch(&self, from: Option<i64>) -> Result<Fetched>;
     async fn append(&self, record: &[u8]) -> Result<i64>;
     async fn trim(&self, before: i64) -> Result<()>;
 
+    async fn live_brokers(&self) -> Result<BTreeSet<i32>>;
+    /// The size in bytes of the largest batch that any topic accepts.
+    async fn largest_batch(&self) -> Result<u64>;
     async fn quotas(&self) -> Result<Quotas>;
     async fn set_quota(&self, entity: &Entity, key: &str, value: Option<u64>) -> Result<()>;
     /// Each level at which it is set, the strongest first; `None` while that broker is away.
@@ -52,32 +62,49 @@ pub trait Cluster {
 }
 
 /// The real cluster, through this host's broker or, while that is away, any other.
-pub struct Live {
+pub struct LiveCluster {
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     kafka: Option<(crate::config::Kafka, Client)>,
     log: PartitionId,
+    /// The last answer, and until when it counts.
+    largest_batch: RefCell<Option<(Result<u64>, Timestamp)>>,
 }
 
-impl Live {
+impl LiveCluster {
     pub fn new(clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
-        Self { clock: Arc::new(clock), kafka: None, log: PartitionId::new("", 0) }
+        let log = PartitionId::new("", 0);
+        Self { clock: Arc::new(clock), kafka: None, log, largest_batch: RefCell::default() }
     }
 
+    /// Kafka's own topics are left out, since no throttled consumer reads them.
+    async fn read_largest_batch(&self) -> Result<u64> {
+        let client = self.client()?;
+        let topics = client.topics(None).await?;
+        let names = topics.keys().map(|name| &**name).filter(|name| !name.starts_with("__"));
+        let names = Vec::from_iter(names);
+        let mut largest = 0;
+        for settings in client.topic_settings(&names, &[BATCH_LIMIT]).await?.into_values() {
+            let limit = settings?.get(BATCH_LIMIT).and_then(broker_config::number);
+            largest = largest.max(limit.ok_or(Error::Malformed("lacks max.message.bytes"))?);
+        }
+        Ok(largest)
+    }
+
+    fn misconfigured(&self, fault: String) -> Error {
+        Error::Config(format!("the lease topic {} cannot be used: {fault}", self.log.topic))
+    }
+}
+
+impl Cluster for LiveCluster {
     fn client(&self) -> Result<&Client> {
         let client = self.kafka.as_ref().map(|(_, client)| client);
         client.ok_or_else(|| Error::Config("the config has no [kafka] section".into()))
     }
 
-    fn unfit(&self, fault: String) -> Error {
-        Error::Config(format!("the lease topic {} is unfit: {fault}", self.log.topic))
-    }
-}
-
-impl Cluster for Live {
-    fn reconfigure(&mut self, terms: &Terms) {
-        self.log = PartitionId::new(terms.remedy.topic.as_str(), 0);
-        if terms.kafka.as_ref() != self.kafka.as_ref().map(|(config, _)| config) {
-            self.kafka = terms.kafka.as_ref().map(|it| (it.clone(), Client::roaming(it)));
+    fn reconfigure(&mut self, config: &ReconcilerConfig) {
+        self.log = PartitionId::new(config.remedy.topic.as_str(), 0);
+        if config.kafka.as_ref() != self.kafka.as_ref().map(|(config, _)| config) {
+            self.kafka = config.kafka.as_ref().map(|it| (it.clone(), Client::with_failover(it)));
         }
     }
 
@@ -87,14 +114,6 @@ impl Cluster for Live {
 
     async fn sleep(&self, time: Duration) {
         tokio::time::sleep(time).await;
-    }
-
-    fn peers(&self) -> BTreeMap<i32, Address> {
-        self.client().map(Client::peers).unwrap_or_default()
-    }
-
-    fn remember_peers(&self, peers: &BTreeMap<i32, Address>) {
-        self.client().iter().for_each(|client| client.remember_peers(peers));
     }
 
     fn principal(&self) -> Option<String> {
@@ -111,12 +130,14 @@ impl Cluster for Live {
         for (key, needed) in TOPIC_NEEDS {
             let found = settings.get(key).and_then(|setting| setting.value.as_deref());
             if let Some(found) = found.filter(|&found| found != needed) {
-                return Err(self.unfit(format!("its {key} is {found}; set it to {needed}")));
+                return Err(self.misconfigured(format!("its {key} is {found}; set it to {needed}")));
             }
         }
         match client.partitions(&[name]).await?.len() {
             0 | 1 => Ok(true),
-            count => Err(self.unfit(format!("it has {count} partitions; make it anew with one"))),
+            count => Err(self.misconfigured(format!(
+                "it has {count} partitions; delete it, and make it with one"
+            ))),
         }
     }
 
@@ -143,6 +164,23 @@ impl Cluster for Live {
 
     async fn trim(&self, before: i64) -> Result<()> {
         self.client()?.trim(&self.log, before).await
+    }
+
+    async fn live_brokers(&self) -> Result<BTreeSet<i32>> {
+        self.client()?.live_brokers().await
+    }
+
+    async fn largest_batch(&self) -> Result<u64> {
+        let kept = self.largest_batch.borrow().clone();
+        if let Some((answer, until)) = kept
+            && self.now() < until
+        {
+            return answer;
+        }
+        let answer = self.read_largest_batch().await;
+        let lasts = if answer.is_ok() { BATCH_LIMIT_LASTS } else { BATCH_LIMIT_RETRY };
+        self.largest_batch.replace(Some((answer.clone(), self.now() + lasts)));
+        answer
     }
 
     async fn quotas(&self) -> Result<Quotas> {

@@ -1,80 +1,63 @@
-//! What the steward hands back to the next round.
+//! What the reconciler hands back to the next round.
 
 use std::time::Duration;
 
-use super::{Agenda, Pause, agenda::Item};
-use crate::{
-    model::{ActionState, Stage},
-    series::Labels,
-};
+use super::{DesiredState, Pause, desired::WishedAction};
+use crate::model::{ActionState, AgentFault, Stage};
 
+pub const JOURNAL_ADVICE: &str = "The agent begins no action. Run `brokerguard actions release --all`, undo any hook by hand, and move the file away. A running agent then makes a new one.";
 pub(super) const STALE: &str = "the last evaluation did not wish for it";
 
 #[derive(Clone, Debug, Default)]
-pub struct Report {
+pub struct ReconcilerReport {
     pub(super) actions: Vec<ActionState>,
-    pub troubles: Vec<Trouble>,
+    pub faults: Vec<AgentFault>,
     pub warnings: Vec<String>,
     pub paused: Option<Pause>,
 }
 
-/// What a person must be told. Each is a finding of the agent about itself.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
-    pub rule: &'static str,
-    pub labels: Labels,
-    pub summary: String,
-    pub advice: String,
-}
-
-impl Trouble {
-    pub const UNDO_FAILED: &str = "undo-failed";
-    pub const JOURNAL_DAMAGED: &str = "journal-damaged";
-    pub const BUDGET_SPENT: &str = "budget-spent";
-    pub const COLLISION: &str = "collision";
-    pub const RULES: [&str; 4] =
-        [Self::UNDO_FAILED, Self::JOURNAL_DAMAGED, Self::BUDGET_SPENT, Self::COLLISION];
-    pub const JOURNAL_ADVICE: &str = "The agent begins no action. Run `brokerguard actions release --all`, undo any hook by hand, move the file away, and restart the agent.";
-}
-
-impl Report {
+impl ReconcilerReport {
     /// As if whatever passes the gate were applied at once, and held for its lease.
-    pub fn rehearsed(agenda: &Agenda, lease: Duration) -> Self {
-        let applied = agenda.items.iter().filter_map(|item| {
-            let expires = item.stated? + lease;
-            (item.obstacle.is_none() && agenda.at < expires).then(|| ActionState {
+    pub fn simulated(desired: &DesiredState, lease: Duration) -> Self {
+        let applied = desired.wished.iter().filter_map(|wished| {
+            let expires = wished.last_wished? + lease;
+            (wished.denial.is_none() && desired.at < expires).then(|| ActionState {
                 expires: Some(expires),
-                ..item.want.state(Stage::Active, None)
+                ..wished.request.state(Stage::Active, None)
             })
         });
         Self { actions: applied.collect(), ..Self::default() }
     }
 
+    /// Whether any action is being applied, is in force, or is being undone.
+    pub fn has_actions(&self) -> bool {
+        self.actions.iter().any(has_lease)
+    }
+
     /// What has come of each wish, and then what outlives its wish.
-    pub fn actions(&self, agenda: &Agenda) -> Vec<ActionState> {
-        let wished = agenda.items.iter().map(|item| {
-            let Some(known) = self.actions.iter().find(|each| each.id == item.want.id) else {
-                return item.by_the_gate(agenda);
-            };
-            ActionState { reason: item.want.reason.clone(), ..known.clone() }
-        });
-        let outliving = self.actions.iter().filter(|each| {
-            each.state >= Stage::Active && !agenda.items.iter().any(|item| item.want.id == each.id)
-        });
-        let releasing =
-            |each: &ActionState| ActionState { state: Stage::Releasing, ..each.clone() };
-        wished.chain(outliving.map(releasing)).collect()
+    pub fn actions(&self, desired: &DesiredState) -> Vec<ActionState> {
+        let mut actions = Vec::new();
+        for WishedAction { request, denial, last_wished, .. } in &desired.wished {
+            let known = self.actions.iter().find(|each| each.id == request.id);
+            actions.push(match (known, denial) {
+                (Some(known), _) => ActionState { reason: request.reason.clone(), ..known.clone() },
+                (None, Some(denial)) => request.state(denial.stage(), Some(denial.to_string())),
+                (None, None) => {
+                    let stale = (*last_wished != Some(desired.at)).then(|| STALE.into());
+                    request.state(Stage::Proposed, stale)
+                }
+            });
+        }
+        for action in &self.actions {
+            if action.state >= Stage::Active && desired.find(&action.id).is_none() {
+                actions.push(ActionState { state: Stage::Releasing, ..action.clone() });
+            }
+        }
+        actions
     }
 }
 
-impl Item {
-    pub(super) fn by_the_gate(&self, agenda: &Agenda) -> ActionState {
-        match &self.obstacle {
-            Some(obstacle) => self.want.state(obstacle.stage(), Some(obstacle.text())),
-            None => {
-                let stale = (self.stated != Some(agenda.at)).then(|| STALE.into());
-                self.want.state(Stage::Proposed, stale)
-            }
-        }
-    }
+/// Only an action that the reconciler has taken on has a lease, and so an end.
+pub(super) fn has_lease(action: &ActionState) -> bool {
+    action.state >= Stage::Active || action.expires.is_some()
 }

@@ -1,26 +1,31 @@
 //! The two gates of a rolling restart: may this node stop, and is it back?
 //!
-//! An answer rests on what the node and its cluster say at that moment, never on an earlier round.
-//! [`survey`] asks them, and [`judge`] is pure.
+//! An answer uses what the node and its cluster say at that moment, never an earlier round.
+//! [`gather`] asks them, and [`decide`] is pure.
 
-mod judge;
+mod decide;
+mod gather;
+mod peers;
+mod quorum;
 mod remote_metadata;
-mod survey;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use quorum::QuorumFacts;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     config::Config,
     engine::Health,
-    kafka::{Partition, PartitionId, Quorum},
+    kafka::{Partition, PartitionId},
 };
+
+const MIN_ISR: &str = "min.insync.replicas";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Gate {
-    /// The topics that match a glob of `except` may go without their replicas.
+    /// The topics that match a glob of `except` may go under min ISR.
     SafeToStop {
         except: Vec<String>,
     },
@@ -43,29 +48,33 @@ impl Answer {
 
 /// Blocks, with a deadline on every call.
 pub fn ask(config: &Config, gate: &Gate) -> Answer {
-    survey::take(config, gate).map_or_else(|early| early, |facts| judge::answer(&facts, gate))
+    match gather::facts(config, gate) {
+        Ok(facts) => decide::answer(&facts, gate),
+        Err(error) => decide::without_facts(error, gate),
+    }
 }
 
 #[derive(Clone, Debug)]
 struct Facts {
     id: i32,
-    /// None under ZooKeeper.
-    quorum: Option<Quorum>,
-    /// None on a node that is only a controller.
-    broker: Option<Hosted>,
+    /// It is `None` under ZooKeeper.
+    quorum: Option<QuorumFacts>,
+    /// It is `None` on a node that is only a controller.
+    broker: Option<BrokerFacts>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Hosted {
+struct BrokerFacts {
     /// The cluster lists this broker as alive.
     registered: bool,
-    /// The broker's own count of its replicas.
+    /// This is the broker's own count of its replicas.
     count: usize,
-    /// Those that the agent can see.
+    /// These are the replicas that the agent can see.
     replicas: Vec<Replica>,
-    /// Brokers that pass for in sync, and do not answer.
-    silent: BTreeSet<i32>,
-    /// The broker's lag in each partition of the remote-log metadata that it needs, where known.
+    /// These other brokers are in sync with it and have just answered. Each has its default min
+    /// ISR, if the agent may read it.
+    peers: BTreeMap<i32, Option<usize>>,
+    /// This is its lag in each partition of the remote-log metadata that it needs, if known.
     metadata_lag: BTreeMap<i32, Option<f64>>,
 }
 
@@ -73,7 +82,9 @@ struct Hosted {
 struct Replica {
     id: PartitionId,
     partition: Partition,
+    /// This is the value on this broker. Unless the topic sets it, another leader may differ.
     min_isr: usize,
+    topic_sets_min_isr: bool,
     /// A reassignment is still adding it.
     is_new: bool,
 }

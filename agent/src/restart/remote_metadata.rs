@@ -13,14 +13,14 @@ pub(super) fn lag_bean(broker: i32, partition: i32) -> String {
 
 /// The partition of [`TOPIC`], out of `count`, that Kafka's `RemoteLogMetadataTopicPartitioner`
 /// picks. Stored records depend on that choice, so no release can change it.
-pub(super) fn home(topic_id: u128, index: i32, count: usize) -> i32 {
+pub(super) fn partition_for(topic_id: u128, index: i32, count: usize) -> i32 {
     let fold = |half: u64| (half ^ (half >> 32)) as u32;
     let parts = [fold(topic_id as u64), fold((topic_id >> 64) as u64), index as u32];
     let key = parts.into_iter().fold(1_u32, |hash, part| hash.wrapping_mul(31).wrapping_add(part));
     ((murmur2(key.to_be_bytes()) & 0x7fff_ffff) as usize % count.max(1)) as i32
 }
 
-/// With Kafka's seed, of one word.
+/// Hashes one word, with Kafka's seed.
 fn murmur2(bytes: [u8; 4]) -> u32 {
     const MIX: u32 = 0x5bd1_e995;
     let word = u32::from_le_bytes(bytes).wrapping_mul(MIX);

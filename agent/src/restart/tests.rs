@@ -1,36 +1,56 @@
 use super::*;
-use crate::{kafka::QuorumMember, series::Timestamp};
+use crate::{
+    kafka::{Quorum, QuorumMember},
+    series::WallTime,
+};
 
 const STOP: Gate = Gate::SafeToStop { except: Vec::new() };
 
 fn replica(topic: &str, replicas: &[i32], isr: &[i32], min_isr: usize) -> Replica {
     let (leader, replicas, isr) = (isr.first().copied(), replicas.into(), isr.into());
     let partition = Partition { leader, replicas, isr, offline: Vec::new() };
-    Replica { id: PartitionId::new(topic, 0), partition, min_isr, is_new: false }
+    Replica {
+        id: PartitionId::new(topic, 0),
+        partition,
+        min_isr,
+        topic_sets_min_isr: true,
+        is_new: false,
+    }
 }
 
 /// Broker 1, under ZooKeeper.
-fn hosting(replicas: &[Replica], change: impl FnOnce(&mut Hosted)) -> Facts {
+fn hosting(replicas: &[Replica], change: impl FnOnce(&mut BrokerFacts)) -> Facts {
     let (count, replicas) = (replicas.len(), replicas.into());
-    let mut hosted = Hosted { registered: true, count, replicas, ..Hosted::default() };
-    change(&mut hosted);
-    Facts { id: 1, quorum: None, broker: Some(hosted) }
+    let peers = (2..=5).map(|id| (id, Some(1))).collect();
+    let mut broker =
+        BrokerFacts { registered: true, count, replicas, peers, ..BrokerFacts::default() };
+    change(&mut broker);
+    Facts { id: 1, quorum: None, broker: Some(broker) }
 }
 
 /// Controller 1. The voters count from 1, each so many milliseconds behind the last, who leads.
 fn voting(behind: &[u64]) -> Facts {
     let voters = (1..).zip(behind).map(|(id, behind)| {
-        let at = 100_000_u64.checked_sub(*behind).map(Timestamp::from_millis);
+        let at = 100_000_u64.checked_sub(*behind).map(WallTime::from_millis);
         QuorumMember { id, end_offset: None, last_fetch: at, last_caught_up: at }
     });
     let (leader, voters) = (behind.len() as i32, voters.collect());
-    let quorum = Quorum { leader, high_watermark: 0, voters, observers: Vec::new() };
+    let latest = Quorum { leader, high_watermark: 500, voters, observers: Vec::new() };
+    let asked_at = Some(WallTime::from_millis(97_000));
+    let quorum = QuorumFacts { latest, asked_at, high_watermark: 500, applied_offset: Some(499) };
     Facts { id: 1, quorum: Some(quorum), broker: None }
+}
+
+/// Broker and voter 1, in a sound quorum of three.
+fn combined(replicas: &[Replica], change: impl FnOnce(&mut QuorumFacts)) -> Facts {
+    let mut quorum = voting(&[0, 0, 0]).quorum.unwrap();
+    change(&mut quorum);
+    Facts { quorum: Some(quorum), ..hosting(replicas, |_| ()) }
 }
 
 #[track_caller]
 fn expect(facts: &Facts, gate: &Gate, verdict: Health, words: &str) {
-    let answer = judge::answer(facts, gate);
+    let answer = decide::answer(facts, gate);
     assert!(answer.verdict == verdict && answer.reasons.join("\n").contains(words), "{answer:?}");
 }
 
@@ -67,9 +87,11 @@ fn only_the_topics_that_are_excepted_may_go_down() {
 #[test]
 fn a_silent_peer_matters_only_where_it_is_needed() {
     let with = |min_isr| {
-        hosting(&[replica("t", &[1, 2, 3], &[1, 2, 3], min_isr)], |it| it.silent = [3].into())
+        hosting(&[replica("t", &[1, 2, 3], &[1, 2, 3], min_isr)], |it| {
+            it.peers.retain(|&id, _| id != 3)
+        })
     };
-    expect(&with(2), &STOP, Health::Unknown, "would rest on broker 3");
+    expect(&with(2), &STOP, Health::Unknown, "would depend on broker 3");
     expect(&with(1), &STOP, Health::Ok, "holds");
 }
 
@@ -98,11 +120,11 @@ fn a_voter_may_stop_only_if_a_majority_of_the_others_is_caught_up() {
 }
 
 #[test]
-fn a_broker_that_is_out_of_touch_is_not_believed() {
-    let sound = [replica("t", &[1, 2, 3], &[1, 2, 3], 2)];
-    let behind = Facts { quorum: voting(&[9_000, 0, 0]).quorum, ..hosting(&sound, |_| ()) };
+fn a_broker_that_has_lost_the_controller_is_not_trusted() {
+    let healthy = [replica("t", &[1, 2, 3], &[1, 2, 3], 2)];
+    let behind = Facts { quorum: voting(&[9_000, 0, 0]).quorum, ..hosting(&healthy, |_| ()) };
     for facts in [behind, hosting(&[], |it| it.registered = false)] {
-        expect(&facts, &STOP, Health::Unknown, "out of touch");
+        expect(&facts, &STOP, Health::Unknown, "lost contact");
         expect(&facts, &Gate::Ready, Health::Critical, "the cluster");
     }
 }
@@ -111,7 +133,12 @@ fn a_broker_that_is_out_of_touch_is_not_believed() {
 fn ready_means_in_every_set_but_those_that_it_is_only_joining() {
     let (inside, out) = (replica("a", &[1, 2, 3], &[2, 1], 2), replica("b", &[1, 2], &[2], 1));
     let joining = Replica { is_new: true, ..out.clone() };
-    expect(&hosting(&[inside.clone(), joining], |_| ()), &Gate::Ready, Health::Ok, "moving in");
+    expect(
+        &hosting(&[inside.clone(), joining], |_| ()),
+        &Gate::Ready,
+        Health::Ok,
+        "still adding it",
+    );
     let many = [vec![inside.clone()], vec![out; 7]].concat();
     let words = "out of sync in 7 partitions (b-0, b-0, b-0, b-0, b-0 and 2 more)";
     expect(&hosting(&many, |_| ()), &Gate::Ready, Health::Critical, words);
@@ -125,4 +152,122 @@ fn ready_waits_for_each_partition_of_the_remote_log_metadata() {
     expect(&with(None), &Gate::Ready, Health::Unknown, "no progress yet in partition 7");
     expect(&with(Some(900.0)), &Gate::Ready, Health::Critical, "900 records");
     expect(&with(Some(0.0)), &Gate::Ready, Health::Ok, "to its end");
+}
+
+#[test]
+fn an_observer_with_a_voters_id_has_no_vote() {
+    let wiped = |id: i32| {
+        combined(&[], |quorum| {
+            let voter = &mut quorum.latest.voters[id as usize - 1];
+            quorum.latest.observers.push(voter.clone());
+            voter.last_fetch = None;
+            voter.last_caught_up = None;
+        })
+    };
+    expect(&wiped(2), &STOP, Health::Critical, "node 2 is only an observer");
+    expect(&wiped(1), &Gate::Ready, Health::Critical, "node 1 is only an observer");
+}
+
+#[test]
+fn a_voter_counts_only_if_it_has_fetched_since_the_check_began() {
+    let mut facts = voting(&[0, 1_000, 0]);
+    facts.quorum.as_mut().unwrap().asked_at = Some(WallTime::from_millis(99_500));
+    expect(&facts, &STOP, Health::Critical, "wait for voter 2");
+}
+
+#[test]
+fn a_voter_whose_broker_is_silent_is_not_counted_on() {
+    let mut facts = combined(&[replica("t", &[1, 2, 3], &[1, 2, 3], 1)], |_| ());
+    expect(&facts, &STOP, Health::Ok, "would have 2");
+    facts.broker.as_mut().unwrap().peers.remove(&2);
+    expect(&facts, &STOP, Health::Unknown, "would depend on voter 2");
+}
+
+#[test]
+fn a_broker_with_unapplied_metadata_is_not_trusted() {
+    let applied = |offset| combined(&[], |quorum| quorum.applied_offset = offset);
+    expect(&applied(Some(499)), &STOP, Health::Ok, "holds");
+    expect(&applied(Some(420)), &STOP, Health::Unknown, "the last 79 records");
+    expect(&applied(Some(420)), &Gate::Ready, Health::Critical, "not caught up");
+    for gate in [STOP, Gate::Ready] {
+        expect(&applied(None), &gate, Health::Unknown, "JmxReporter");
+    }
+}
+
+#[test]
+fn the_highest_min_isr_of_those_that_may_lead_governs() {
+    let with = |own, peer| {
+        let replica =
+            Replica { topic_sets_min_isr: false, ..replica("t", &[1, 2, 3, 4], &[1, 2, 3], own) };
+        hosting(&[replica], |it| *it.peers.get_mut(&3).unwrap() = peer)
+    };
+    expect(&with(1, Some(3)), &STOP, Health::Critical, "wait for broker 4");
+    expect(&with(3, Some(2)), &STOP, Health::Ok, "holds");
+    expect(&with(1, None), &STOP, Health::Unknown, "DescribeConfigs on the cluster");
+}
+
+#[test]
+fn a_replica_on_a_failed_disk_does_not_count() {
+    let facts = hosting(&[replica("t", &[1, 2], &[1, 2], 1)], |it| {
+        it.replicas[0].partition.offline = vec![2]
+    });
+    expect(&facts, &STOP, Health::Critical, "wait for broker 2");
+}
+
+fn random_facts(random: &mut fastrand::Rng) -> Facts {
+    let replicas = Vec::from_iter((0..random.usize(1..4)).map(|_| {
+        let brokers = Vec::from_iter(1..=random.i32(2..=5));
+        let isr = Vec::from_iter(brokers.iter().copied().filter(|_| random.u8(..8) > 0));
+        Replica {
+            topic_sets_min_isr: random.bool(),
+            ..replica("t", &brokers, &isr, random.usize(1..=2))
+        }
+    }));
+    let mut facts = hosting(&replicas, |broker| {
+        broker.peers.values_mut().for_each(|min_isr| *min_isr = Some(random.usize(1..=3)));
+        broker.metadata_lag.insert(0, Some(f64::from(random.u8(..8) / 7)));
+    });
+    let behind = Vec::from_iter((0..random.usize(2..5)).map(|_| random.u64(..2_500)).chain([0]));
+    facts.quorum = voting(&behind).quorum;
+    facts.quorum.as_mut().unwrap().applied_offset = Some(random.i64(498..505));
+    facts
+}
+
+fn hide_one_input(facts: &mut Facts, random: &mut fastrand::Rng) {
+    let (broker, quorum) = (facts.broker.as_mut().unwrap(), facts.quorum.as_mut().unwrap());
+    let (peer, voter) = (random.i32(2..=5), random.usize(..quorum.latest.voters.len()));
+    match random.u8(..8) {
+        0 => broker.peers.retain(|&id, _| id != peer),
+        1 => broker
+            .peers
+            .iter_mut()
+            .filter(|(id, _)| **id == peer)
+            .for_each(|(_, min_isr)| *min_isr = None),
+        2 => broker.replicas.truncate(broker.replicas.len().saturating_sub(1)),
+        3 => broker.metadata_lag.values_mut().for_each(|lag| *lag = None),
+        4 => quorum.applied_offset = None,
+        5 => quorum.asked_at = None,
+        6 => quorum.latest.voters[voter].last_fetch = None,
+        _ => quorum.latest.voters[voter].last_caught_up = None,
+    }
+}
+
+#[test]
+fn hiding_an_input_never_turns_another_answer_into_yes() {
+    let mut seen = [0; 2];
+    for seed in 0..3_000 {
+        for gate in [STOP, Gate::Ready] {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let mut facts = random_facts(random);
+            let mut was_yes = decide::answer(&facts, &gate).verdict == Health::Ok;
+            seen[usize::from(was_yes)] += 1;
+            for _ in 0..4 {
+                hide_one_input(&mut facts, random);
+                let is_yes = decide::answer(&facts, &gate).verdict == Health::Ok;
+                assert!(was_yes || !is_yes, "seed {seed}, {gate:?}: {facts:?}");
+                was_yes = is_yes;
+            }
+        }
+    }
+    assert!(seen.iter().all(|&count| count > 500), "{seen:?}");
 }

@@ -58,9 +58,7 @@ impl Scope {
 
 /// The subset of OpenTelemetry's instrument names that every backend can store.
 pub fn is_series_name(name: &str) -> bool {
-    name.len() <= 128
-        && name.starts_with(|first: char| first.is_ascii_lowercase())
-        && name
-            .chars()
-            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '.' | '_'))
+    let is_allowed = |c: char| matches!(c, 'a'..='z' | '0'..='9' | '.' | '_');
+    let starts_with_letter = name.starts_with(|first: char| first.is_ascii_lowercase());
+    name.len() <= 128 && starts_with_letter && name.chars().all(is_allowed)
 }

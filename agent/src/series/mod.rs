@@ -12,9 +12,9 @@ pub use history::Point;
 pub use labels::Labels;
 pub use metric::{Kind, Metric, Scope, is_series_name};
 pub use query::{Answer, Query, Reduction, Row};
-pub use reading::{Coverage, Reading};
+pub use reading::{Coverage, Gap, Reading};
 pub use store::{Sample, Store};
-pub use time::Timestamp;
+pub use time::{Timestamp, WallTime};
 
 #[cfg(test)]
 mod tests;

@@ -1,8 +1,10 @@
 //! Reductions run here, in the host, since copying samples into a plugin is far too slow.
 
-use std::{collections::BTreeMap, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use super::{Coverage, Labels, Point, Store, Timestamp, history::History};
+use serde::Deserialize;
+
+use super::{Labels, Point, Store, Timestamp, history::History};
 
 /// Its parts apply in the order of its fields.
 #[derive(Clone, Debug, Default)]
@@ -16,15 +18,16 @@ pub struct Query {
     pub top: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Reduction {
     #[default]
     Latest,
-    /// Last value less first.
+    /// The last value minus the first.
     Increase,
-    /// The increase, a second.
+    /// The increase per second.
     Rate,
-    /// The least-squares slope, a second.
+    /// The least-squares slope, per second.
     Trend,
     Min,
     Max,
@@ -58,12 +61,11 @@ impl Store {
         let Some(family) = self.families.get(&*query.name) else {
             return (Answer::Unreadable, 1);
         };
-        let mut partial = family.coverage == Coverage::Partial;
-        let mut work = family.series.len() * (1 + query.matching.iter().len());
+        let mut partial = family.gap.is_some();
+        let (found, looked_at) = family.matching(&query.matching);
+        let mut work = looked_at * (1 + query.matching.iter().len());
         let mut rows = Vec::new();
-        for (labels, series, _) in
-            family.current().filter(|(labels, ..)| labels.includes(&query.matching))
-        {
+        for (labels, series) in found {
             match reduce(query, labels, &series.history, family.at, &mut work) {
                 Some(row) => rows.push(row),
                 None => partial = true,
@@ -142,24 +144,4 @@ fn sum_by(rows: Vec<Row>, keys: &[String]) -> Vec<Row> {
     sums.into_iter()
         .map(|(labels, (value, span))| Row { labels, value, span, points: Vec::new() })
         .collect()
-}
-
-impl FromStr for Reduction {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        Ok(match name {
-            "latest" => Self::Latest,
-            "increase" => Self::Increase,
-            "rate" => Self::Rate,
-            "trend" => Self::Trend,
-            "min" => Self::Min,
-            "max" => Self::Max,
-            "mean" => Self::Mean,
-            "points" => Self::Points,
-            _ => Err(format!(
-                "{name:?} is not a reduction; use latest, increase, rate, trend, min, max, mean or points"
-            ))?,
-        })
-    }
 }

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use super::{Labels, Metric};
 
@@ -9,6 +10,8 @@ use super::{Labels, Metric};
 pub struct Reading {
     pub metric: Arc<Metric>,
     pub coverage: Coverage,
+    /// Why series are missing, if the coverage is partial.
+    pub cause: Gap,
     /// Finite, one for each label set. A counter's is its increase since it was last read.
     pub values: Vec<(Labels, f64)>,
 }
@@ -22,13 +25,30 @@ pub enum Coverage {
     Partial,
 }
 
+/// Why something that may exist is not known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Gap {
+    /// The broker gave no value.
+    #[default]
+    Unreadable,
+    /// It was left out to stay within a limit.
+    Cut,
+    /// The agent's Kafka user is not allowed to see it.
+    Forbidden,
+    /// The agent is not set up to collect it.
+    NotCollected,
+}
+
 impl Reading {
     pub fn new(
         metric: &Arc<Metric>,
         coverage: Coverage,
         values: impl IntoIterator<Item = (Labels, f64)>,
     ) -> Self {
-        Self { metric: metric.clone(), coverage, values: values.into_iter().collect() }
+        let values = values.into_iter().collect();
+        Self { metric: metric.clone(), coverage, cause: Gap::Unreadable, values }
     }
 
     pub fn complete(metric: &Arc<Metric>, values: impl IntoIterator<Item = (Labels, f64)>) -> Self {
@@ -41,6 +61,17 @@ impl Reading {
 
     pub fn unreadable(metric: &Arc<Metric>) -> Self {
         Self::new(metric, Coverage::Partial, [])
+    }
+
+    /// Says that series are missing, and why.
+    pub fn mark_partial(&mut self, cause: Gap) {
+        self.coverage = Coverage::Partial;
+        self.cause = cause;
+    }
+
+    /// Why series are missing, if any are.
+    pub fn gap(&self) -> Option<Gap> {
+        (self.coverage == Coverage::Partial).then_some(self.cause)
     }
 
     pub fn is_unreadable(&self) -> bool {

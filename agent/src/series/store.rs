@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Coverage, Kind, Labels, Metric, Point, Reading, Timestamp, history::History};
+use super::{Coverage, Gap, Kind, Labels, Metric, Point, Reading, Timestamp, history::History};
 
 /// A series that may still exist, but has had no value for this long, is forgotten.
 const SILENCE_LIMIT: Duration = Duration::from_secs(15 * 60);
@@ -25,11 +25,13 @@ pub struct Store {
 #[derive(Clone, Debug)]
 pub(super) struct Family {
     pub metric: Arc<Metric>,
-    pub coverage: Coverage,
+    pub gap: Option<Gap>,
     /// When it was last recorded. Only a series with a point at that time has a current value.
     pub at: Timestamp,
     last_readable: Option<Timestamp>,
     pub series: BTreeMap<Labels, Series>,
+    /// The most labels that any of its series has had.
+    most_labels: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -53,12 +55,15 @@ impl Store {
         let metric = &reading.metric;
         let family = self.families.entry(metric.name.clone()).or_insert_with(|| Family {
             metric: metric.clone(),
-            coverage: reading.coverage,
+            gap: None,
             at,
             last_readable: None,
             series: BTreeMap::new(),
+            most_labels: 0,
         });
-        (family.metric, family.coverage, family.at) = (metric.clone(), reading.coverage, at);
+        family.metric = metric.clone();
+        family.gap = reading.gap();
+        family.at = at;
 
         let (ended, last_readable) = (&mut self.ended, family.last_readable);
         let mut add = |series: &mut Series, labels: &Labels, mut value: f64| {
@@ -77,11 +82,16 @@ impl Store {
             series.history.push(Point { at, value }, retention);
         };
         // Most readings are sorted and have the series of the round before, so need no search.
-        let pairs = family.series.iter_mut().zip(&reading.values);
-        let in_step = pairs.take_while(|((own, _), (labels, _))| *own == labels);
-        let done =
-            in_step.map(|((_, series), (labels, value))| add(series, labels, *value)).count();
+        let mut done = 0;
+        for ((known, series), (labels, value)) in family.series.iter_mut().zip(&reading.values) {
+            if known != labels {
+                break;
+            }
+            add(series, labels, *value);
+            done += 1;
+        }
         for (labels, value) in &reading.values[done..] {
+            family.most_labels = family.most_labels.max(labels.iter().len());
             add(family.series.entry(labels.clone()).or_default(), labels, *value);
         }
 
@@ -123,6 +133,21 @@ impl Store {
         })
     }
 
+    /// A copy of [`Self::samples`], with one reading for each name.
+    pub fn latest(&self) -> Vec<Reading> {
+        let readings = self.families.values().map(|family| {
+            let mut values = Vec::with_capacity(family.series.len());
+            values.extend(family.current().map(|(labels, _, value)| (labels.clone(), value)));
+            Reading { values, ..Reading::complete(&family.metric, []) }
+        });
+        readings.collect()
+    }
+
+    /// Why series of this name are missing from its last reading, if any are.
+    pub fn gap(&self, name: &str) -> Option<Gap> {
+        self.families.get(name).map_or(Some(Gap::Unreadable), |family| family.gap)
+    }
+
     /// Series held in memory, with or without a current value.
     pub fn held(&self) -> usize {
         self.families.values().map(|family| family.series.len()).sum()
@@ -131,10 +156,25 @@ impl Store {
 
 impl Family {
     pub(super) fn current(&self) -> impl Iterator<Item = (&Labels, &Series, f64)> {
-        self.series.iter().filter_map(|(labels, series)| {
-            let last = series.history.last().filter(|last| last.at == self.at)?;
-            Some((labels, series, last.value))
-        })
+        self.series
+            .iter()
+            .filter_map(|(labels, series)| Some((labels, series, self.value(series)?)))
+    }
+
+    /// The current series that have these labels, and how many were looked at to find them.
+    /// Where no series has more labels, only one can match, and it is looked up.
+    pub(super) fn matching(&self, wanted: &Labels) -> (Vec<(&Labels, &Series)>, usize) {
+        if wanted.iter().len() >= self.most_labels {
+            let found = self.series.get_key_value(wanted);
+            let current = found.filter(|(_, series)| self.value(series).is_some());
+            return (Vec::from_iter(current), self.series.len().max(1).ilog2() as usize + 1);
+        }
+        let found = self.current().filter(|(labels, ..)| labels.includes(wanted));
+        (found.map(|(labels, series, _)| (labels, series)).collect(), self.series.len())
+    }
+
+    fn value(&self, series: &Series) -> Option<f64> {
+        series.history.last().filter(|last| last.at == self.at).map(|last| last.value)
     }
 
     fn end_series_before(&mut self, oldest: Timestamp, ended: &mut EndedTotals) {

@@ -173,3 +173,17 @@ fn labels_that_churn_in_partial_readings_do_not_pile_up() {
     bench.record(Coverage::Partial, &[("b", 1.0)]);
     assert_eq!(bench.store.held(), 1);
 }
+
+#[test]
+fn a_query_that_names_every_label_costs_little_and_finds_only_a_current_series() {
+    let mut bench = Bench::new(Kind::Gauge);
+    let names = Vec::from_iter((0..5_000).map(|n| format!("t{n}")));
+    bench.round(&Vec::from_iter(names.iter().map(|name| (name.as_str(), 7.0))));
+    let query = |name| Query { name: "m".into(), matching: topic(name), ..Query::default() };
+    assert_eq!(bench.rows(query("t42"))[0].labels, topic("t42"));
+    assert!(bench.store.answer(&query("t42")).1 < 50);
+    assert_eq!(bench.ask(query("other")), Answer::Absent);
+
+    bench.record(Coverage::Partial, &[("t1", 7.0)]);
+    assert_eq!(bench.ask(query("t42")), Answer::Unreadable);
+}

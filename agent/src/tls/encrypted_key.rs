@@ -17,7 +17,7 @@ const DATA: &[u8] = b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07\x01";
 const SHROUDED_KEY_BAG: &[u8] = b"\x06\x0b\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01\x02";
 
 pub(super) fn find(pem: &str) -> Option<Vec<u8>> {
-    // The PEM reader skips this label, so it is passed off as one that the reader knows.
+    // The PEM reader skips this label, so it is replaced by one that the reader knows.
     let (_, body) = pem.split_once("-----BEGIN ENCRYPTED PRIVATE KEY-----")?;
     let (body, _) = body.split_once("-----END")?;
     let relabelled = format!("-----BEGIN CERTIFICATE-----{body}-----END CERTIFICATE-----\n");
@@ -30,9 +30,7 @@ pub(super) fn decrypt(encrypted: &[u8], password: &str) -> Result<Vec<u8>, Fault
     let data_of = |item: &[u8]| typed(DATA, &der(OCTETS, &der(SEQUENCE, item)));
     let contents = data_of(&data_of(&typed(SHROUDED_KEY_BAG, encrypted)));
     match Pkcs12Archive::from_pkcs12(&der(SEQUENCE, &[VERSION_3, &contents].concat()), password) {
-        Ok(archive) => {
-            archive.keys.first().map(|bag| bag.key.as_der().into()).ok_or(Fault::WrongPassword)
-        }
+        Ok(archive) => Ok(archive.keys.first().ok_or(Fault::WrongPassword)?.key.as_der().into()),
         Err(Error::UnsupportedEncryptionScheme) => Err(Fault::TraditionalEncryption),
         Err(Error::InvalidParameters) => Err(Fault::Malformed),
         // With no checksum, a wrong password shows only as bad padding or as noise.
@@ -40,7 +38,7 @@ pub(super) fn decrypt(encrypted: &[u8], password: &str) -> Result<Vec<u8>, Fault
     }
 }
 
-fn der(tag: u8, content: &[u8]) -> Vec<u8> {
+pub(super) fn der(tag: u8, content: &[u8]) -> Vec<u8> {
     let length = content.len().to_be_bytes();
     let significant = &length[content.len().leading_zeros() as usize / 8..];
     match content.len() {

@@ -12,7 +12,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let entry = |kind: u8, rest: &[u8]| [&[0, 0, 0, kind, 0, 1, b'a'][..], &[0; 8], rest].concat();
     let certificate = [&b"\0\x05X.509"[..], &sized(b"certificate")].concat();
 
-    let (salt, key) = ([7; 20], b"private key");
+    let salt = [7; 20];
+    let key = b"private key";
     let masked = Vec::from_iter(key.iter().zip(jks::sha1(PASSWORD, &[&salt])).map(|(a, b)| a ^ b));
     let data = [&salt[..], &masked, &jks::sha1(PASSWORD, &[key])].concat();
     let length = data.len() as u8;

@@ -4,17 +4,20 @@
 //! without its password, and mis-encodes passwords beyond ASCII, so the format is read here.
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use bytes::Buf;
 use rustls::pki_types::CertificateDer;
 use x509_parser::der_parser::parse_der;
 
 use super::{Fault, Secret};
 
 pub(super) const MAGIC: &[u8] = b"\xfe\xed\xfe\xed";
+/// JCEKS has the same layout, and another protection for its keys.
+pub(super) const JCEKS_MAGIC: &[u8] = b"\xce\xce\xce\xce";
 pub(super) const WHITENER: &[u8] = b"Mighty Aphrodite";
 const SHA1_LENGTH: usize = 20;
 const KEY_ENTRY: u32 = 1;
 
-pub(super) struct Entry<'a> {
+pub(super) struct StoreEntry<'a> {
     pub protected_key: Option<&'a [u8]>,
     pub chain: Vec<CertificateDer<'static>>,
 }
@@ -23,12 +26,12 @@ pub(super) struct Entry<'a> {
 pub(super) fn entries<'a>(
     bytes: &'a [u8],
     password: Option<&Secret>,
-) -> Result<Vec<Entry<'a>>, Fault> {
+) -> Result<Vec<StoreEntry<'a>>, Fault> {
     let (body, checksum) = bytes.split_last_chunk::<SHA1_LENGTH>().ok_or(Fault::Malformed)?;
     if password.is_some_and(|password| sha1(password.reveal(), &[WHITENER, body]) != checksum) {
         return Err(Fault::WrongPassword);
     }
-    Cursor(body).entries().ok_or(Fault::Malformed)
+    read_entries(body).ok_or(Fault::Malformed)
 }
 
 /// The key is XORed with a chain of SHA-1 digests, between a salt and a checksum.
@@ -50,37 +53,28 @@ pub(super) fn sha1(password: &str, parts: &[&[u8]]) -> Vec<u8> {
     digest(&SHA1_FOR_LEGACY_USE_ONLY, &input).as_ref().to_vec()
 }
 
-struct Cursor<'a>(&'a [u8]);
+fn read_entries(mut body: &[u8]) -> Option<Vec<StoreEntry<'_>>> {
+    let _magic_and_version = body.try_get_u64().ok()?;
+    (0..body.try_get_u32().ok()?).map(|_| read_entry(&mut body)).collect()
+}
 
-impl<'a> Cursor<'a> {
-    fn entries(&mut self) -> Option<Vec<Entry<'a>>> {
-        let _magic_and_version = self.take(8)?;
-        (0..self.number(4)?).map(|_| self.entry()).collect()
-    }
+fn read_entry<'a>(body: &mut &'a [u8]) -> Option<StoreEntry<'a>> {
+    let kind = body.try_get_u32().ok()?;
+    let _alias = sized(body, 2)?;
+    let _date = body.try_get_u64().ok()?;
+    let (protected_key, certificates) = match kind {
+        KEY_ENTRY => (Some(sized(body, 4)?), body.try_get_u32().ok()?),
+        _ => (None, 1),
+    };
+    let chain = (0..certificates).map(|_| {
+        let _certificate_type = sized(body, 2)?;
+        Some(sized(body, 4)?.to_vec().into())
+    });
+    Some(StoreEntry { protected_key, chain: chain.collect::<Option<_>>()? })
+}
 
-    fn entry(&mut self) -> Option<Entry<'a>> {
-        let (kind, _alias, _date) = (self.number(4)?, self.sized(2)?, self.take(8)?);
-        let (protected_key, certificates) = match kind {
-            KEY_ENTRY => (Some(self.sized(4)?), self.number(4)?),
-            _ => (None, 1),
-        };
-        let chain = (0..certificates).map(|_| {
-            let _certificate_type = self.sized(2)?;
-            Some(self.sized(4)?.to_vec().into())
-        });
-        Some(Entry { protected_key, chain: chain.collect::<Option<_>>()? })
-    }
-
-    fn sized(&mut self, width: usize) -> Option<&'a [u8]> {
-        let length = self.number(width)?;
-        self.take(length as usize)
-    }
-
-    fn number(&mut self, width: usize) -> Option<u32> {
-        Some(self.take(width)?.iter().fold(0, |sum, &byte| sum << 8 | u32::from(byte)))
-    }
-
-    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..length)
-    }
+/// Bytes that follow their own length, which is `width` bytes wide.
+fn sized<'a>(body: &mut &'a [u8], width: usize) -> Option<&'a [u8]> {
+    let length = body.try_get_uint(width).ok()?;
+    body.split_off(..length as usize)
 }

@@ -31,39 +31,37 @@ impl Store {
         Ok(Self::from_bytes(path, bytes, password))
     }
 
-    /// `origin` stands for the file in messages.
+    /// `origin` is the name that messages give the file.
     pub fn from_bytes(origin: &Path, bytes: Vec<u8>, password: Option<Secret>) -> Self {
         Self { path: origin.to_owned(), bytes, password, key_password: None }
     }
 
-    /// For a key whose password is not the store's.
+    /// Sets the key's password, where it differs from the store's.
     pub fn with_key_password(self, key_password: Option<Secret>) -> Self {
         Self { key_password, ..self }
     }
 
     pub fn certificates(&self) -> Result<Chain, Error> {
         let found = match self.format() {
-            Format::Pem(text) => CertificateDer::pem_slice_iter(text.as_bytes())
-                .collect::<Result<_, _>>()
-                .map_err(|_| Fault::Malformed),
+            Format::Pem(text) => pem_certificates(&text),
             Format::Der => Ok(vec![self.bytes.clone().into()]),
             Format::Jks => jks::entries(&self.bytes, self.password.as_ref()).map(|entries| {
                 entries.into_iter().flat_map(|entry| entry.chain.into_iter().take(1)).collect()
             }),
             Format::Pkcs12 => self.pkcs12(Pkcs12Archive::from_pkcs12).map(|archive| {
                 // As in Java, the rest of a key's chain is not trusted. OpenSSL marks nothing as
-                // trusted, so a store with no key counts whole.
+                // trusted, so every certificate counts in a store with no key.
                 let found = archive.certs.iter().filter(|bag| {
                     bag.trusted || bag.local_key_id.is_some() || archive.keys.is_empty()
                 });
                 found.map(|bag| bag.cert.as_der().to_vec().into()).collect()
             }),
         };
-        found
-            .and_then(
-                |found: Chain| if found.is_empty() { Err(Fault::NoCertificate) } else { Ok(found) },
-            )
-            .map_err(|fault| self.error(fault))
+        let found: Chain = found.map_err(|fault| self.error(fault))?;
+        if found.is_empty() {
+            return Err(self.error(Fault::NoCertificate));
+        }
+        Ok(found)
     }
 
     /// Whether a JVM can open it as a key store.
@@ -86,14 +84,13 @@ impl Store {
             }
             .map(|key| (key, Vec::new())),
             Format::Der => Err(Fault::NoKey),
+            Format::Jks if self.bytes.starts_with(jks::JCEKS_MAGIC) => Err(Fault::OnlyForJava),
             Format::Jks => jks::entries(&self.bytes, self.password.as_ref()).and_then(|entries| {
-                let (protected, chain) = entries
-                    .into_iter()
-                    .find_map(|entry| Some((entry.protected_key?, entry.chain)))
-                    .ok_or(Fault::NoKey)?;
+                let key = entries.into_iter().find_map(|it| Some((it.protected_key?, it.chain)));
+                let (protected, chain) = key.ok_or(Fault::NoKey)?;
                 Ok((pkcs8(jks::recover_key(protected, key_password)?), chain))
             }),
-            Format::Pkcs12 => self.pkcs12(link_chains).and_then(|store| {
+            Format::Pkcs12 => self.pkcs12(open_with_chains).and_then(|store| {
                 let (_, entry) = store.private_key_chain().ok_or(Fault::NoKey)?;
                 let chain = entry.certs().iter().map(|each| each.as_der().to_vec().into());
                 Ok((pkcs8(entry.key().as_der().to_vec()), chain.collect()))
@@ -107,35 +104,46 @@ impl Store {
     }
 
     fn format(&self) -> Format {
-        if self.bytes.starts_with(jks::MAGIC) {
+        if self.bytes.starts_with(jks::MAGIC) || self.bytes.starts_with(jks::JCEKS_MAGIC) {
             return Format::Jks;
         }
-        let text = files::decode_text(&self.bytes)
-            .unwrap_or_else(|_| String::from_utf8_lossy(&self.bytes).into());
+        let text = encoding_rs::UTF_8.decode(&self.bytes).0;
         if text.contains("-----BEGIN ") {
             // PEM pasted into YAML or a properties file comes indented, or on a single line.
             let marks_apart =
                 text.replace("-----BEGIN ", "\n\0BEGIN ").replace("-----END ", "\n\0END ");
             let marks_apart = marks_apart.replace("-----", "-----\n").replace('\0', "-----");
-            return Format::Pem(
-                marks_apart.lines().map(|line| format!("{}\n", line.trim())).collect(),
-            );
+            let lines = marks_apart.lines().map(|line| format!("{}\n", line.trim()));
+            return Format::Pem(lines.collect());
         }
-        match x509_parser::parse_x509_certificate(&self.bytes) {
-            Ok(_) => Format::Der,
-            Err(_) => Format::Pkcs12,
-        }
+        if super::parse(&self.bytes).is_some() { Format::Der } else { Format::Pkcs12 }
     }
 
     fn pkcs12<T>(&self, open: fn(&[u8], &str) -> p12_keystore::Result<T>) -> Result<T, Fault> {
         let password = self.password.as_ref().map_or("", Secret::reveal);
         open(&self.bytes, password).map_err(|error| match error {
             p12_keystore::error::Error::MacError(_) => Fault::WrongPassword,
+            p12_keystore::error::Error::UnsupportedEncryptionScheme => Fault::OnlyForJava,
             _ => Fault::Malformed,
         })
     }
 }
 
-fn link_chains(bytes: &[u8], password: &str) -> p12_keystore::Result<KeyStore> {
+/// Kafka takes any label that ends in CERTIFICATE, and ignores the trust settings that OpenSSL
+/// appends under one of them.
+fn pem_certificates(text: &str) -> Result<Chain, Fault> {
+    let text = text.replace(" TRUSTED CERTIFICATE-", " CERTIFICATE-");
+    let text = text.replace(" X509 CERTIFICATE-", " CERTIFICATE-");
+    let mut found = Vec::new();
+    for block in CertificateDer::pem_slice_iter(text.as_bytes()) {
+        let block = block.map_err(|_| Fault::Malformed)?;
+        let appended =
+            x509_parser::parse_x509_certificate(&block).map_or(0, |(rest, _)| rest.len());
+        found.push(block[..block.len() - appended].to_vec().into());
+    }
+    Ok(found)
+}
+
+fn open_with_chains(bytes: &[u8], password: &str) -> p12_keystore::Result<KeyStore> {
     KeyStore::from_pkcs12(bytes, password, Pkcs12ImportPolicy::Relaxed)
 }

@@ -9,22 +9,21 @@ use rustls::{
     CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+        verify_server_cert_signed_by_trust_anchor,
     },
     crypto::{self, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
-use x509_parser::{certificate::X509Certificate, x509::X509Version};
 
-use super::parse;
-use crate::series::Timestamp;
+use super::{chain, names, parse};
+use crate::series::WallTime;
 
-/// Which name the server's certificate must bear.
+/// Which name the server's certificate must have.
 #[derive(Clone, Debug)]
 pub enum NameCheck {
     Any,
-    Dialled,
+    Host,
     Exactly(ServerName<'static>),
 }
 
@@ -37,28 +36,11 @@ pub(super) struct Verifier {
 }
 
 impl Verifier {
-    pub(super) fn new(
-        trusted: Vec<CertificateDer<'static>>,
-        name: NameCheck,
-        algorithms: WebPkiSupportedAlgorithms,
-    ) -> Self {
+    pub(super) fn new(trusted: Vec<CertificateDer<'static>>, name: NameCheck) -> Self {
+        let algorithms = super::provider().signature_verification_algorithms;
         let mut authorities = RootCertStore::empty();
         authorities.add_parsable_certificates(trusted.iter().cloned());
         Self { authorities, pinned: trusted, name, algorithms }
-    }
-
-    /// For X.509 v1, which `openssl x509 -req` wrote until 3.2. It has no extensions to honour.
-    fn check_direct_issuer(&self, leaf: &X509Certificate) -> Result<(), CertificateError> {
-        let (signed, signature) = (leaf.tbs_certificate.as_ref(), &leaf.signature_value.data);
-        let trusted = self.pinned.iter().filter_map(|each| parse(each));
-        let found = trusted.filter(|issuer| issuer.subject() == leaf.issuer()).any(|issuer| {
-            let key = &issuer.public_key().subject_public_key.data;
-            self.algorithms
-                .all
-                .iter()
-                .any(|each| each.verify_signature(key, signed, signature).is_ok())
-        });
-        found.then_some(()).ok_or(CertificateError::UnknownIssuer)
     }
 }
 
@@ -73,9 +55,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if self.pinned.iter().any(|pinned| pinned == certificate) {
             check_dates(certificate, now)?;
-        } else if let Some(old) = parse(certificate).filter(|own| own.version() == X509Version::V1)
-        {
-            self.check_direct_issuer(&old)?;
+        } else if let Some(leaf) = parse(certificate).filter(chain::is_refused_by_webpki) {
+            chain::verify(&leaf, intermediates, &self.pinned, &self.algorithms, now)?;
             check_dates(certificate, now)?;
         } else {
             let parsed = ParsedCertificate::try_from(certificate)?;
@@ -89,7 +70,7 @@ impl ServerCertVerifier for Verifier {
         }
         match &self.name {
             NameCheck::Any => {}
-            NameCheck::Dialled => check_name(certificate, dialled)?,
+            NameCheck::Host => check_name(certificate, dialled)?,
             NameCheck::Exactly(name) => check_name(certificate, name)?,
         }
         Ok(ServerCertVerified::assertion())
@@ -101,9 +82,15 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        // That check cannot parse X.509 v1. The other one takes the bare key, and fewer schemes.
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-            .or_else(|_| self.verify_tls13_signature(message, certificate, signature))
+        // rustls's own check cannot parse X.509 v1, so the key is taken from the certificate here.
+        let parsed = parse(certificate).ok_or(CertificateError::BadEncoding)?;
+        let key = &parsed.public_key().subject_public_key.data;
+        let offered = self.algorithms.mapping.iter().filter(|(id, _)| *id == signature.scheme);
+        let mut algorithms = offered.flat_map(|(_, algorithms)| algorithms.iter());
+        if !algorithms.any(|it| it.verify_signature(key, message, signature.signature()).is_ok()) {
+            return Err(CertificateError::BadSignature.into());
+        }
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn verify_tls13_signature(
@@ -112,13 +99,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let key = super::public_key(certificate).ok_or(CertificateError::BadEncoding)?;
-        crypto::verify_tls13_signature_with_raw_key(
-            message,
-            &key.into(),
-            signature,
-            &self.algorithms,
-        )
+        let key = super::public_key(certificate).ok_or(CertificateError::BadEncoding)?.into();
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -126,26 +108,16 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-/// As in Java, the CN counts only where the certificate has no alternative name at all.
-fn check_name(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> Result<(), Error> {
-    let bare = parse(certificate).filter(|own| matches!(own.subject_alternative_name(), Ok(None)));
-    let (Some(bare), ServerName::DnsName(host)) = (bare, name) else {
-        return verify_server_name(&certificate.try_into()?, name);
-    };
-    let own = bare.subject().iter_common_name().last().and_then(|each| each.as_str().ok());
-    let fits =
-        own.is_some_and(|own| match (own.strip_prefix("*."), host.as_ref().split_once('.')) {
-            (Some(domain), Some((_, hosts))) => domain.eq_ignore_ascii_case(hosts),
-            _ => own.eq_ignore_ascii_case(host.as_ref()),
-        });
-    if fits { Ok(()) } else { Err(CertificateError::NotValidForName.into()) }
+fn check_name(certificate: &[u8], name: &ServerName<'_>) -> Result<(), CertificateError> {
+    let parsed = parse(certificate).ok_or(CertificateError::BadEncoding)?;
+    if names::is_valid_for(&parsed, name) { Ok(()) } else { Err(CertificateError::NotValidForName) }
 }
 
-fn check_dates(certificate: &[u8], now: UnixTime) -> Result<(), CertificateError> {
-    let (from, until) = super::validity(certificate).ok_or(CertificateError::BadEncoding)?;
-    match Timestamp::default() + Duration::from_secs(now.as_secs()) {
-        now if now < from => Err(CertificateError::NotValidYet),
-        now if now > until => Err(CertificateError::Expired),
+pub(super) fn check_dates(certificate: &[u8], now: UnixTime) -> Result<(), CertificateError> {
+    let dates = super::describe("", certificate).ok_or(CertificateError::BadEncoding)?;
+    match WallTime::default() + Duration::from_secs(now.as_secs()) {
+        now if now < dates.issued => Err(CertificateError::NotValidYet),
+        now if now > dates.expires => Err(CertificateError::Expired),
         _ => Ok(()),
     }
 }

@@ -1,4 +1,4 @@
-//! `leader-skew`, which is only ever for a dashboard.
+//! The `leader-skew` rule. It is meant for dashboards, and never pages.
 
 use brokerguard_sdk::prelude::*;
 
@@ -10,8 +10,8 @@ pub(crate) const FAIR_LEADERS: &str = "kafka.capacity.leader.fair";
 pub(crate) const FAIR_REPLICAS: &str = "kafka.capacity.replica.fair";
 
 const ELECT: &str = "Run kafka-leader-election --election-type preferred --all-topic-partitions. If that changes nothing, reorder replicas with kafka-reassign-partitions, which copies no data.";
-const REASSIGN: &str = "Kafka never moves replicas by itself, not even to a new broker. Spread them with kafka-reassign-partitions and its --throttle.";
-const SPREAD: &str = "A few partitions carry most of the load. Find their topics in kafka.topic.io, and spread their leaders, or give them more partitions or a better key.";
+const REASSIGN: &str = "Kafka never moves replicas by itself, not even to a new broker. Spread them with kafka-reassign-partitions, and use its --throttle option.";
+const SPREAD: &str = "A few partitions carry most of the load. Find their topics in kafka.topic.io. Then spread their leaders, add partitions, or choose a better key.";
 
 pub(crate) fn describe(policy: &mut Manifest<Capacity>) {
     policy.reads([LEADERS, REPLICAS]);
@@ -37,12 +37,12 @@ fn count(
     let labels = Labels::NONE.with("measure", &measure);
     let Some(count) = round.query(own).points().rows()?.pop() else { return Ok(()) };
     let firing = round.is_firing(&labels);
-    let (fair, in_words) = match round.query(fair).answer() {
+    let (fair, comparison) = match round.query(fair).answer() {
         Answer::Values { rows, .. } => {
             let fair = rows.first().map_or(count.value, |row| row.value);
             (fair, format!("where {} would be fair", human::number(fair.round())))
         }
-        // With JMX alone, a broker that leads nothing cannot know its share, but it is more than that.
+        // With JMX alone the fair share is unknown, but leading nothing is certainly too little.
         Answer::Absent if own == LEADERS && count.value == 0.0 => {
             let replicas = round.query(REPLICAS).value()?.unwrap_or_default();
             (replicas, format!("among its {}", human::count(replicas, "replica")))
@@ -51,37 +51,47 @@ fn count(
             round.undecided(labels, "the cluster could not be counted");
             return Ok(());
         }
-        // A dashboard's hint is not worth calling the broker's health unknown.
+        Answer::Absent if firing => {
+            round.withdraw(labels);
+            return Ok(());
+        }
+        // This rule is only a hint, so it must not make the broker's health unknown.
         _ => return Ok(()),
     };
-    let allowed = (fair * policy.skew).max(policy.skew_partitions.into()) * policy.leeway(firing);
+    let allowed =
+        (fair * policy.skew).max(policy.skew_partitions.into()) * policy.limit_factor(firing);
     let throughout = count.points.iter().all(|point| (point.value - fair).abs() > allowed);
     if throughout && (firing || count.span >= round.window()) {
-        let summary = format!("This broker has {}, {in_words}", human::count(count.value, noun));
+        let summary = format!("This broker has {}, {comparison}", human::count(count.value, noun));
         round.report(Finding::new(summary).labels(&labels).cause(measure).advice(advice));
     }
     Ok(())
 }
 
-/// Across a cluster, as much is replicated in as out. So on an evenly loaded broker, too.
+/// A cluster replicates as much in as out, and so does a broker with an even load.
 fn traffic(policy: &Capacity, round: &Round) -> Judged {
     let labels = Labels::from([("measure", "traffic")]);
     let firing = round.is_firing(&labels);
     let steady = |way| -> Result<Option<f64>, Unknown> {
         let all = round.query(REPLICATION).matching("direction", way).rate().answer().seen().pop();
-        let moved = crate::rate(round, REASSIGNMENT, "direction", way);
+        let moved = round.query(REASSIGNMENT).matching("direction", way).rate().answer();
+        if firing && !moved.is_complete() {
+            return Err(Unknown::new("the traffic of reassignments could not be read"));
+        }
+        let moved = moved.sum().unwrap_or_default();
         match all {
             None if firing => Err(Unknown::new("replication could not be read")),
-            all => Ok(all
-                .filter(|all| firing || all.span >= round.window())
-                .map(|all| (all.value - moved).max(0.0))),
+            Some(all) if firing || all.span >= round.window() => {
+                Ok(Some((all.value - moved).max(0.0)))
+            }
+            _ => Ok(None),
         }
     };
     let Some((sent, received)) = steady("out")?.zip(steady("in")?) else { return Ok(()) };
     let limit = (sent.min(received) * policy.traffic_skew).max(policy.traffic_floor.bytes());
-    if sent.max(received) > limit * policy.leeway(firing) {
+    if sent.max(received) > limit * policy.limit_factor(firing) {
         let summary = format!(
-            "This broker sends {} to followers and takes {} from leaders; with even load the two are alike",
+            "This broker sends {} to followers and receives {} from leaders. With an even load, the two rates are similar",
             human::rate(sent),
             human::rate(received)
         );

@@ -1,105 +1,191 @@
-//! `lag-growing`: the floor of the lag rises through each third of the window.
+//! The `lag-growing` rule. It fires when the floor of the lag, its lowest value, keeps rising.
 //!
-//! The floor ignores whatever drains, so dips, spikes, restarts and batches do not move it.
+//! Dips, spikes, restarts and batches all drain again, so they do not move the floor.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use brokerguard_sdk::prelude::*;
 
 use crate::{
-    ConsumerLag, LAG, MEMBERS, OFFSET, STALL_LAG, in_words,
-    survey::{Survey, subject, wait_for_turn},
-    table::Table,
+    ConsumerLag, LAG, OFFSET,
+    candidates::{self, Candidates},
+    format_seconds,
+    pair::{Pair, PairKey, optional, required},
+    runner::{PairStatus, Runner},
+    slow_growth::SlowGrowth,
+    stalled,
 };
 
+pub(crate) const RULE: &str = "lag-growing";
 pub(crate) const FLAG: &str = "kafka.topic.lag.growing";
+/// The flag is 0 for at most this many topics, those with the most lag.
+const MOST_QUIET_TOPICS: u32 = 2_000;
+
+struct Growing {
+    slow: SlowGrowth,
+    firing_as_stalled: BTreeSet<PairKey>,
+    /// The topics on which lag grows, whichever rule reports it.
+    topics: BTreeSet<String>,
+}
 
 pub(crate) fn judge(policy: &ConsumerLag, round: &Round) -> Judged {
-    wait_for_turn(policy, round, 0)?;
-    let survey = Survey::new(policy, round);
-    let all_young = survey.all_is_younger_than(*policy.min_delay);
-    let least = if all_young { f64::MAX } else { policy.min_lag.into() };
-    let lags = round.query(LAG).over(hours(7 * 24)).above(least).rows()?;
-    survey.hand_over("growing-left");
-    let floors = Table::new(round.query(LAG).min().above(0.0));
-    let stuck = Table::new(round.query(STALL_LAG).above(0.0));
+    let all_is_young = candidates::all_is_younger_than(round, *policy.min_delay);
+    let mut growing = Growing {
+        slow: if all_is_young { SlowGrowth::default() } else { SlowGrowth::recall(round) },
+        firing_as_stalled: stalled::firing(round),
+        topics: BTreeSet::new(),
+    };
+    let runner = Runner { policy, round, rule: RULE, severity: Severity::Warning, needs: &[LAG] };
+    let list = || if all_is_young { Ok(Candidates::default()) } else { list(policy, round) };
+    let reported = runner.run(list, |pair| growing.judge(pair))?;
+    growing.slow.remember(round);
 
-    let (mut cases, mut topics) = (Vec::new(), BTreeSet::new());
-    for lag in &lags {
-        let young = |age| age < policy.min_delay.as_secs_f64();
-        if survey.lag_time.latest(&lag.labels).is_some_and(young) {
-            continue;
-        }
-        let Some(window) = round.window_for(&lag.labels) else { continue };
-        let firing = survey.is_firing(&lag.labels);
-        // Half a round less, so that no point belongs to two thirds.
-        let floor = |thirds| {
-            let span = (window * thirds / 3).saturating_sub(round.interval() / 2);
-            floors.over(span, &lag.labels).unwrap_or_default()
-        };
-        if lag.span + round.interval() < window {
-            if firing {
-                round.undecided(
-                    &lag.labels,
-                    "there is too little history yet to say that it has recovered",
-                );
+    for topic in &growing.topics {
+        round.emit(FLAG, [("topic", topic.as_str())], true);
+    }
+    if reported.is_whole {
+        for topic in round.query(LAG).sum_by(["topic"]).top(MOST_QUIET_TOPICS).answer().seen() {
+            if !growing.topics.contains(topic.label("topic")) {
+                round.emit(FLAG, &topic.labels, false);
             }
-            continue;
-        }
-        if !rises(policy, [floor(3), floor(2), floor(1)], firing) || survey.gives_up(&lag.labels) {
-            continue;
-        }
-        topics.insert(lag.label("topic"));
-        // That is for `consumer-stalled` to say.
-        let stalled = stuck.latest(&lag.labels).is_some_and(|stuck| stuck > lag.value / 2.0)
-            && survey.stall_time.latest(&lag.labels) >= Some(window.as_secs_f64() / 3.0);
-        if firing || !stalled {
-            cases.push((lag, window));
         }
     }
-    for topic in round.query(LAG).sum_by(["topic"]).answer().seen() {
-        round.emit(FLAG, &topic.labels, topics.contains(topic.label("topic")));
-    }
-
-    let [growth, reading] = [LAG, OFFSET].map(|name| Table::new(round.query(name).rate()));
-    let members = [round.query(MEMBERS).min(), round.query(MEMBERS).max()].map(Table::new);
-    survey.report(cases, |lag, window| {
-        let rate = |table: &Table| table.over(window, &lag.labels).unwrap_or_default();
-        let [fewest, most] = members.each_ref().map(|table| table.over(window, &lag.labels.only(["group"])));
-        let age = survey.lag_time.latest(&lag.labels);
-        let finding = Finding::new(summary(lag, age, window, rate(&growth), rate(&reading)));
-        match fewest.zip(most).filter(|(fewest, most)| fewest < most) {
-            Some((fewest, most)) => finding.cause("members-changing").advice(format!(
-                "The group has had from {fewest} to {most} members in that time, and each change stops its reading. Look for consumers that crash, or that take longer than max.poll.interval.ms over a poll."
-            )),
-            None => finding.cause("too-slow").advice(
-                "Look for a slow dependency of the consumers, or for a rise in the topic's traffic. More consumers help, up to one for each partition.",
-            ),
-        }
-    });
     Ok(())
 }
 
-/// The floors are of the whole window, of its last two thirds, and of its last.
-fn rises(policy: &ConsumerLag, [first, second, third]: [f64; 3], firing: bool) -> bool {
-    let rise = third - first;
-    match firing {
-        true => third > second,
-        false => {
-            let enough = rise >= f64::from(policy.min_lag).max(third * policy.min_growth);
-            enough && (second - first).min(third - second) >= rise / 4.0
+/// The largest lags are examined in every round, so that their floors have no gaps.
+fn list(policy: &ConsumerLag, round: &Round) -> Result<Candidates, Unknown> {
+    let rows = candidates::rows(round.query(LAG).above(policy.min_lag))?;
+    let most = policy.max_behind as usize;
+    if rows.len() <= most {
+        return Ok(rows.into());
+    }
+    let mut lags = Vec::from_iter(rows.iter().map(|row| row.value));
+    let (_, &mut threshold, _) = lags.select_nth_unstable_by(most, |a, b| b.total_cmp(a));
+    let (urgent, others) = rows.into_iter().partition(|row| row.value > threshold);
+    Ok(Candidates { urgent, others })
+}
+
+impl Growing {
+    fn judge(&mut self, pair: &Pair) -> Result<PairStatus, Unknown> {
+        let Pair { policy, round, window, .. } = *pair;
+        let lag = required(pair.query(LAG))?;
+        let age = pair.age();
+        let is_young = age.is_some_and(|age| age < policy.min_delay.as_secs_f64());
+        if is_young || lag.value <= f64::from(policy.min_lag) {
+            self.slow.forget(pair);
+            return Ok(PairStatus::Healthy);
         }
+        if lag.span + round.interval() < window {
+            return Err(too_little_history());
+        }
+
+        // Subtract half a round, so that no point belongs to two thirds of the window.
+        let floor = |thirds: u32| {
+            let span = (window * thirds / 3).saturating_sub(round.interval() / 2);
+            required(pair.query(LAG).min().over(span)).map(|row| row.value)
+        };
+        let floors = [floor(3)?, floor(2)?, floor(1)?];
+        let rises_now = rises(pair, floors)?;
+        let grown_from = self.slow.grown_from(pair, floors[0]);
+        let rises_slowly = grown_from.is_some() && !is_draining(pair, lag.value, floors[2]);
+        if !rises_now && !rises_slowly {
+            if pair.is_firing() && has_risen_unseen(pair)? {
+                return Err(too_little_history());
+            }
+            return Ok(PairStatus::Healthy);
+        }
+        if pair.is_abandoned(age) {
+            return Ok(PairStatus::Withdrawn);
+        }
+        self.topics.insert(pair.topic().to_owned());
+        if self.is_left_to_stalled(pair, lag.value) {
+            return Ok(PairStatus::Healthy);
+        }
+        let finding = finding(pair, lag.value, age, if rises_now { None } else { grown_from });
+        Ok(PairStatus::Fault { finding, size: lag.value })
+    }
+
+    /// A long pause may be a stall, so no finding begins during one. A pending finding ends only
+    /// for a stall that fires. That way, one of the two rules covers every commit period.
+    fn is_left_to_stalled(&self, pair: &Pair, lag: f64) -> bool {
+        if pair.is_firing() {
+            return false;
+        }
+        self.firing_as_stalled.contains(&pair.key)
+            || (pair.alert.is_none() && pair.is_mostly_stalled(lag, pair.window / 3))
     }
 }
 
-fn summary(lag: &Row, age: Option<f64>, window: Duration, growth: f64, reading: f64) -> String {
-    format!(
-        "{} is {} behind{}, and falling further. Over the last {} it read {} a second, while {} came in",
-        subject(&lag.labels),
-        human::count(lag.value, "offset"),
-        age.map(|age| format!(", about {}", in_words(age))).unwrap_or_default(),
-        human::duration(window),
-        human::number(reading),
-        human::number(reading + growth),
-    )
+fn too_little_history() -> Unknown {
+    Unknown::new("there is too little history yet to say that it has recovered")
+}
+
+/// The three floors are those of the whole window, its last two thirds and its last third.
+fn rises(pair: &Pair, [first, second, third]: [f64; 3]) -> Result<bool, Unknown> {
+    let rise = third - first;
+    if pair.is_firing() {
+        // A rise in the last third alone is what a long pause between two commits looks like.
+        return Ok(third > second && second - first >= rise / 16.0);
+    }
+    let is_even = (second - first).min(third - second) >= rise / 4.0;
+    if !is_even || rise < pair.policy.least_growth(third) {
+        return Ok(false);
+    }
+    // If the lag varies far more than it rises, three floors can rise by chance.
+    let swing = required(pair.query(LAG).max().over(pair.window / 3))?.value - third;
+    Ok(rise >= swing / 2.0)
+}
+
+/// The floors of whole windows show a recovery late, so draining also ends a firing finding.
+fn is_draining(pair: &Pair, lag: f64, last_floor: f64) -> bool {
+    pair.is_firing()
+        && lag <= last_floor
+        && optional(pair.query(LAG).increase().over(pair.window / 3)).is_some_and(|by| by < 0.0)
+}
+
+/// Rounds in which the lag could not be read make a rising floor look level.
+fn has_risen_unseen(pair: &Pair) -> Result<bool, Unknown> {
+    let longest = (pair.window / 6).max(pair.round.interval() * 2);
+    let mut previous = pair.round.now().saturating_sub(pair.window);
+    for point in required(pair.query(LAG).points())?.points {
+        if point.at.saturating_sub(previous) > longest {
+            return Ok(required(pair.query(LAG).increase())?.value > 0.0);
+        }
+        previous = point.at;
+    }
+    Ok(false)
+}
+
+/// `grown_from` is set if the growth is too slow to show in one window.
+fn finding(pair: &Pair, lag: f64, age: Option<f64>, grown_from: Option<f64>) -> Finding {
+    let mut summary = format!("{} is {} behind", pair.subject(), human::count(lag, "offset"));
+    if let Some(age) = age {
+        summary += &format!(", about {}", format_seconds(age));
+    }
+    summary += ", and the lag is growing";
+    if let Some(low) = grown_from {
+        summary += &format!(". It has risen step by step from {}", human::number(low));
+    } else if let Some(reading) = optional(pair.query(OFFSET).rate())
+        && let Some(growth) = optional(pair.query(LAG).rate())
+    {
+        summary += &format!(
+            ". Over the last {} it read {} offsets a second, while producers wrote {}",
+            human::duration(pair.window),
+            human::number(reading),
+            human::number(reading + growth),
+        );
+    }
+
+    let finding = Finding::new(summary);
+    match (optional(pair.members().min()), optional(pair.members().max())) {
+        (Some(fewest), Some(most)) if fewest < most => {
+            finding.cause("members-changing").advice(format!(
+                "The group had between {fewest} and {most} members in that time, and each change pauses its reading. Look for consumers that crash, or that take longer than max.poll.interval.ms between two polls."
+            ))
+        }
+        _ => finding.cause("too-slow").advice(
+            "Look for a slow dependency of the consumers, or for a rise in the topic's traffic. More consumers help, up to one for each partition.",
+        ),
+    }
 }

@@ -1,13 +1,18 @@
-//! Judges each group's lag on each topic by its trend, never by its size.
+//! Judges the lag of each group on each topic by how it changes, never by its size.
 
+mod candidates;
+mod departed;
 mod growing;
+mod pair;
+mod past_end;
 mod retention;
+mod runner;
+mod slow_growth;
 mod stalled;
-mod survey;
-mod table;
 
 use brokerguard_sdk::{Rule, prelude::*};
 use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
 
 const LAG: &str = "kafka.consumer_group.lag_sum";
 const LAG_TIME: &str = "kafka.consumer_group.lag.time";
@@ -16,28 +21,22 @@ const MEMBERS: &str = "kafka.consumer_group.members";
 const STALL_LAG: &str = "kafka.consumer_group.stall.lag";
 const STALL_TIME: &str = "kafka.consumer_group.stall.time";
 const MARGIN: &str = "kafka.consumer_group.retention.margin";
+const PAST_END: &str = "kafka.consumer_group.offset.past_end";
+const UNSUBSCRIBED: &str = "kafka.consumer_group.unsubscribed";
+const RETENTION_TIME: &str = "kafka.topic.retention.time";
 
+/// `docs/policies/consumer-lag.md` explains each setting.
 #[derive(Serialize, Deserialize)]
 struct ConsumerLag {
-    /// Fewer offsets are neither growth nor a stall. An idle transactional partition rests at 1.
     min_lag: u32,
-    /// Lag that is younger is what lies between two commits.
     min_delay: Period,
-    /// The share of itself by which lag must rise in a window to begin to count as growing.
     min_growth: f64,
-    /// A group with no members, whose oldest unread record is this old, has been given up.
     abandoned_after: Period,
-    /// Globs. These groups are never taken to be abandoned, and page even with no members.
     critical_groups: Vec<String>,
-    /// How long before unread data is deleted it pages, but never while more than this share of
-    /// the topic's `retention.ms` is left.
     retention_notice: Period,
     retention_share: f64,
-    /// For how many windows a finding stands after its group has left this coordinator.
     handover_windows: u32,
-    /// For each rule. Those that are open come first, then those with the most lag.
     max_findings: u16,
-    /// With this many pairs of group and topic behind, the rules take turns.
     max_behind: u32,
 }
 
@@ -51,9 +50,9 @@ impl Default for ConsumerLag {
             critical_groups: Vec::new(),
             retention_notice: Period(hours(4)),
             retention_share: 0.25,
-            handover_windows: 2,
+            handover_windows: 3,
             max_findings: 500,
-            max_behind: 2_000,
+            max_behind: 250,
         }
     }
 }
@@ -61,22 +60,26 @@ impl Default for ConsumerLag {
 impl Policy for ConsumerLag {
     fn describe(&self, policy: &mut Manifest<Self>) {
         policy.reads([LAG, OFFSET, MEMBERS, STALL_LAG]);
-        policy.reads_latest([LAG_TIME, STALL_TIME]);
+        policy.reads_latest([LAG_TIME, STALL_TIME, PAST_END, UNSUBSCRIBED, RETENTION_TIME]);
         policy.reads_over(*self.retention_notice, [MARGIN]);
         let help = "1 while the lag of some group that this broker coordinates grows on the topic, else 0.";
         policy.emits(growing::FLAG).labels(["topic"]).help(help);
 
-        rule(policy, "lag-growing", growing::judge)
+        rule(policy, retention::RULE, retention::judge)
+            .summary("Retention has deleted unread data, or is about to")
+            .severity(Severity::Critical);
+        // The hold is longer than the window, so a group that pauses again and again is one alert.
+        rule(policy, stalled::RULE, stalled::judge)
+            .summary("A group has unread data and commits nothing")
+            .window(minutes(4))
+            .hold(seconds(330));
+        // This must run after `consumer-stalled`, because it skips the pairs reported there.
+        rule(policy, growing::RULE, growing::judge)
             .summary("A group falls further and further behind")
             .window(minutes(15))
             .hold(minutes(10));
-        rule(policy, "consumer-stalled", stalled::judge)
-            .summary("A group has unread data and commits nothing")
-            .window(minutes(15))
-            .hold(minutes(10));
-        rule(policy, "lag-past-retention", retention::judge)
-            .summary("Retention has deleted unread data, or is about to")
-            .severity(Severity::Critical);
+        rule(policy, past_end::RULE, past_end::judge)
+            .summary("A group has committed an offset that the log does not have");
     }
 
     fn check(&self) -> Result<(), Invalid> {
@@ -95,6 +98,17 @@ impl Policy for ConsumerLag {
 
 export!(ConsumerLag);
 
+impl ConsumerLag {
+    fn is_critical(&self, group: &str) -> bool {
+        self.critical_groups.iter().any(|glob| WildMatch::new(glob).matches(group))
+    }
+
+    /// The least rise that counts as growth, for lag of this size.
+    fn least_growth(&self, lag: f64) -> f64 {
+        f64::from(self.min_lag).max(lag * self.min_growth)
+    }
+}
+
 fn rule<'p>(
     policy: &'p mut Manifest<ConsumerLag>,
     name: &str,
@@ -104,7 +118,7 @@ fn rule<'p>(
     policy.rule(name, judge).for_application_team().runbook(runbook)
 }
 
-fn in_words(seconds: f64) -> String {
+fn format_seconds(seconds: f64) -> String {
     human::duration(brokerguard_sdk::seconds(seconds as u64))
 }
 

@@ -1,62 +1,86 @@
-//! `consumer-stalled`: a partition has had unread data and no commit for the whole window.
+//! The `consumer-stalled` rule: a partition has unread data, and no commit for a whole window.
+
+use std::{collections::BTreeSet, time::Duration};
 
 use brokerguard_sdk::prelude::*;
 
 use crate::{
-    ConsumerLag, OFFSET, STALL_LAG, in_words,
-    survey::{Survey, subject, wait_for_turn},
-    table::Table,
+    ConsumerLag, OFFSET, STALL_LAG, STALL_TIME, candidates,
+    pair::{Pair, PairKey, Readers, optional, required},
+    runner::{PairStatus, Runner},
 };
 
+pub(crate) const RULE: &str = "consumer-stalled";
+const FIRING: &str = "stalled-and-told";
+
 pub(crate) fn judge(policy: &ConsumerLag, round: &Round) -> Judged {
-    wait_for_turn(policy, round, 1)?;
-    let stalls = round.query(STALL_LAG).over(hours(7 * 24)).above(policy.min_lag).rows()?;
-    let survey = Survey::new(policy, round);
-    survey.hand_over("stalled-left");
-    let least_stuck = Table::new(round.query(STALL_LAG).min().above(policy.min_lag));
-
-    let mut cases = Vec::new();
-    for stall in &stalls {
-        let Some(window) = round.window_for(&stall.labels) else { continue };
-        let time = seconds(survey.stall_time.latest(&stall.labels).unwrap_or_default() as u64);
-        let stalled = match survey.is_firing(&stall.labels) {
-            // After a restart of the agent, it has stood still for as long as it has been watched.
-            true => time + round.interval() * 2 >= window.min(stall.span),
-            // One partition may rest on a marker for ever, while others only pause between commits.
-            false => time >= window && least_stuck.over(window / 3, &stall.labels).is_some(),
-        };
-        if stalled && !survey.gives_up(&stall.labels) {
-            cases.push((stall, time));
-        }
-    }
-
-    let read = Table::new(round.query(OFFSET).increase().above(0.0));
-    survey.report(cases, |stall, time| {
-        let window = round.window_for(&stall.labels).unwrap_or(time);
-        let stuck = format!(
-            "Find the partition with kafka-consumer-groups --describe. Look for a record that its consumer retries for ever, and for an open transaction with kafka-transactions find-hanging --topic {}.",
-            stall.label("topic")
-        );
-        let (cause, state, advice) = match (read.over(window / 3, &stall.labels), survey.members(&stall.labels)) {
-            (Some(_), _) => ("partition-stuck", "Its other partitions move", stuck.as_str()),
-            (None, Some(0.0)) => (
-                "no-members",
-                "The group has no members",
-                "Start its consumers. If it is no longer used, delete it with kafka-consumer-groups --delete; if it is a batch job, give it a longer window.",
-            ),
-            (None, _) => (
-                "not-committing",
-                "Its consumers are connected",
-                "Read their logs for a blocked dependency, a record that fails again and again, or endless rebalances. If they no longer read this topic, use kafka-consumer-groups --delete-offsets.",
-            ),
-        };
-        let summary = format!(
-            "{} has left {} unread, with no commit there for {}. {state}",
-            subject(&stall.labels),
-            human::count(stall.value, "offset"),
-            in_words(time.as_secs_f64()),
-        );
-        Finding::new(summary).cause(cause).advice(advice)
-    });
+    let needs = &[STALL_LAG, STALL_TIME];
+    let runner = Runner { policy, round, rule: RULE, severity: Severity::Warning, needs };
+    let list = || Ok(candidates::rows(round.query(STALL_LAG).above(policy.min_lag))?.into());
+    let listed = runner.run(list, judge_pair)?.listed;
+    let firing = listed.iter().filter(|pair| pair.was_firing).map(|pair| pair.key);
+    round.remember(FIRING, &(round.now(), Vec::from_iter(firing)));
     Ok(())
+}
+
+/// Returns the pairs for which this rule fires in this round. It is empty if the rule is off.
+pub(crate) fn firing(round: &Round) -> BTreeSet<PairKey> {
+    let (at, pairs): (Duration, BTreeSet<PairKey>) = round.recall(FIRING);
+    if at == round.now() { pairs } else { BTreeSet::new() }
+}
+
+fn judge_pair(pair: &Pair) -> Result<PairStatus, Unknown> {
+    let min_lag = f64::from(pair.policy.min_lag);
+    let stall = required(pair.query(STALL_LAG))?;
+    if stall.value <= min_lag {
+        return Ok(PairStatus::Healthy);
+    }
+    let time = seconds(required(pair.query(STALL_TIME))?.value as u64);
+    let is_stalled = if pair.is_firing() {
+        // After a restart of the agent, the stall can only be as long as the history.
+        time + pair.round.interval() * 2 >= stall.span
+            || required(pair.query(OFFSET).increase())?.value == 0.0
+    } else {
+        // One partition may stop at a few markers for ever, while others pause between commits.
+        time >= pair.window
+            && required(pair.query(STALL_LAG).min().over(pair.window / 3))?.value > min_lag
+    };
+    if !is_stalled {
+        return Ok(PairStatus::Healthy);
+    }
+    if pair.is_abandoned(pair.age()) {
+        return Ok(PairStatus::Withdrawn);
+    }
+    Ok(PairStatus::Fault { finding: finding(pair, stall.value, time), size: stall.value })
+}
+
+fn finding(pair: &Pair, unread: f64, time: Duration) -> Finding {
+    let with_summary = |state: &str| {
+        Finding::new(format!(
+            "{} has left {} unread, with no commit there for {}. {state}",
+            pair.subject(),
+            human::count(unread, "offset"),
+            human::duration(time),
+        ))
+    };
+    let read = optional(pair.query(OFFSET).increase().over(pair.window / 3));
+    if read.is_some_and(|offsets| offsets > 0.0) {
+        return with_summary("It still reads its other partitions").cause("partition-stuck").advice(format!(
+            "Find the partition with kafka-consumer-groups --describe. Look for a record that its consumer retries without end. Also look for an open transaction with kafka-transactions find-hanging --topic {}.",
+            pair.topic()
+        ));
+    }
+    match pair.readers() {
+        Readers::NoMembers => with_summary("The group has no members").cause("no-members").advice(
+            "Start the group's consumers. If the group is no longer used, delete it with kafka-consumer-groups --delete. If it is a batch job, give it a longer window.",
+        ),
+        Readers::NotSubscribed => {
+            with_summary("No member subscribes to the topic").cause("not-subscribed").advice(
+                "If the group no longer needs this topic, remove its old commits with kafka-consumer-groups --delete-offsets. Otherwise start the consumer that reads this topic.",
+            )
+        }
+        Readers::Connected => with_summary("Its consumers are connected").cause("not-committing").advice(
+            "Read the consumers' logs. Look for a blocked dependency, a record that fails again and again, or endless rebalances. If it is normal for them to commit rarely, give the group a longer window.",
+        ),
+    }
 }

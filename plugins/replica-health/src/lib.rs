@@ -1,29 +1,30 @@
-//! Pages on lost redundancy, and on nothing that a healthy cluster does.
+//! Pages when partitions lose replicas, or when a node stops working.
 
+mod elections;
 mod follower;
 mod node;
 mod partitions;
 mod quorum;
+mod second_broker;
+mod stuck;
 
 use brokerguard_sdk::{Rule, prelude::*};
 use serde::{Deserialize, Serialize};
 
+/// `docs/policies/replica-health.md` explains each setting.
 #[derive(Serialize, Deserialize)]
 struct ReplicaHealth {
-    /// How long a node may go without a metadata record. The controller writes two a second.
     controller_silence: Period,
-    /// How far a voter may be behind, in time and in offsets.
     voter_silence: Period,
     voter_lag: u32,
-    /// Shrinks, each followed by an expansion, in one window.
     churn_cycles: u32,
-    /// How far a follower here may stay behind, in records.
     follower_lag: u32,
 }
 
 impl Default for ReplicaHealth {
     fn default() -> Self {
         Self {
+            // The controller writes two metadata records a second.
             controller_silence: Period(seconds(15)),
             voter_silence: Period(minutes(1)),
             voter_lag: 1_000,
@@ -36,7 +37,10 @@ impl Default for ReplicaHealth {
 impl Policy for ReplicaHealth {
     fn describe(&self, policy: &mut Manifest<Self>) {
         node::describe(policy);
+        stuck::describe(policy);
         partitions::describe(policy);
+        second_broker::describe(policy);
+        elections::describe(policy);
         quorum::describe(policy);
         follower::describe(policy);
     }
@@ -51,7 +55,7 @@ impl Policy for ReplicaHealth {
 
 export!(ReplicaHealth);
 
-/// A rule that pages, with its entry in the runbook.
+/// Declares a critical rule that links to its runbook entry.
 fn rule<'p>(
     policy: &'p mut Manifest<ReplicaHealth>,
     name: &str,
@@ -61,7 +65,7 @@ fn rule<'p>(
     policy.rule(name, judge).severity(Severity::Critical).runbook(runbook)
 }
 
-/// One that needs no history, so that after a restart of the agent it need not wait for any.
+/// Declares a rule that needs no history, so it can judge right after the agent restarts.
 fn instant_rule<'p>(
     policy: &'p mut Manifest<ReplicaHealth>,
     name: &str,
@@ -70,12 +74,19 @@ fn instant_rule<'p>(
     rule(policy, name, judge).window(seconds(1))
 }
 
-/// A count that is absent by design, as on a node of another role, is none.
+/// An absent count is 0. That is normal on a node with another role.
 fn count(round: &Round, name: &str) -> Result<f64, Unknown> {
     Ok(round.query(name).value()?.unwrap_or_default())
 }
 
-/// The label that puts the blame on this node.
+/// Use this when the fault may continue, but this node can no longer see it.
+fn withdraw_all(round: &Round) {
+    for alert in round.alerts() {
+        round.withdraw(alert.labels);
+    }
+}
+
+/// Returns the label that names this node as the one at fault.
 fn this_broker(round: &Round) -> Labels {
     round.node().id.map_or(Labels::NONE, |id| Labels::NONE.with("broker", id))
 }

@@ -1,4 +1,4 @@
-//! Faults of this very node.
+//! Finds faults of this node itself.
 
 use std::time::Duration;
 
@@ -8,14 +8,14 @@ use crate::{ReplicaHealth, count, instant_rule, this_broker};
 
 const UP: &str = "kafka.broker.up";
 const REACHABLE: &str = "kafka.broker.reachable";
-pub(crate) const STATE: &str = "kafka.broker.state";
+const STATE: &str = "kafka.broker.state";
 const OFFLINE_REPLICAS: &str = "kafka.replica.offline";
 const FAILED_DIRS: &str = "kafka.log_dir.offline.count";
 const DIR_HAS_FAILED: &str = "kafka.log_dir.offline";
 const DEAD_THREADS: &str = "kafka.thread.dead";
 const FAILED_PARTITIONS: &str = "kafka.fetcher.failed_partitions";
 
-pub(crate) const RUNNING: f64 = 3.0;
+const RUNNING: f64 = 3.0;
 
 pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
     policy.reads_latest([UP, REACHABLE, STATE]);
@@ -29,7 +29,21 @@ pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
         .never_muted()
         .hold(Duration::ZERO);
     instant_rule(policy, "thread-dead", thread_dead)
-        .summary("A cleaner or fetcher thread has died, or a fetcher has given up on partitions");
+        .summary("A cleaner or fetcher thread has died, or a fetcher has given up on partitions")
+        .never_muted();
+}
+
+/// A controller-only node has no broker state, so it counts as running whenever it answers.
+pub(crate) fn is_running(round: &Round) -> Result<bool, Unknown> {
+    Ok(round.query(STATE).value()?.is_none_or(|state| state == RUNNING))
+}
+
+/// A broker that is starting or stopping has few threads and replicas, so its zeros prove nothing.
+pub(crate) fn keep_findings_until_running(round: &Round) -> Judged {
+    if round.alerts().is_empty() || is_running(round)? {
+        return Ok(());
+    }
+    Err(Unknown::new("the broker is not running"))
 }
 
 fn broker_down(_: &ReplicaHealth, round: &Round) -> Judged {
@@ -50,19 +64,19 @@ fn broker_down(_: &ReplicaHealth, round: &Round) -> Judged {
             Some(2.0) => (
                 "recovering",
                 "is recovering its logs, and does not serve yet",
-                "Let it finish, since a restart begins again. After an unclean stop, more \
-                num.recovery.threads.per.data.dir shortens this.",
+                "Let it finish, because a restart begins the recovery again. A higher \
+                num.recovery.threads.per.data.dir makes the next recovery shorter.",
             ),
             Some(6.0 | 7.0) => (
                 "stopping",
                 "is shutting down",
-                "Announce a planned stop with `brokerguard maintenance start`. If this one is not \
-                planned, the broker's log says what stopped it.",
+                "If this stop is not planned, read the broker's log to see what caused it. \
+                Announce planned stops with `brokerguard maintenance start`.",
             ),
             Some(_) => ("not-running", "is not running", "Read the end of the broker's log."),
         }
     };
-    // An agent that started during the outage learns the id only as it ends. That is no new fault.
+    // An agent that started during the outage learns the id late. That must not page again.
     let labels = round.alerts().pop().map_or_else(|| this_broker(round), |alert| alert.labels);
     let node = round.node();
     let role = if node.controller && !node.broker { "Controller" } else { "Broker" };
@@ -72,7 +86,7 @@ fn broker_down(_: &ReplicaHealth, round: &Round) -> Judged {
 }
 
 fn offline_replicas(_: &ReplicaHealth, round: &Round) -> Judged {
-    // Either is proof enough, so one that cannot be read does not hide the other.
+    // Either count proves the fault, so an unreadable one must not hide the other.
     let (dirs, replicas) = (count(round, FAILED_DIRS), count(round, OFFLINE_REPLICAS));
     let offline = match replicas {
         Ok(replicas @ 1.0..) => Some(human::count(replicas, "replica")),
@@ -81,23 +95,21 @@ fn offline_replicas(_: &ReplicaHealth, round: &Round) -> Judged {
     let finding = match (&dirs, offline) {
         (Ok(dirs @ 1.0..), offline) => {
             let failed = round.query(DIR_HAS_FAILED).above(0).answer().seen();
-            let which = match failed.is_empty() {
-                true => human::count(*dirs, "log dir"),
-                false => format!(
-                    "Log dir {}",
-                    human::list(failed.iter().map(|row| row.label("log_dir")), 3)
-                ),
+            let which = if failed.is_empty() {
+                human::count(*dirs, "log dir")
+            } else {
+                format!("Log dir {}", human::list(failed.iter().map(|row| row.label("log_dir")), 3))
             };
-            let toll = offline.map(|offline| format!(", taking {offline} offline"));
-            Finding::new(format!("{which} failed{}", toll.unwrap_or_default()))
+            let effect = offline.map(|offline| format!(", taking {offline} offline"));
+            Finding::new(format!("{which} failed{}", effect.unwrap_or_default()))
                 .cause("log-dir-failed")
         }
         (_, Some(offline)) => Finding::new(format!("{offline} here went offline")),
-        (_, None) => return dirs.and(replicas).map(drop),
+        (_, None) => return dirs.and(replicas).and(keep_findings_until_running(round)),
     };
     round.report(finding.labels(&this_broker(round)).advice(
-        "Look for a full disk, I/O errors or wrong permissions. \
-        Kafka takes a log dir back only when the broker restarts.",
+        "Look for a full disk, I/O errors or wrong permissions. Then restart the broker, because \
+        Kafka uses a failed log dir again only after a restart.",
     ));
     Ok(())
 }
@@ -110,14 +122,14 @@ fn thread_dead(_: &ReplicaHealth, round: &Round) -> Judged {
     let dead = round.query(DEAD_THREADS).above(0).rows();
     for row in dead.iter().flatten() {
         let thread = row.label("thread");
-        let harm = match thread {
-            "cleaner" => "compacted topics, __consumer_offsets among them, grow without end",
+        let effect = match thread {
+            "cleaner" => "compacted topics, __consumer_offsets among them, grow without limit",
             _ => "replicas here fall out of sync",
         };
         let threads = human::count(row.value, &format!("{thread} thread"));
         let advice =
-            "Find the exception in the broker's log, mend its cause, and restart the broker.";
-        report(thread, "thread-died", format!("{threads} died, so {harm}"), advice);
+            "Find the exception in the broker's log, fix its cause, and restart the broker.";
+        report(thread, "thread-died", format!("{threads} died, so {effect}"), advice);
     }
     let failed = count(round, FAILED_PARTITIONS)?;
     if failed > 0.0 && !dead.iter().flatten().any(|row| row.label("thread") == "fetcher") {
@@ -126,8 +138,8 @@ fn thread_dead(_: &ReplicaHealth, round: &Round) -> Judged {
             "partitions-failed",
             format!("This broker has given up fetching {}", human::count(failed, "partition")),
             "Search the broker's log for \"marked as failed\". \
-            It tries again when the partition's leader changes, or after a restart.",
+            The fetcher tries again when the partition's leader changes, or after a restart.",
         );
     }
-    dead.map(drop)
+    dead.and(keep_findings_until_running(round))
 }

@@ -1,27 +1,25 @@
-//! Partitions that have lost copies. Their leader sees it, so the fault is nearly always elsewhere.
+//! Finds partitions that have lost replicas. The leader reports it, but is rarely at fault.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use brokerguard_sdk::prelude::*;
 
-use crate::{ReplicaHealth, count, instant_rule, rule};
+use crate::{ReplicaHealth, count, instant_rule, node, withdraw_all};
 
-const UNDER_REPLICATED: &str = "kafka.partition.under_replicated";
+pub(crate) const UNDER_REPLICATED: &str = "kafka.partition.under_replicated";
 const IS_UNDER_REPLICATED: &str = "kafka.partition.is_under_replicated";
 const UNDER_MIN_ISR: &str = "kafka.partition.under_min_isr";
 const IS_UNDER_MIN_ISR: &str = "kafka.partition.is_under_min_isr";
 const AT_MIN_ISR: &str = "kafka.partition.at_min_isr";
 const IS_AT_MIN_ISR: &str = "kafka.partition.is_at_min_isr";
-const OUT_OF_SYNC: &str = "kafka.replica.out_of_sync";
-const OFFLINE: &str = "kafka.partition.offline";
-const UNCLEAN_ELECTIONS: &str = "kafka.unclean.election.rate";
+pub(crate) const OUT_OF_SYNC: &str = "kafka.replica.out_of_sync";
+pub(crate) const OFFLINE: &str = "kafka.partition.offline";
 
 const NAMED_TOPICS: usize = 3;
 
 pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
     policy.reads_latest([UNDER_REPLICATED, UNDER_MIN_ISR, AT_MIN_ISR, OUT_OF_SYNC, OFFLINE]);
     policy.reads_latest([IS_UNDER_REPLICATED, IS_UNDER_MIN_ISR, IS_AT_MIN_ISR]);
-    policy.reads([UNCLEAN_ELECTIONS]);
     instant_rule(policy, "under-replicated", under_replicated)
         .summary("Partitions led here lack an in-sync replica")
         .caused_by_absence();
@@ -36,10 +34,6 @@ pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
         .summary("Partitions have no leader")
         .never_muted()
         .hold(Duration::ZERO);
-    rule(policy, "unclean-election", unclean_election)
-        .summary("A replica that was not in sync became leader")
-        .never_muted()
-        .hold(Duration::ZERO);
 }
 
 fn under_replicated(_: &ReplicaHealth, round: &Round) -> Judged {
@@ -47,13 +41,16 @@ fn under_replicated(_: &ReplicaHealth, round: &Round) -> Judged {
     // Kafka's count misses a lost replica if one that a reassignment added has taken its place.
     let missing = missing_brokers(round);
     if partitions == 0.0 && missing.is_empty() {
-        return Ok(());
+        if keep_brokers_not_seen(round, &missing) {
+            return Ok(());
+        }
+        return withdraw_unless_running(round);
     }
     let topics = in_topics(&round.query(IS_UNDER_REPLICATED).above(0).answer().seen());
     let unnamed_is_firing =
         round.alerts().iter().any(|alert| alert.firing && alert.labels == Labels::NONE);
 
-    // Learning or losing the name of the one broker at fault is no new fault, and no new page.
+    // Learning or losing the name of the broker at fault must not page again.
     if missing.is_empty() || (missing.len() == 1 && unnamed_is_firing) {
         let mut subjects: Vec<_> = round.alerts().into_iter().map(|alert| alert.labels).collect();
         if subjects.is_empty() {
@@ -63,7 +60,7 @@ fn under_replicated(_: &ReplicaHealth, round: &Round) -> Judged {
         let summary = format!(
             "An in-sync replica is missing from {} led here{topics}{}",
             human::count(partitions, "partition"),
-            blame(&missing)
+            out_of_sync_clause(&missing)
         );
         for labels in subjects {
             round.report(Finding::new(&summary).labels(&labels).advice(
@@ -73,6 +70,11 @@ fn under_replicated(_: &ReplicaHealth, round: &Round) -> Judged {
         }
         return Ok(());
     }
+    // The findings that name the brokers take the place of one that names none.
+    if unnamed_is_firing {
+        round.withdraw(Labels::NONE);
+    }
+    keep_brokers_not_seen(round, &missing);
     for row in &missing {
         let broker = row.label("broker");
         let summary = format!(
@@ -81,109 +83,135 @@ fn under_replicated(_: &ReplicaHealth, round: &Round) -> Judged {
             if missing.len() == 1 { &topics } else { "" }
         );
         round.report(Finding::new(summary).label("broker", broker).advice(format!(
-            "Look at broker {broker}: it is down, has lost a log dir, or cannot keep up. \
-            Stop no other broker until it is back in sync."
+            "Check broker {broker}. It is down, has lost a log dir, or cannot keep up. Do not stop \
+            another broker until it is back in sync."
         )));
     }
     Ok(())
 }
 
-/// Where the replication factor equals the minimum, every partition is at it by design.
-fn at_min_isr(_: &ReplicaHealth, round: &Round) -> Judged {
+/// A partition whose replication factor equals the minimum is always at it, so it does not count.
+fn partitions_at_risk(round: &Round) -> Result<Vec<Row>, Unknown> {
     if count(round, UNDER_REPLICATED)? == 0.0 || count(round, AT_MIN_ISR)? == 0.0 {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let short = round.query(IS_UNDER_REPLICATED).above(0).rows()?;
     let short: BTreeSet<_> = short.into_iter().map(|row| row.labels).collect();
-    let mut exposed = round.query(IS_AT_MIN_ISR).above(0).rows()?;
-    exposed.retain(|row| short.contains(&row.labels));
-    if exposed.is_empty() {
-        return Ok(());
+    let mut at_risk = round.query(IS_AT_MIN_ISR).above(0).rows()?;
+    at_risk.retain(|row| short.contains(&row.labels));
+    let is_complete = |name| round.query(name).answer().is_complete();
+    if at_risk.is_empty() && !(is_complete(IS_UNDER_REPLICATED) && is_complete(IS_AT_MIN_ISR)) {
+        return Err(Unknown::new("only some of the partitions could be read"));
+    }
+    Ok(at_risk)
+}
+
+fn at_min_isr(_: &ReplicaHealth, round: &Round) -> Judged {
+    let (at_risk, earlier) = (partitions_at_risk(round)?, round.alerts());
+    if at_risk.is_empty() {
+        // A partition that fell below the minimum has not recovered. `under-min-isr` reports it.
+        if !earlier.is_empty() && count(round, UNDER_MIN_ISR)? > 0.0 {
+            withdraw_all(round);
+            return Ok(());
+        }
+        return withdraw_unless_running(round);
     }
     let missing = missing_brokers(round);
-    let labels = match &missing[..] {
-        [] => round.alerts().pop().map_or(Labels::NONE, |alert| alert.labels),
-        [only] => only.labels.only(["broker"]),
+    let names_are_known = !missing.is_empty() && round.query(OUT_OF_SYNC).answer().is_complete();
+    let labels = match (&missing[..], earlier.last()) {
+        (_, Some(alert)) if !names_are_known => alert.labels.clone(),
+        ([only], _) if names_are_known => only.labels.only(["broker"]),
         _ => Labels::NONE,
     };
+    for replaced in earlier.into_iter().filter(|alert| alert.labels != labels) {
+        round.withdraw(replaced.labels);
+    }
     let summary = format!(
         "One more lost replica stops writes to {} led here{}{}",
-        human::count(exposed.len() as f64, "partition"),
-        in_topics(&exposed),
-        blame(&missing)
+        human::count(at_risk.len() as f64, "partition"),
+        in_topics(&at_risk),
+        out_of_sync_clause(&missing)
     );
     round.report(Finding::new(summary).labels(&labels).advice(
-        "They are at min.insync.replicas. Bring the missing replica back, and stop no other broker.",
+        "These partitions are at min.insync.replicas. Bring the missing replica back. Do not stop another broker.",
     ));
     Ok(())
 }
 
-/// It has no `broker` label, so that nothing which mutes one broker's absence can mute this.
+/// The finding has no `broker` label, so a silence for one absent broker cannot mute it.
 fn under_min_isr(_: &ReplicaHealth, round: &Round) -> Judged {
     let partitions = count(round, UNDER_MIN_ISR)?;
-    if partitions > 0.0 {
-        let summary = format!(
-            "Writes with acks=all are refused by {} led here{}{}",
-            human::count(partitions, "partition"),
-            in_topics(&round.query(IS_UNDER_MIN_ISR).above(0).answer().seen()),
-            blame(&missing_brokers(round))
-        );
-        round.report(match count(round, UNDER_REPLICATED) {
-            Ok(0.0) => Finding::new(summary).cause("too-few-replicas").advice(
-                "No replica is missing: min.insync.replicas is above the replication factor. \
-                Add replicas, or lower it for these topics.",
-            ),
-            _ => Finding::new(summary).cause("replicas-lost").advice(
-                "Bring the missing brokers back. Lowering min.insync.replicas lets writes \
-                through, at the risk of losing them.",
-            ),
-        });
+    if partitions == 0.0 {
+        return withdraw_unless_running(round);
     }
+    let summary = format!(
+        "Writes with acks=all are refused by {} led here{}{}",
+        human::count(partitions, "partition"),
+        in_topics(&round.query(IS_UNDER_MIN_ISR).above(0).answer().seen()),
+        out_of_sync_clause(&missing_brokers(round))
+    );
+    round.report(match count(round, UNDER_REPLICATED) {
+        Ok(0.0) => Finding::new(summary).cause("too-few-replicas").advice(
+            "No replica is missing: min.insync.replicas is above the replication factor. \
+                Add replicas, or lower it for these topics.",
+        ),
+        _ => Finding::new(summary).cause("replicas-lost").advice(
+            "Bring the missing brokers back. A lower min.insync.replicas lets writes \
+                through, but you may then lose them.",
+        ),
+    });
     Ok(())
 }
 
 fn offline_partitions(_: &ReplicaHealth, round: &Round) -> Judged {
-    let partitions = count(round, OFFLINE)?;
+    // Only the active controller counts them. After a change, the new controller's agent reports.
+    let Some(partitions) = round.query(OFFLINE).value()? else {
+        withdraw_all(round);
+        return Ok(());
+    };
     if partitions > 0.0 {
         let summary = format!(
-            "No leader for {}, so no reads or writes there",
+            "There is no leader for {}, so reads and writes fail there",
             human::count(partitions, "partition")
         );
         round.report(Finding::new(summary).advice(
             "Start the brokers that were last in sync: `kafka-topics.sh --describe \
-            --unavailable-partitions` names them. An unclean election loses data; try it last.",
+            --unavailable-partitions` names them. An unclean election loses data, so try it last.",
         ));
     }
     Ok(())
 }
 
-fn unclean_election(_: &ReplicaHealth, round: &Round) -> Judged {
-    let elections = round.query(UNCLEAN_ELECTIONS).increase().value()?.unwrap_or_default();
-    if elections > 0.0 {
-        let summary = format!(
-            "{} in the last {}; acknowledged records may be lost",
-            human::count(elections, "unclean leader election"),
-            human::duration(round.window())
-        );
-        let node = round.node();
-        let caveat = match node.kraft && node.release < Some((4, 1)) {
-            true => " Before Kafka 4.1, the end of a reassignment may be counted as one.",
-            false => "",
-        };
-        round.report(Finding::new(summary).advice(format!(
-            "The controller's log names the partitions; tell their owners. \
-            Check where unclean.leader.election.enable is on.{caveat}"
-        )));
+/// A broker that stops gives up its partitions, whatever state they are in.
+fn withdraw_unless_running(round: &Round) -> Judged {
+    if !round.alerts().is_empty() && !node::is_running(round)? {
+        withdraw_all(round);
     }
     Ok(())
 }
 
-/// Known only with `[kafka]`.
-fn missing_brokers(round: &Round) -> Vec<Row> {
+/// A broker that is not in an incomplete list may still be missing. Returns whether a finding names
+/// such a broker.
+fn keep_brokers_not_seen(round: &Round, missing: &[Row]) -> bool {
+    if round.query(OUT_OF_SYNC).answer().is_complete() {
+        return false;
+    }
+    let mut not_seen = round.alerts();
+    not_seen.retain(|alert| {
+        alert.labels != Labels::NONE && missing.iter().all(|row| row.labels != alert.labels)
+    });
+    for alert in &not_seen {
+        round.undecided(&alert.labels, "the brokers that are out of sync could not all be read");
+    }
+    !not_seen.is_empty()
+}
+
+/// The result is empty without `[kafka]`.
+pub(crate) fn missing_brokers(round: &Round) -> Vec<Row> {
     round.query(OUT_OF_SYNC).above(0).answer().seen()
 }
 
-fn blame(missing: &[Row]) -> String {
+fn out_of_sync_clause(missing: &[Row]) -> String {
     let brokers = human::list(missing.iter().map(|row| row.label("broker")), 5);
     match missing.len() {
         0 => String::new(),
@@ -194,8 +222,8 @@ fn blame(missing: &[Row]) -> String {
 
 fn in_topics(partitions: &[Row]) -> String {
     let topics: BTreeSet<_> = partitions.iter().map(|row| row.label("topic")).collect();
-    match topics.is_empty() {
-        true => String::new(),
-        false => format!(" (in {})", human::list(topics, NAMED_TOPICS)),
+    if topics.is_empty() {
+        return String::new();
     }
+    format!(" (in {})", human::list(topics, NAMED_TOPICS))
 }

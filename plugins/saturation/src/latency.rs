@@ -1,10 +1,10 @@
-//! Request time, judged by the median round, so that one pause is not a slow broker.
+//! The `request-latency` rule. It uses the median round, so one pause does not count as slow.
 
 use std::collections::BTreeMap;
 
 use brokerguard_sdk::prelude::*;
 
-use crate::{PHASES, REQUESTS, Saturation, has_history, millis};
+use crate::{PHASES, REQUESTS, Saturation, has_history, millis, threads::HANDLERS};
 
 struct Phase {
     label: &'static str,
@@ -13,36 +13,36 @@ struct Phase {
     advice: &'static str,
 }
 
-const ALL: [Phase; 6] = [
+const ALL_PHASES: [Phase; 6] = [
     Phase {
         label: "request_queue",
         cause: "request-queue",
         spent: "waiting for a request handler",
-        advice: "The handlers are too few, or are held up by slower requests. Check kafka.request_handler.idle, and raise num.io.threads if the CPUs have room.",
+        advice: "There are too few handlers, or slower requests block them. Check kafka.request_handler.idle. If the CPUs have room, raise num.io.threads.",
     },
     Phase {
         label: "local",
         cause: "local",
         spent: "in a handler, on the local log",
-        advice: "Check the latency of the disks, garbage collection, consumers that read old data, and topics whose compression.type makes the broker compress again.",
+        advice: "Check the latency of the disks, and garbage collection. Look for consumers that read old data, and for topics whose compression.type makes the broker compress again.",
     },
     Phase {
         label: "remote",
         cause: "followers",
         spent: "waiting for followers",
-        advice: "A follower, or the network to it, is slow. Find the broker whose kafka.max.lag is high and check its disks; if they are well, raise its num.replica.fetchers.",
+        advice: "A follower, or the network to it, is slow. Find the broker whose kafka.max.lag is high, and check its disks. If they are healthy, raise its num.replica.fetchers.",
     },
     Phase {
         label: "throttle",
         cause: "throttle",
         spent: "held back by a quota",
-        advice: "The broker is not slow: a client is over its quota. Find it in kafka.client.byte_rate, and see the quotas with kafka-configs --describe --entity-type clients, and with users.",
+        advice: "The broker is not slow, but a client is over its quota. Find the client in kafka.client.byte_rate. List the quotas with kafka-configs --describe --entity-type clients, and again with --entity-type users.",
     },
     Phase {
         label: "response_queue",
         cause: "response-queue",
         spent: "waiting for a network thread",
-        advice: "The network threads are too few, or are held up by reads from disk. Check kafka.listener.idle, and raise num.network.threads.",
+        advice: "There are too few network threads, or reads from disk block them. Check kafka.listener.idle, and raise num.network.threads.",
     },
     Phase {
         label: "send",
@@ -56,10 +56,11 @@ pub(crate) fn judge(policy: &Saturation, round: &Round) -> Judged {
     let mut usual: BTreeMap<String, f64> = round.recall("usual");
     let (rates, phases) =
         (round.query(REQUESTS).rate().rows()?, round.query(PHASES).points().rows()?);
+    let all_phases_are_known = round.query(PHASES).answer().is_complete();
     for requests in &rates {
         let (kind, firing) = (requests.label("type"), round.is_firing(&requests.labels));
-        // Requests that grow slower also grow fewer, which is no recovery.
-        if requests.value < policy.min_request_rate && !(firing && requests.value > 0.0) {
+        // When requests get slower there are also fewer of them, and that is not a recovery.
+        if requests.value < policy.min_request_rate && !firing {
             continue;
         }
         // A fetch waits for data on purpose.
@@ -67,23 +68,39 @@ pub(crate) fn judge(policy: &Saturation, round: &Round) -> Judged {
             row.label("type") == kind && (kind == "Produce" || row.label("phase") != "remote")
         };
         let phases: Vec<_> = phases.iter().filter(counts).collect();
+        if firing && (requests.value == 0.0 || phases.is_empty()) {
+            judge_without_times(policy, round, requests);
+            continue;
+        }
         if phases.is_empty() || !phases.iter().all(|phase| has_history(round, phase, firing)) {
             continue;
         }
         let (time, before) = (median_total(&phases), usual.get(kind).copied());
-        // A restart of the agent forgets what was usual, and must not make the fault the norm.
+        // A restart of the agent forgets the usual time. The slow time must not become the usual.
         let risen = before.map_or(firing, |usual| time > usual * policy.latency_factor);
         if time > policy.latency_limit.as_secs_f64()
             || (risen && time > policy.latency_floor.as_secs_f64())
         {
             round.report(finding(requests, time, before, &phases));
-        } else {
+        } else if all_phases_are_known {
             let weight = round.interval().div_duration_f64(*policy.latency_memory).min(1.0);
             usual.insert(kind.into(), before.map_or(time, |usual| usual + (time - usual) * weight));
         }
     }
     round.remember("usual", &usual);
     Ok(())
+}
+
+/// Only completed requests have a time. If none completes for a window and the handlers are free,
+/// the clients have left. Otherwise, requests may be slower than ever.
+fn judge_without_times(policy: &Saturation, round: &Round, requests: &Row) {
+    let none_came = requests.value == 0.0 && requests.span >= round.window();
+    let idle = round.query(HANDLERS).answer().sum();
+    if none_came && idle.is_some_and(|idle| idle >= policy.handler_idle) {
+        round.withdraw(&requests.labels);
+    } else {
+        round.undecided(&requests.labels, "no request of this type has completed recently");
+    }
 }
 
 fn median_total(phases: &[&Row]) -> f64 {
@@ -101,7 +118,10 @@ fn finding(requests: &Row, time: f64, usual: Option<f64>, phases: &[&Row]) -> Fi
         let row = phases.iter().find(|row| row.label("phase") == phase.label);
         row.map_or(0.0, |row| median_total(&[row]))
     };
-    let worst = ALL.iter().max_by(|a, b| time_in(a).total_cmp(&time_in(b))).unwrap_or(&ALL[0]);
+    let worst = ALL_PHASES
+        .iter()
+        .max_by(|a, b| time_in(a).total_cmp(&time_in(b)))
+        .unwrap_or(&ALL_PHASES[0]);
     let summary = format!(
         "{} requests take {}{}, at {} a second. Of that, {} is spent {}",
         requests.label("type"),

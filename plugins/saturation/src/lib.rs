@@ -10,32 +10,22 @@ use serde::{Deserialize, Serialize};
 const REQUESTS: &str = "kafka.request.completed";
 const PHASES: &str = "kafka.request.phase.duration.avg";
 
+/// `docs/policies/saturation.md` explains each setting.
 #[derive(Serialize, Deserialize)]
 struct Saturation {
-    /// The idle share under which a pool is saturated.
     handler_idle: f64,
     network_idle: f64,
-    /// How far above its limit a saturated pool must get to have recovered.
     idle_margin: f64,
-    /// The share of time in garbage collection pauses that makes them the cause.
     gc_share: f64,
-    /// A handler's time for one request that makes the work the cause, and not the rate.
     slow_work: Period,
-    /// Request time is up once it is above the floor and this many times the usual.
     latency_floor: Period,
     latency_factor: f64,
-    /// Above this it is too high, however usual.
     latency_limit: Period,
-    /// About how far back the usual request time reaches.
     latency_memory: Period,
-    /// Fewer requests a second say nothing of the broker.
     min_request_rate: f64,
-    /// The shares of its leaderships that an overloaded broker sheds at a time, and at most.
     shed_step: f64,
     shed_share: f64,
-    /// They come back once the handlers would be this much more idle than `handler_idle`.
     shed_margin: f64,
-    /// They come back after this long in any case, to see whether they fit.
     shed_retry: Period,
 }
 
@@ -66,7 +56,7 @@ impl Policy for Saturation {
         shedding::describe(policy);
         let mut rule = |name: &str, judge, summary: &str| {
             let runbook = format!("docs/policies/saturation.md#{name}");
-            policy.rule(name, judge).summary(summary).runbook(runbook);
+            policy.rule(name, judge).summary(summary).runbook(runbook).never_muted();
         };
         rule("handlers-saturated", threads::handlers, "The request handlers are seldom idle");
         rule("network-saturated", threads::network, "A listener's network threads are seldom idle");
@@ -96,7 +86,7 @@ impl Policy for Saturation {
 
 export!(Saturation);
 
-/// A little history is enough to keep a finding, and not to make one.
+/// A short history is enough to keep a finding, but not to begin one.
 fn has_history(round: &Round, row: &Row, firing: bool) -> bool {
     firing || row.span >= round.window() / 2
 }

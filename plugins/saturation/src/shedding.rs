@@ -18,7 +18,7 @@ pub(crate) fn describe(policy: &mut Manifest<Saturation>) {
     policy.may(ActionKind::ShedLeaders);
 }
 
-/// What saturates the handlers, where leaderships bring it.
+/// The kinds of load that move to another broker together with a leadership.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Load {
     #[default]
@@ -27,14 +27,14 @@ pub(crate) enum Load {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Shed {
+struct ShedState {
     count: f64,
     moved: f64,
     changed_at: Duration,
     load: Load,
-    /// Bytes a second from other brokers, before any leadership was moved.
+    /// The replication into this broker before any leadership moved, in bytes a second.
     followed: f64,
-    /// How much of the load would take all the handlers' time.
+    /// This much load would use all of the handlers' time.
     capacity: Option<f64>,
 }
 
@@ -43,53 +43,65 @@ pub(crate) fn steer(policy: &Saturation, round: &Round, overload: Option<Load>) 
     let leaders = round.query(LEADERS).answer().sum().unwrap_or_default();
     let wish = |count: f64, why: &str| round.wish(Wish::shed_leaders(count as u32).because(why));
     let step = |leaders: f64| (leaders * policy.shed_step).ceil();
-    let saturated =
-        "The request handlers are saturated. Other brokers take on the load of what is moved";
-    let lately = busy(round, window / 2).unwrap_or(1.0);
+    let saturated = "The request handlers are saturated. Other brokers will take the load of the moved leaderships";
+    let recent_busy = busy(round, window / 2).unwrap_or(1.0);
     // A mean over the window stays low for a while after the load has gone.
-    let overload = overload.filter(|_| lately > 1.0 - policy.handler_idle);
+    let overload = if recent_busy > 1.0 - policy.handler_idle { overload } else { None };
 
     let Some(action) = round.in_force(ActionKind::ShedLeaders).pop() else {
-        let shed = overload.filter(|_| leaders > 0.0).map(|load| {
-            wish(step(leaders), saturated);
-            let capacity = (load == Load::Writes).then(|| rate(round, INTAKE) / lately);
-            let followed = rate(round, FOLLOWED);
-            Shed { count: step(leaders), moved: 0.0, changed_at: now, load, followed, capacity }
-        });
+        let mut shed = None;
+        if let Some(load) = overload
+            && leaders > 0.0
+        {
+            let count = step(leaders);
+            wish(count, saturated);
+            let intake = if load == Load::Writes { rate(round, INTAKE) } else { None };
+            let capacity = intake.map(|intake| intake / recent_busy);
+            let followed = rate(round, FOLLOWED).unwrap_or_default();
+            shed = Some(ShedState { count, moved: 0.0, changed_at: now, load, followed, capacity });
+        }
         return round.remember(MEMORY, &shed);
     };
 
     let moved = action.value.unwrap_or_default();
-    let adopted = || Shed { count: moved.max(1.0), moved, changed_at: now, ..Shed::default() };
-    let mut shed = round.recall::<Option<Shed>>(MEMORY).unwrap_or_else(adopted);
+    let adopted =
+        || ShedState { count: moved.max(1.0), moved, changed_at: now, ..ShedState::default() };
+    let mut shed = round.recall::<Option<ShedState>>(MEMORY).unwrap_or_else(adopted);
     if moved != shed.moved {
-        (shed.moved, shed.changed_at) = (moved, now);
+        shed.moved = moved;
+        shed.changed_at = now;
     }
     let settled = now.saturating_sub(shed.changed_at);
     let most = ((leaders + moved) * policy.shed_share).ceil();
-    if overload.is_some() && settled >= window / 2 && (shed.count..most).contains(&moved) {
-        (shed.count, shed.changed_at) = (most.min(moved + step(leaders + moved)), now);
+    let is_step_done = settled >= window / 2 && moved >= shed.count;
+    if overload.is_some() && is_step_done && moved < most {
+        shed.count = most.min(moved + step(leaders + moved));
+        shed.changed_at = now;
     }
 
-    let may_end = settled >= window && lately <= 1.0 - policy.handler_idle;
-    if !(may_end && (shed.would_fit(policy, round) || settled >= *policy.shed_retry)) {
+    let may_end = settled >= window && recent_busy <= 1.0 - policy.handler_idle;
+    let ends = may_end && (shed.would_fit(policy, round) || settled >= *policy.shed_retry);
+    if !ends {
         let why = if overload.is_some() {
             saturated
         } else {
-            "The load that was moved away would not yet fit again"
+            "This broker does not yet have room for the load that was moved away"
         };
         wish(shed.count, why);
     }
     round.remember(MEMORY, &Some(shed));
 }
 
-impl Shed {
-    /// Writes to what was moved still arrive, as replication. Reads of it cannot be seen from here,
-    /// so they are taken to rise and fall with the load that stayed.
+impl ShedState {
+    /// Writes to the moved partitions still arrive, as replication. Their reads are not visible
+    /// here, so this assumes that they rise and fall with the load that stayed.
     fn would_fit(&mut self, policy: &Saturation, round: &Round) -> bool {
         let Some(busy) = busy(round, round.window()) else { return false };
         let load = match self.load {
-            Load::Writes => rate(round, INTAKE) + (rate(round, FOLLOWED) - self.followed).max(0.0),
+            Load::Writes => match (rate(round, INTAKE), rate(round, FOLLOWED)) {
+                (Some(intake), Some(followed)) => intake + (followed - self.followed).max(0.0),
+                _ => return false,
+            },
             Load::Reads => busy,
         };
         let fit = 1.0 - policy.handler_idle - policy.shed_margin;
@@ -101,7 +113,11 @@ fn busy(round: &Round, over: Duration) -> Option<f64> {
     round.query(HANDLERS).over(over).mean().answer().sum().map(|idle| 1.0 - idle)
 }
 
-fn rate(round: &Round, name: &str) -> f64 {
+/// Returns `None` if the rate cannot be read, which does not mean that the load is gone.
+fn rate(round: &Round, name: &str) -> Option<f64> {
     let query = round.query(name).matching("direction", "in").over(round.window() / 2);
-    query.rate().answer().sum().unwrap_or_default()
+    match query.rate().answer() {
+        Answer::Absent => Some(0.0),
+        answer => answer.sum(),
+    }
 }

@@ -1,4 +1,4 @@
-//! The two pools that every request passes through.
+//! Watches the two thread pools that every request passes through.
 
 use brokerguard_sdk::prelude::*;
 
@@ -14,11 +14,12 @@ pub(crate) const GC: &str = "jvm.gc.time";
 pub(crate) fn handlers(policy: &Saturation, round: &Round) -> Judged {
     let mut overload = None;
     for pool in saturated(policy, round, HANDLERS, policy.handler_idle)? {
-        let Blame { cause, evidence, first_step, load } = blame(policy, round, pool.value);
-        overload = load.filter(|_| round.is_firing(&pool.labels));
-        let summary = format!("The request handlers {}. {evidence}", idleness(round, &pool));
-        let advice = format!("{first_step} {}", more_threads(round, "num.io.threads"));
-        round.report(Finding::new(summary).cause(cause).advice(advice));
+        let (mut finding, load) = diagnose(policy, round, pool.value);
+        overload = if round.is_firing(&pool.labels) { load } else { None };
+        let idleness = idleness(round, &pool);
+        finding.summary = format!("The request handlers {idleness}. {}", finding.summary);
+        finding.advice += &format!(" {}", more_threads(round, "num.io.threads"));
+        round.report(finding);
     }
     shedding::steer(policy, round, overload);
     Ok(())
@@ -30,7 +31,7 @@ pub(crate) fn network(policy: &Saturation, round: &Round) -> Judged {
         let key = format!("listener.name.{}.num.network.threads", listener.to_lowercase());
         let summary = format!("The network threads of {listener} {}", idleness(round, &pool));
         let advice = format!(
-            "They do the TLS work and send what is fetched, so look for clients that reconnect often or read old data. {}",
+            "These threads do the TLS work and send fetched data. Look for clients that reconnect often or read old data. {}",
             more_threads(round, &key)
         );
         round.report(Finding::new(summary).labels(&pool.labels).advice(advice));
@@ -45,6 +46,13 @@ fn saturated(
     limit: f64,
 ) -> Result<Vec<Row>, Unknown> {
     let mut pools = round.query(name).mean().rows()?;
+    // A pool that no longer exists, such as that of a closed listener, has not recovered.
+    for alert in round.alerts() {
+        let is_gone = pools.iter().all(|pool| pool.labels != alert.labels);
+        if is_gone && round.query(name).answer().is_complete() {
+            round.withdraw(alert.labels);
+        }
+    }
     pools.retain(|pool| {
         let firing = round.is_firing(&pool.labels);
         let margin = if firing { policy.idle_margin } else { 0.0 };
@@ -64,25 +72,18 @@ fn idleness(round: &Round, pool: &Row) -> String {
 
 fn more_threads(round: &Round, key: &str) -> String {
     let node = round.node();
-    let how = match node.id.filter(|_| node.broker) {
-        Some(id) => format!(
-            "with kafka-configs --alter --entity-type brokers --entity-name {id}: it needs no restart, and each step may at most double it"
+    let how = match node.id {
+        Some(id) if node.broker => format!(
+            "with kafka-configs --alter --entity-type brokers --entity-name {id}. That needs no restart. Each change may at most double the number"
         ),
-        None => "in this controller's properties, and restart it".into(),
+        _ => "in this controller's properties, and restart it".into(),
     };
     format!("If the CPUs have room, raise {key} {how}.")
 }
 
-struct Blame {
-    cause: &'static str,
-    evidence: String,
-    first_step: &'static str,
-    /// None if it would not go with a leadership.
-    load: Option<Load>,
-}
-
-fn blame(policy: &Saturation, round: &Round, idle: f64) -> Blame {
-    // The other collectors run beside the application, and stop nothing.
+/// Also returns the kind of load, if moving leaderships would remove it.
+fn diagnose(policy: &Saturation, round: &Round, idle: f64) -> (Finding, Option<Load>) {
+    // Concurrent collectors do not pause the application.
     let is_pause = |row: &&Row| {
         !["Concurrent", "Cycles"].iter().any(|word| row.label("jvm.gc.name").contains(word))
     };
@@ -93,8 +94,9 @@ fn blame(policy: &Saturation, round: &Round, idle: f64) -> Blame {
             "The JVM was paused for garbage collection {} of the time",
             human::percent(paused)
         );
-        let first_step = "Give the JVM more heap first: threads do not help while it is paused.";
-        return Blame { cause: "gc-pauses", evidence, first_step, load: None };
+        let first_step =
+            "First give the JVM more heap. More threads do not help while it is paused.";
+        return (Finding::new(evidence).cause("gc-pauses").advice(first_step), None);
     }
 
     let work = |kind: &'static str| {
@@ -108,19 +110,19 @@ fn blame(policy: &Saturation, round: &Round, idle: f64) -> Blame {
     let Some((kind, rate, each)) =
         heaviest.filter(|(_, rate, each)| rate * each >= (1.0 - idle) / 2.0)
     else {
-        let first_step = "Look for a storm of metadata, group or admin requests, and for another process that takes the CPUs.";
-        let evidence = "Produce and fetch requests do not account for it".into();
-        return Blame { cause: "unknown", evidence, first_step, load: None };
+        let first_step = "Look for a flood of metadata, group or admin requests, and for another process that uses the CPUs.";
+        let evidence = "Produce and fetch requests do not explain the load";
+        return (Finding::new(evidence).cause("unknown").advice(first_step), None);
     };
     let evidence = format!(
-        "{kind} requests take the most: {} a second, {} each",
+        "{kind} requests use the most time: {} a second, {} each",
         human::number(rate),
         millis(each)
     );
     let (cause, first_step) = match (each >= policy.slow_work.as_secs_f64(), kind) {
         (true, "Produce") => (
             "slow-appends",
-            "Check the disks, and whether a topic's compression.type makes the broker compress again; `producer` does not.",
+            "Check the disks. Check whether a topic's compression.type makes the broker compress again. The value `producer` avoids that.",
         ),
         (true, _) => (
             "slow-reads",
@@ -132,9 +134,9 @@ fn blame(policy: &Saturation, round: &Round, idle: f64) -> Blame {
         ),
         (false, _) => (
             "request-rate",
-            "Have readers fetch less often, with fetch.min.bytes or replica.fetch.min.bytes.",
+            "Have consumers and followers fetch less often. Raise fetch.min.bytes or replica.fetch.min.bytes.",
         ),
     };
     let load = Some(if kind == "Produce" { Load::Writes } else { Load::Reads });
-    Blame { cause, evidence, first_step, load }
+    (Finding::new(evidence).cause(cause).advice(first_step), load)
 }

@@ -1,8 +1,8 @@
-//! Limits reads from the remote store while they take what the broker's other clients need.
+//! Limits reads from the remote store while they use what the broker's other clients need.
 
-use brokerguard_sdk::{Query, prelude::*};
+use brokerguard_sdk::prelude::*;
 
-use crate::TieredStorage;
+use crate::{TieredStorage, resolving};
 
 pub(crate) const CAUSE: &str = "cold-reads";
 const REMOTE: &str = "kafka.tiered.io";
@@ -16,20 +16,20 @@ pub(crate) fn describe(policy: &mut Manifest<TieredStorage>) {
     policy.may(ActionKind::LimitRemoteFetch);
 }
 
-/// Means over the window. All fall behind a change alike, so their ratios hold while a limit moves.
+/// All figures are means over the window, so their ratios stay right while a limit changes.
 struct Load {
-    /// Bytes a second.
+    /// Both rates are in bytes a second.
     remote: f64,
     served: f64,
-    /// What is busiest, and how busy.
+    /// The name of the busiest resource, and its busy share.
     busiest: (&'static str, f64),
 }
 
 impl Load {
     fn read(round: &Round) -> Option<Self> {
-        let seen = |query: Query| query.whole_window().answer();
-        let used = |name| seen(round.query(name).mean()).sum().map(|idle| 1.0 - idle);
-        let link = seen(round.query(LINKS).mean().top(1)).sum();
+        let mean = |name| round.query(name).mean().whole_window();
+        let used = |name| mean(name).answer().sum().map(|idle| 1.0 - idle);
+        let link = mean(LINKS).top(1).answer().sum();
         let parts = [
             ("request handlers", used(HANDLERS)),
             ("network threads", used(PROCESSORS)),
@@ -45,37 +45,43 @@ impl Load {
     }
 }
 
-/// The finding, for as long as cold reads starve the broker or are held back so that they do not.
+/// Returns a finding while cold reads overload the broker, or are limited so that they do not.
 pub(crate) fn steer(policy: &TieredStorage, round: &Round) -> Result<Option<Finding>, Unknown> {
     let limit = round.in_force(ActionKind::LimitRemoteFetch).pop().and_then(|action| action.value);
     // Reads that cannot be counted have not ended.
     if round.alerts().iter().any(|alert| alert.cause.as_deref() == Some(CAUSE)) {
-        round.query(REMOTE).value()?;
+        round.query(REMOTE).matching("operation", "fetch").rate().value()?;
+        resolving::depends_on(round, round.query(SERVED).matching("direction", "out").rate());
+        for name in [HANDLERS, PROCESSORS, LINKS] {
+            resolving::depends_on(round, round.query(name).mean().whole_window());
+        }
     }
-    Ok(hold_back(policy, round, limit))
+    Ok(limit_reads(policy, round, limit))
 }
 
-fn hold_back(policy: &TieredStorage, round: &Round, limit: Option<f64>) -> Option<Finding> {
+fn limit_reads(policy: &TieredStorage, round: &Round, limit: Option<f64>) -> Option<Finding> {
     let (rate, summary) = match Load::read(round) {
         Some(load) => (next_limit(policy, &load, limit)?, summary(&load, limit)),
-        None => (limit?, "Remote reads stay limited until the agent has watched a window".into()),
+        None => {
+            (limit?, "Remote reads stay limited until there is a full window of history".into())
+        }
     };
     round.wish(Wish::limit_remote_fetch(rate).because(&summary));
     Some(Finding::new(summary).cause(CAUSE).advice(
-        "Find the consumers that read far back, in kafka.client.byte_rate. Slow them with a quota, \
-        or limit this broker with remote.log.manager.fetch.max.bytes.per.second. Either makes them \
-        take longer to catch up.",
+        "Find the consumers that read old data in kafka.client.byte_rate. Slow them with a quota, \
+        or limit this broker with remote.log.manager.fetch.max.bytes.per.second. In both cases \
+        they will take longer to catch up.",
     ))
 }
 
 fn next_limit(policy: &TieredStorage, load: &Load, limit: Option<f64>) -> Option<f64> {
     let (busy, least) = (load.busiest.1, policy.min_remote_fetch.bytes());
-    let to_blame = load.remote >= load.served * policy.cold_share && load.remote > least;
+    let is_cause = load.remote >= load.served * policy.cold_share && load.remote > least;
     let fitting = (load.remote * (policy.relieved_use / busy).min(2.0)).max(least);
     match limit {
-        None => (to_blame && busy > policy.starved_use).then_some(fitting),
-        Some(limit) if busy > policy.starved_use && to_blame => Some(fitting.min(limit)),
-        // It is raised to at most twice what is read, so this much less means that it binds no more.
+        None => (is_cause && busy > policy.starved_use).then_some(fitting),
+        Some(limit) if busy > policy.starved_use && is_cause => Some(fitting.min(limit)),
+        // A limit is at most twice the read rate, so a rate this low means that it is unused.
         Some(limit) if load.remote < limit / 3.0 => None,
         Some(limit) => Some(fitting.max(limit)),
     }
@@ -84,11 +90,11 @@ fn next_limit(policy: &TieredStorage, load: &Load, limit: Option<f64>) -> Option
 fn summary(load: &Load, limit: Option<f64>) -> String {
     let (name, busy) = load.busiest;
     let what = match limit {
-        Some(limit) => format!("Reads of old data are held to {}", human::rate(limit)),
-        None => "Reads of old data starve this broker".into(),
+        Some(limit) => format!("Reads of old data are limited to {}", human::rate(limit)),
+        None => "Reads of old data overload this broker".into(),
     };
     format!(
-        "{what}: it fetches {} from the remote store, of {} sent to consumers, with its {name} {} busy",
+        "{what}. It fetches {} from the remote store and sends {} to consumers, with its {name} {} busy",
         human::rate(load.remote),
         human::rate(load.served),
         human::percent(busy)

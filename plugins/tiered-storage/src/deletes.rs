@@ -1,4 +1,4 @@
-//! Expired segments that stay in the remote store.
+//! The `delete-stalled` rule: expired segments stay in the remote store.
 
 use std::cell::LazyCell;
 
@@ -7,15 +7,15 @@ use brokerguard_sdk::prelude::*;
 use crate::{
     FAILED, LAG, REQUESTS, TieredStorage,
     errors::Failures,
-    rule,
-    topics::{self, ByTopic, Trouble, rise},
+    resolving, rule,
+    topics::{self, ByTopic, TopicFault, rise},
 };
 
 const DELETE_LAG: &str = "kafka.tiered.delete.lag";
 
-const FAILING: &str = "Data outlives its retention, and is still paid for. Check the remote store's \
+const FAILING: &str = "Expired data is kept, and you still pay for it. Check the remote store's \
     credentials, its permission to delete, any object lock, and the network to it.";
-const HANGING: &str = "Data outlives its retention, and is still paid for. A thread dump shows where \
+const HANGING: &str = "Expired data is kept, and you still pay for it. A thread dump shows where \
     the broker's kafka-rlm threads wait. Check the remote store, and give its client a timeout.";
 
 pub(crate) fn describe(policy: &mut Manifest<TieredStorage>) {
@@ -27,12 +27,13 @@ pub(crate) fn describe(policy: &mut Manifest<TieredStorage>) {
 fn stalled(policy: &TieredStorage, round: &Round) -> Judged {
     let lag = ByTopic::of(round.query(DELETE_LAG).above(0).rows()?);
     let mut failing = Failures::persistent(round, "delete")?;
+    resolving::depends_on(round, round.query(LAG));
     // Kafka cleans up after a failed upload, which is then the fault to look at.
     let uploads = LazyCell::new(|| ByTopic::seen(rise(round, FAILED, "copy", round.window())));
     failing.retain(|each| lag.get(&each.topic) > 0.0 || uploads.get(&each.topic) == 0.0);
 
     let expired = |topic| format!("{} of expired data", human::bytes(lag.get(topic)));
-    let trouble = |topic, finding| Trouble {
+    let fault = |topic, finding| TopicFault {
         topic,
         severity: Severity::Warning,
         weight: lag.get(topic),
@@ -44,24 +45,27 @@ fn stalled(policy: &TieredStorage, round: &Round) -> Judged {
         if lag.get(&each.topic) > 0.0 {
             summary += &format!("; {} waits", expired(&each.topic));
         }
-        all.push(trouble(
-            &each.topic,
-            Finding::new(summary).cause("backend-errors").advice(FAILING),
-        ));
+        let finding = Finding::new(summary).cause("backend-errors").advice(FAILING);
+        all.push(fault(&each.topic, finding));
     }
     for topic in hanging(round, &lag) {
         if !failing.iter().any(|each| each.topic == topic) {
-            let summary =
-                format!("{topic} has {} in the remote store, and no delete ends", expired(topic));
-            all.push(trouble(topic, Finding::new(summary).cause("delete-hung").advice(HANGING)));
+            let summary = format!(
+                "{topic} has {} in the remote store, and no delete completes",
+                expired(topic)
+            );
+            all.push(fault(topic, Finding::new(summary).cause("delete-hung").advice(HANGING)));
         }
+    }
+    if failing.is_empty() {
+        resolving::withdraw_departed(round, round.query(LAG));
     }
     topics::report(policy, round, all, "Remote deletes stall");
     Ok(())
 }
 
-/// Kafka's gauge can stay behind when leadership leaves. So a lag counts only on a topic that is
-/// led here, and only if a delete was seen to begin with it.
+/// Kafka may keep its gauge after a leadership has moved. So lag counts only on a topic that this
+/// broker leads, and only if the agent saw a delete begin.
 fn hanging<'t>(round: &Round, lag: &'t ByTopic) -> Vec<&'t str> {
     let earlier: Vec<String> = round.recall("deleting");
     let (mut deleting, mut hanging, open) = (Vec::new(), Vec::new(), topics::alerts(round));
@@ -71,15 +75,18 @@ fn hanging<'t>(round: &Round, lag: &'t ByTopic) -> Vec<&'t str> {
         let least =
             ByTopic::seen(round.query(DELETE_LAG).over(window).min().whole_window().above(0));
         for topic in topics {
-            let (busy, was_stated) = (begun.get(topic) > 0.0, open.contains_key(topic));
-            let has_begun = busy || was_stated || earlier.iter().any(|each| each == topic);
+            let (busy, was_reported) = (begun.get(topic) > 0.0, open.contains_key(topic));
+            let has_begun = busy || was_reported || earlier.iter().any(|each| each == topic);
             if has_begun && led.row(topic).is_some() {
                 deleting.push(topic);
-                hanging.extend((!busy && (was_stated || least.get(topic) > 0.0)).then_some(topic));
+                if !busy && (was_reported || least.get(topic) > 0.0) {
+                    hanging.push(topic);
+                }
             }
         }
     }
-    // Names of the longest kind still fit the policy's memory.
+    // This many of the longest names still fit in the state. The topics with the most lag stay.
+    deleting.sort_by(|a, b| lag.get(b).total_cmp(&lag.get(a)));
     deleting.truncate(500);
     round.remember("deleting", &deleting);
     hanging

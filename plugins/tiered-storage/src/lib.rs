@@ -7,6 +7,7 @@ mod errors;
 mod metadata;
 mod pools;
 mod reads;
+mod resolving;
 mod topics;
 
 use brokerguard_sdk::{Rule, prelude::*};
@@ -17,50 +18,35 @@ const REQUESTS: &str = "kafka.tiered.topic.request.count";
 const FAILED: &str = "kafka.tiered.topic.request.failed";
 const LAG: &str = "kafka.tiered.copy.lag";
 
+/// `docs/policies/tiered-storage.md` explains each setting.
 #[derive(Serialize, Deserialize)]
 struct TieredStorage {
-    /// Topics with a finding of their own, for each rule. The rest share one.
     max_topics: u32,
 
-    /// Task intervals without progress before an upload can be called hung.
     hung_after_passes: u32,
-    /// Where the broker's own cannot be read.
     assumed_task_interval: Period,
     critical_time_to_full: Period,
     critical_windows_without_upload: u32,
-    /// A backlog that would take longer is not draining.
     drain_within: Period,
-    /// The share of uploads that must fail for errors to be the cause.
     error_share: f64,
-    /// The share of the copy quota that must be in use for it to be the cause.
     quota_share: f64,
-    /// The mean idle share at or under which a pool is fully busy.
     pool_idle: f64,
-    /// Ingest is a spike at this multiple of its mean over the baseline.
     spike_factor: f64,
     spike_baseline: Period,
 
     critical_fetch_error_share: f64,
     reader_queue: u32,
     fetch_latency: Period,
-    /// The share of remote reads that may outlast `remote.fetch.max.wait.ms`.
     fetch_expired_share: f64,
-    /// In offsets.
     metadata_lag: u32,
 
     throttle: Throttle,
-    /// The share of a disk's filling that lag must account for, for producers to be throttled.
     lag_share: f64,
-    /// What a saturated pool's size is multiplied by.
     pool_growth: f64,
-    /// A grown pool is put back once its old size would be under this share busy.
     pool_fit: f64,
-    /// The share of what consumers are sent that must be remote for cold reads to be to blame.
     cold_share: f64,
-    /// How busy handlers, network threads or a link are when starved, and what a limit aims at.
     starved_use: f64,
     relieved_use: f64,
-    /// In bytes a second.
     min_remote_fetch: Size,
 }
 
@@ -152,13 +138,16 @@ impl Policy for TieredStorage {
 
 export!(TieredStorage);
 
-/// A rule, with its entry in the runbook.
+/// Declares a rule that maintenance never mutes, because a restart does not break the remote store.
 fn rule<'p>(
     policy: &'p mut Manifest<TieredStorage>,
     name: &str,
     judge: fn(&TieredStorage, &Round) -> Judged,
 ) -> &'p mut Rule {
-    policy.rule(name, judge).runbook(format!("docs/policies/tiered-storage.md#{name}"))
+    policy
+        .rule(name, judge)
+        .runbook(format!("docs/policies/tiered-storage.md#{name}"))
+        .never_muted()
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! `__remote_log_metadata`, the only record of what is in the remote store.
+//! Watches `__remote_log_metadata`, the only record of what is in the remote store.
 
 use brokerguard_sdk::prelude::*;
 
@@ -19,31 +19,40 @@ pub(crate) fn describe(policy: &mut Manifest<TieredStorage>) {
 
 fn replicas(round: &Round) -> Judged {
     let Some(partitions) = round.query(UNDER_REPLICATED).above(0).value()? else { return Ok(()) };
-    let mut finding = Finding::new(format!(
+    let earlier = round.alerts().into_iter().map(|alert| alert.labels);
+    let earlier = Vec::from_iter(earlier.filter(|labels| labels.get("reader").is_none()));
+    // With the broker's name, this finding joins that broker's page and its maintenance mutes it.
+    let labels = match round.query(OUT_OF_SYNC).above(0).answer() {
+        Answer::Values { rows, partial: false, .. } if rows.len() == 1 => rows[0].labels.clone(),
+        Answer::Values { rows, partial: false, .. } if rows.len() > 1 => Labels::default(),
+        _ => earlier.first().cloned().unwrap_or_default(),
+    };
+    // The fault continues under other labels, so the old finding is not resolved.
+    for replaced in earlier.into_iter().filter(|each| *each != labels) {
+        round.withdraw(replaced);
+    }
+    let finding = Finding::new(format!(
         "__remote_log_metadata lacks an in-sync replica for {} led here",
         human::count(partitions, "partition")
-    ));
-    // Naming the broker lets its maintenance mute this, and folds it into that broker's page.
-    match &round.query(OUT_OF_SYNC).above(0).answer().seen()[..] {
-        [only] => finding = finding.labels(&only.labels),
-        [] => {
-            let mut earlier = round.alerts().into_iter().map(|alert| alert.labels);
-            let blamed = earlier.find(|labels| labels.get("broker").is_some());
-            finding = finding.labels(&blamed.unwrap_or_default());
-        }
-        _ => {}
-    }
+    ))
+    .labels(&labels);
     round.report(finding.cause("under-replicated").advice(
-        "Bring the missing replica back, and stop no other broker. Without this topic nothing is \
-        uploaded, and no remote segment can be found.",
+        "Bring the missing replica back. Do not stop another broker. Without this topic, Kafka \
+        cannot upload or find remote segments.",
     ));
     Ok(())
 }
 
-/// A broker that has just started is far behind, and catching up.
+/// A broker that has just started is far behind too, but it is catching up.
 fn reader(policy: &TieredStorage, round: &Round) -> Judged {
-    let Some(least) = round.query(LAG).min().rows()?.pop() else { return Ok(()) };
     let labels = Labels::from([("reader", "behind")]);
+    let Some(least) = round.query(LAG).min().rows()?.pop() else {
+        // Kafka has no figure for a reader that has stopped fetching altogether.
+        if round.node().tiered && round.is_firing(&labels) {
+            round.undecided(labels, "the reader of __remote_log_metadata has not fetched recently");
+        }
+        return Ok(());
+    };
     let lasted = least.span >= round.window() || round.is_firing(&labels);
     let gain = round.query(LAG).increase().value()?.unwrap_or(0.0);
     if lasted && least.value > policy.metadata_lag.into() && gain >= 0.0 {
@@ -53,8 +62,8 @@ fn reader(policy: &TieredStorage, round: &Round) -> Judged {
             human::duration(least.span)
         );
         round.report(Finding::new(summary).labels(&labels).cause("consumer-behind").advice(
-            "Uploads and remote reads wait for it. Check that no client quota, a default one \
-            included, holds back __remote_log_metadata_client_*, and that the topic's leaders are well.",
+            "Uploads and remote reads wait for this topic. Check that no client quota, not even a \
+            default one, slows __remote_log_metadata_client_*. Check the topic's leaders too.",
         ));
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Grows a pool that is the cause of trouble, and keeps it grown while the old size would not do.
+//! Grows a saturated pool, and keeps it larger while the old size would be too small.
 
 use brokerguard_sdk::prelude::*;
 
@@ -15,24 +15,25 @@ pub(crate) fn describe(policy: &mut Manifest<TieredStorage>) {
     policy.may(ActionKind::ResizePool);
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Work {
-    Done,
-    /// More threads may be what is getting it done.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Demand {
+    #[default]
+    Normal,
+    /// The extra threads may be the reason why the backlog drains.
     Behind,
     WaitsForThreads,
-    /// More threads would only press harder on what fails.
-    NotForThreads,
+    /// More threads would only add load to something that is failing.
+    OtherCause,
 }
 
-/// Over all topics, in the later half of the window.
+/// Counts the calls of all topics in the second half of the window.
 fn is_failing(policy: &TieredStorage, round: &Round, operation: &str) -> bool {
     let [failed, begun] = [FAILED, REQUESTS]
         .map(|name| rise(round, name, operation, round.window() / 2).sum_by([]).answer().sum());
     failed.is_some_and(|failed| failed >= begun.unwrap_or_default() * policy.error_share)
 }
 
-pub(crate) fn steer(policy: &TieredStorage, round: &Round, pool: Pool, work: Work) {
+pub(crate) fn steer(policy: &TieredStorage, round: &Round, pool: Pool, demand: Demand) {
     let (name, operation, threads, idle) = match pool {
         Pool::Copier => ("copier", "copy", COPIER_THREADS, COPIER_IDLE),
         _ => ("reader", "fetch", READER_THREADS, READER_IDLE),
@@ -49,18 +50,18 @@ pub(crate) fn steer(policy: &TieredStorage, round: &Round, pool: Pool, work: Wor
         let idle = round.query(idle).mean().whole_window().answer().sum();
         idle.is_some_and(|idle| (1.0 - idle) * policy.pool_growth < policy.pool_fit)
     };
-    match (work, grown) {
-        (Work::WaitsForThreads, None) => {
+    match (demand, grown) {
+        (Demand::WaitsForThreads, None) => {
             if let Some(threads) = round.query(threads).answer().sum() {
                 let why = format!("is fully busy with {}", human::count(threads, "thread"));
                 wish(threads * policy.pool_growth, &why);
             }
         }
-        (Work::Behind | Work::WaitsForThreads, Some(grown)) => {
+        (Demand::Behind | Demand::WaitsForThreads, Some(grown)) => {
             wish(grown, "stays larger until the backlog has drained")
         }
-        (Work::Done, Some(grown)) if !would_fit() => {
-            wish(grown, "stays larger while its old size might not do. Raise its size for good");
+        (Demand::Normal, Some(grown)) if !would_fit() => {
+            wish(grown, "stays larger, as its old size may be too small. Raise it permanently");
         }
         _ => {}
     }

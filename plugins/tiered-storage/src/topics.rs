@@ -1,4 +1,4 @@
-//! Asking about many topics at once, and keeping one outage of many topics readable.
+//! Queries many topics at once, and keeps an outage of many topics to a few findings.
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
@@ -9,12 +9,11 @@ use crate::TieredStorage;
 /// The label of the finding that stands for the topics that have none of their own.
 const OTHERS: [(&str, &str); 1] = [("topics", "others")];
 
-/// A figure for each topic. One that has none reads 0.
-#[derive(Default)]
+/// Holds a figure for each topic. A topic without one reads as 0.
 pub(crate) struct ByTopic(BTreeMap<String, Row>);
 
 impl ByTopic {
-    /// For evidence that a rule can do without.
+    /// Use this for data that the rule can judge without.
     pub(crate) fn seen(query: Query) -> Self {
         Self::of(query.answer().seen())
     }
@@ -44,12 +43,12 @@ pub(crate) fn duration(seconds: f64) -> Duration {
     Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)
 }
 
-/// How far one operation's counters rose, for those that did.
+/// Queries the increase of one operation's counters, leaving out those that did not rise.
 pub(crate) fn rise<'r>(round: &'r Round, name: &str, operation: &str, over: Duration) -> Query<'r> {
     round.query(name).matching("operation", operation).over(over).increase().above(0)
 }
 
-/// Groups topics by the window that the operator gave them, so that each group is asked about once.
+/// Groups the topics by their configured window, so that each group needs only one query.
 pub(crate) fn by_window<'t>(
     round: &Round,
     topics: impl Iterator<Item = &'t str>,
@@ -73,31 +72,35 @@ pub(crate) fn alerts(round: &Round) -> BTreeMap<String, Alert> {
     alerts.filter_map(|alert| Some((alert.labels.get("topic")?.to_owned(), alert))).collect()
 }
 
-/// What is wrong with one topic. It is put into words only if it is shown.
-pub(crate) struct Trouble<'a> {
+/// The fault of one topic. Its text is built only if it is reported.
+pub(crate) struct TopicFault<'a> {
     pub topic: &'a str,
     pub severity: Severity,
-    /// Of two with one severity, the heavier is the worse.
+    /// Among faults of equal severity, a higher weight is worse.
     pub weight: f64,
     pub finding: Box<dyn FnOnce() -> Finding + 'a>,
 }
 
-/// A topic keeps a finding of its own while its trouble lasts, so that none seems to be mended.
-/// `what` begins the sentence "... in 12 more topics".
-pub(crate) fn report(policy: &TieredStorage, round: &Round, mut all: Vec<Trouble>, what: &str) {
+/// A topic keeps its own finding while its fault lasts, so that it does not seem fixed. `what`
+/// begins the sentence "... in 12 more topics".
+pub(crate) fn report(policy: &TieredStorage, round: &Round, mut all: Vec<TopicFault>, what: &str) {
     all.sort_by_key(|each| Reverse((each.severity, each.weight as u64)));
     let open = alerts(round);
     let (mut named, mut rest): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|each| open.contains_key(each.topic));
     let room = (policy.max_topics as usize).saturating_sub(named.len());
+    // The other topics now get their own findings, so the shared one is not resolved.
+    if !rest.is_empty() && rest.len() <= room && round.is_firing(OTHERS) {
+        round.withdraw(OTHERS);
+    }
     named.extend(rest.drain(..room.min(rest.len())));
-    for Trouble { topic, severity, finding, .. } in named {
+    for TopicFault { topic, severity, finding, .. } in named {
         round.report(finding().label("topic", topic).severity(severity));
     }
 
     let count = human::count(rest.len() as f64, "more topic");
     let names = human::list(rest.iter().map(|each| each.topic), 3);
-    if let Some(Trouble { severity, finding, .. }) = rest.into_iter().next() {
+    if let Some(TopicFault { severity, finding, .. }) = rest.into_iter().next() {
         let mut worst = finding().labels(&OTHERS.into()).severity(severity);
         worst.summary = format!("{what} in {count} ({names}). The worst: {}", worst.summary);
         round.report(worst);

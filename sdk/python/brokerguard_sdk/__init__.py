@@ -1,8 +1,8 @@
-"""Write a policy for brokerguard: a class that is its own settings, and a method per rule.
+"""Write a policy for brokerguard: a class that holds its settings, and a method per rule.
 
-Each round, a rule states every `Finding` that holds and every `Wish` that it has. The host owns
-time: it fires, resolves, acts and undoes. A query that cannot be answered raises `Unknown`, and
-the host then leaves that rule's findings and wishes as they are.
+In every round, a rule reports each `Finding` that is true and each `Wish` that it has. The host,
+which is the agent, fires and resolves alerts and applies and undoes actions. A query that lacks
+data raises `Unknown`, and the host then leaves that rule's findings and wishes as they are.
 
 The names below and `testing` are the API. The other modules may change.
 """
@@ -14,12 +14,15 @@ from .model import (
     ActionKind,
     Alert,
     Answer,
+    Case,
     Finding,
+    Gap,
     Labels,
     Level,
     Node,
     Row,
     Severity,
+    TopicSetting,
     Unknown,
     Wish,
 )
@@ -34,7 +37,9 @@ __all__ = [
     "ActionKind",
     "Alert",
     "Answer",
+    "Case",
     "Finding",
+    "Gap",
     "Invalid",
     "Labels",
     "Level",
@@ -48,6 +53,7 @@ __all__ = [
     "Severity",
     "Size",
     "Throttle",
+    "TopicSetting",
     "Unknown",
     "Wish",
     "hours",

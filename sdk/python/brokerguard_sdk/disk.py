@@ -1,6 +1,6 @@
-"""The rate that a disk can bear: what leaves it, and its room spread over the horizon.
+"""Allowed write rate = deletion rate + (free space - reserve) / horizon.
 
-Neither depends on the throttle, so a disk that has stopped filling under one gets no more.
+No term depends on the throttle, so stopping the growth does not by itself raise the limit.
 """
 
 from datetime import timedelta
@@ -10,7 +10,8 @@ from .model import Labels, Unknown
 from .producers import INTAKE, REPLICATION, total
 from .round import Round
 
-USABLE, CAPACITY = "kafka.log_dir.usable", "kafka.log_dir.capacity"
+USABLE = "kafka.log_dir.usable"
+CAPACITY = "kafka.log_dir.capacity"
 
 
 def _capacity(now: Round, labels: Labels) -> float:
@@ -27,16 +28,18 @@ class Space:
     """The free space of one log dir."""
 
     def __init__(self, now: Round, labels: Labels) -> None:
-        self._now, self._query = now, now.query(USABLE).matching(**labels)
-        self.name, self._capacity = labels.get("log_dir", ""), _capacity(now, labels)
+        self._now = now
+        self._query = now.query(USABLE).matching(**labels)
+        self.name = labels.get("log_dir", "")
+        self._capacity = _capacity(now, labels)
         if not (rows := self._query.answer().rows):
             raise Unknown(f"{self.name} could not be read")
         self.free = rows[0].value
 
     def span(self, memory: dict[str, Any]) -> timedelta:
-        """A long one evens out the teeth of retention, but a disk that is nearly full cannot wait.
+        """A long span averages out retention passes, but a nearly full disk cannot wait for one.
 
-        What left the disk before the present trouble says nothing of it.
+        The span never includes deletions from before the present fault.
         """
         now, least = self._now, self._now.interval * 3
         quarter = self.free / max(sum(self._flows(least) or ()), 1) / 4
@@ -48,26 +51,26 @@ class Space:
         return max((row.span for row in self._query.over(span).answer().rows), default=timedelta())
 
     def room(self, memory: dict[str, Any], span: timedelta, reserve: float) -> float:
-        """What is free above the reserve.
+        """Returns the free space above the reserve.
 
-        That is never more than the disk had when the trouble began: one that is always so full
-        would be throttled for ever.
+        The reserve is at most what was free when the fault began. Otherwise a disk that is always
+        that full would be throttled for ever.
         """
         lows = self._query.over(span).min().answer().rows
         low = min((row.value for row in lows), default=self.free)
         return low - float(memory.setdefault("reserve", min(low, self._capacity * reserve)))
 
-    def bearable(self, span: timedelta, allowed: float, min_share: float) -> float | None:
-        """What producers may send if free space is to fall by `allowed` bytes a second."""
+    def allowed_rate(self, span: timedelta, spendable: float, min_share: float) -> float | None:
+        """Returns the producers' rate at which free space falls by `spendable` bytes a second."""
         trends, flows = self._query.over(span).trend().answer().rows, self._flows(span)
         if not trends or not flows:
             return None
-        # A quota slows what other brokers take too, and so what this one follows.
+        # A quota also slows the client on other brokers, so replication to this one falls too.
         own = max(flows[0] / max(sum(flows), 1), min_share)
-        return max(flows[0] + (trends[0].value + allowed) * own, 0)
+        return max(flows[0] + (trends[0].value + spendable) * own, 0)
 
     def _flows(self, span: timedelta) -> list[float] | None:
-        """From producers, and from other brokers."""
+        """Returns the rates from producers and from other brokers."""
         try:
             return [total(self._now.query(it).over(span).trend()) for it in (INTAKE, REPLICATION)]
         except Unknown:

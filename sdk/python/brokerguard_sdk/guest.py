@@ -1,4 +1,4 @@
-"""The three exports, and the real host. Only `brokerguard plugin build` has any business here."""
+"""The three exports, and the real host. Only `brokerguard plugin build` should use this module."""
 
 import builtins
 import io
@@ -11,19 +11,32 @@ from datetime import timedelta
 from importlib.machinery import PathFinder
 from traceback import walk_tb
 from types import ModuleType
-from typing import NoReturn
+from typing import NoReturn, cast, get_args
 
 from componentize_py_types import Err
 from wit_world.imports import evidence, host, manifest, verdict
 
 from .manifest import Manifest, evaluate
-from .model import Action, Alert, Answer, Finding, Labels, Level, Question, Row, Wish
-from .policy import Invalid, Policy, settings_of
+from .model import (
+    Action,
+    Alert,
+    Answer,
+    Finding,
+    Gap,
+    Labels,
+    Level,
+    QuerySpec,
+    Row,
+    Severity,
+    TopicSetting,
+    Wish,
+)
+from .policy import Invalid, Policy, manifest_of, settings_of
 from .units import millis
 
 
 def world(module: ModuleType, name: str, version: str, summary: str) -> type:
-    """The exports of the one policy in `module`."""
+    """Builds the exports for the only policy in `module`."""
     found = [it for it in vars(module).values() if isinstance(it, type) and issubclass(it, Policy)]
     leaves = {each for each in found if each is not Policy and not each.__subclasses__()}
     if len(leaves) != 1:
@@ -40,10 +53,10 @@ def world(module: ModuleType, name: str, version: str, summary: str) -> type:
                 manifest.summary(summary)
                 policy = kind()
                 manifest.default_settings(json.dumps(settings_of(policy)))
-                # Bad settings are for check_settings to report.
+                # check_settings reports bad settings, so this falls back to the defaults.
                 with suppress(Invalid):
                     policy = configured()
-                _declare(_manifest_of(policy))
+                _declare(manifest_of(policy))
 
         def check_settings(self) -> None:
             with _reporting():
@@ -51,7 +64,7 @@ def world(module: ModuleType, name: str, version: str, summary: str) -> type:
 
         def evaluate(self) -> None:
             with _reporting():
-                evaluate(_manifest_of(configured()), _Agent())
+                evaluate(manifest_of(configured()), _Agent())
 
     return World
 
@@ -62,9 +75,9 @@ def _refuse(*_: object, **__: object) -> NoReturn:
 
 @contextmanager
 def _reporting() -> Iterator[None]:
-    """There is no standard error, so a traceback would end as a bare trap."""
+    """Reports errors to the host. Without a standard error, they would end as a bare trap."""
     sys.stdout = sys.stderr = printed = io.StringIO()
-    # So would the usual ways to reach for what the sandbox lacks.
+    # Files, imports and clocks would also trap, so they raise a clear error instead.
     for owner, name in (PathFinder, "find_spec"), (builtins, "open"), (io, "open"):
         setattr(owner, name, _refuse)
     for name in "time", "time_ns", "monotonic", "perf_counter", "sleep":
@@ -82,12 +95,6 @@ def _reporting() -> Iterator[None]:
     finally:
         for text in printed.getvalue().splitlines():
             host.log("info", text)
-
-
-def _manifest_of(policy: Policy) -> Manifest:
-    declared = Manifest()
-    policy.describe(declared)
-    return declared
 
 
 def _declare(declared: Manifest) -> None:
@@ -124,6 +131,12 @@ def _time(count: int) -> timedelta:
     return timedelta(milliseconds=count)
 
 
+def _gap(name: str | None) -> Gap | None:
+    if name is None:
+        return None
+    return cast(Gap, name) if name in get_args(Gap) else "unreadable"
+
+
 class _Agent:
     def now(self) -> timedelta:
         return _time(evidence.now())
@@ -138,25 +151,35 @@ class _Agent:
     def fact(self, name: str) -> str | None:
         return evidence.fact(name)
 
-    def topic_setting(self, topic: str, key: str) -> str | None:
-        return evidence.topic_setting(str(topic), str(key))
+    def fixed_severity(self, rule: str, labels: Labels) -> Severity | None:
+        return cast(Severity | None, evidence.fixed_severity(rule, _pairs(labels)))
 
-    def topic_settings(self, key: str) -> dict[str, str]:
-        return dict(evidence.topic_settings(str(key)))
+    def topic_setting(self, topic: str, key: str) -> TopicSetting:
+        try:
+            return TopicSetting(evidence.lookup_topic_setting(str(topic), str(key)))
+        except Err as unknown:
+            return TopicSetting(gap=_gap(unknown.value))
+
+    def topic_settings(self, key: str) -> tuple[dict[str, str], Gap | None]:
+        values, gap = evidence.lookup_topic_settings(str(key))
+        return dict(values), _gap(gap)
+
+    def gap(self, series: str) -> Gap | None:
+        return _gap(evidence.gap(str(series)))
 
     def state(self) -> bytes:
         return evidence.state()
 
-    def answer(self, question: Question) -> Answer:
-        query = evidence.Query(str(question.name))
-        query.matching(_pairs(question.matching))
-        query.reduce(question.reduction, max(0, millis(question.window)))
-        if question.sum_by is not None:
-            query.sum_by([str(key) for key in question.sum_by])
-        if question.above is not None:
-            query.above(float(question.above))
-        if question.top is not None:
-            query.top(max(0, int(question.top)))
+    def answer(self, spec: QuerySpec) -> Answer:
+        query = evidence.Query(str(spec.name))
+        query.matching(_pairs(spec.matching))
+        query.reduce(spec.reduction, max(0, millis(spec.window)))
+        if spec.sum_by is not None:
+            query.sum_by([str(key) for key in spec.sum_by])
+        if spec.above is not None:
+            query.above(float(spec.above))
+        if spec.top is not None:
+            query.top(max(0, int(spec.top)))
         answer = query.run()
         if answer.presence() == evidence.Presence.ABSENT:
             return Answer("absent")
@@ -165,7 +188,7 @@ class _Agent:
         rows = []
         columns = zip(answer.labels(), answer.values(), answer.spans(), strict=True)
         for place, (labels, value, span) in enumerate(columns):
-            points = answer.points(place) if question.reduction == "points" else []
+            points = answer.points(place) if spec.reduction == "points" else []
             timed = tuple((_time(at), each) for at, each in points)
             rows.append(Row(dict(labels), value, _time(span), timed))
         return Answer("present", rows, answer.partial())

@@ -1,4 +1,4 @@
-"""Numbers for someone who has just been woken."""
+"""Formats numbers so that they are easy to read in an alert."""
 
 from datetime import timedelta
 
@@ -8,15 +8,16 @@ _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
 def number(value: float) -> str:
-    """With thousands marked, and one decimal if it is under ten."""
+    """Formats a number with thousands separators, and with one decimal if it is under ten."""
     return f"{value:z.1f}".removesuffix(".0") if abs(value) < 10 else f"{value:,.0f}"
 
 
 def size(value: float) -> str:
-    """Bytes, in binary units."""
+    """Formats a size in binary units."""
     unit = 0
     while abs(value) >= 1023.5 and unit + 1 < len(_UNITS):
-        value, unit = value / 1024, unit + 1
+        value /= 1024
+        unit += 1
     return f"{number(value)} {_UNITS[unit]}"
 
 
@@ -29,7 +30,7 @@ def percent(fraction: float) -> str:
 
 
 def duration(value: timedelta) -> str:
-    """In its two largest units."""
+    """Formats a duration in its two largest units."""
     total = value.total_seconds()
     least = 3_600 if total >= 86_400 else 60 if total >= 3_600 else 1
     return write_duration(value if total < 1 else timedelta(seconds=total - total % least))

@@ -9,6 +9,9 @@ from typing import Literal
 from .host import Host
 from .model import ActionKind, Severity, Unknown
 from .round import Round
+from .topics import UnknownTopics
+
+_STATE_BYTES = 256 << 10
 
 
 @dataclass
@@ -40,7 +43,7 @@ class Manifest:
         self.rules: list[Rule] = []
 
     def reads(self, *names: str, history: timedelta | None = None) -> None:
-        """Series to query. Unless `history` says, they are kept for the longest rule's window."""
+        """Declares series to query. By default their history is as long as the longest window."""
         self.inputs += [(name, history) for name in names]
 
     def emits(
@@ -52,11 +55,11 @@ class Manifest:
         help: str = "",
         labels: Sequence[str] = (),
     ) -> None:
-        """A series of the policy's own, for `Round.emit`."""
+        """Declares a series for `Round.emit`."""
         self.outputs[name] = Output(kind, unit, help, labels)
 
     def may(self, *kinds: ActionKind) -> None:
-        """Kinds of action that the policy may wish for."""
+        """Declares the kinds of action that the policy may wish for."""
         self.actions += kinds
 
     def rule(
@@ -72,25 +75,35 @@ class Manifest:
         muting: Literal["agent", "fleet", "never"] = "agent",
         runbook: str = "",
     ) -> None:
-        """A rule, and the function that judges it each round. The operator may tune the rest."""
+        """Declares a rule and the function that runs it. The operator may tune the defaults."""
         rule = Rule(name, judge, summary, severity, window, hold, owner, muting, runbook)
         self.rules.append(rule)
 
 
 def evaluate(manifest: Manifest, host: Host) -> None:
-    """Judges each rule that is switched on."""
     before = host.state() or b"{}"
     try:
         state = dict(json.loads(before))
     except (ValueError, TypeError):
-        # An earlier plugin of this name left it.
+        # An earlier plugin of this name left a state in another format.
         state = {}
+    judged = []
     for rule in manifest.rules:
         if (window := host.window(rule.name, {})) is None:
             continue
+        missed = UnknownTopics()
         try:
-            rule.judge(Round(host, rule.name, window, state))
+            rule.judge(Round(host, rule.name, window, state, missed))
         except Unknown as unknown:
             host.undecided(rule.name, {}, str(unknown))
-    if (after := json.dumps(state).encode()) != before:
+        missed.leave_undecided(host, rule.name)
+        judged.append(rule.name)
+    while len(after := json.dumps(state).encode()) > _STATE_BYTES:
+        largest = max(state, key=lambda key: len(json.dumps(state[key])))
+        del state[largest]
+        reason = f"the policy's state is larger than 256 KiB, so {largest!r} was forgotten"
+        # Any rule may depend on what was forgotten.
+        for name in judged:
+            host.undecided(name, {}, reason)
+    if after != before:
         host.keep_state(after)

@@ -1,4 +1,4 @@
-"""What a policy and its host hand each other. Times are durations since 1970."""
+"""The values that a policy and its host exchange. Times are durations since 1970."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,6 +8,7 @@ from typing import Literal, Self
 Labels = Mapping[str, str]
 Severity = Literal["info", "warning", "critical"]
 Level = Literal["debug", "info", "warn", "error"]
+Gap = Literal["unreadable", "cut", "forbidden", "not-collected"]
 ActionKind = Literal[
     "throttle-producer",
     "throttle-consumer",
@@ -20,10 +21,20 @@ ActionKind = Literal[
 
 
 class Unknown(BaseException):
-    """The rule could not see, so none of its findings resolves and none of its wishes ends.
+    """The rule lacks data, so none of its findings resolves and none of its wishes ends.
 
-    It is no `Exception`, so that `except Exception` cannot turn blind into healthy.
+    It is not an `Exception`, so that `except Exception` cannot mistake missing data for health.
     """
+
+
+def describe_gap(gap: Gap) -> str:
+    """Completes a sentence such as "kafka.topic.io ..."."""
+    return {
+        "unreadable": "could not be read",
+        "cut": "was cut to stay within a limit",
+        "forbidden": "is hidden by an ACL",
+        "not-collected": "is not collected without [kafka] in the config",
+    }[gap]
 
 
 def includes(labels: Labels, part: Labels) -> bool:
@@ -32,7 +43,7 @@ def includes(labels: Labels, part: Labels) -> bool:
 
 @dataclass(frozen=True)
 class Finding:
-    """Something that holds now. Its rule and labels identify it, so put no number in a label."""
+    """A problem that exists now. Its rule and labels identify it, so keep figures out of labels."""
 
     summary: str
     labels: Labels = field(default_factory=dict)
@@ -43,7 +54,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Wish:
-    """A goal. The host decides whether to act on it, and undoes the action once the wish ends."""
+    """A request for an action. The host decides whether to act, and undoes it when the wish ends."""
 
     kind: ActionKind
     target: Labels = field(default_factory=dict)
@@ -101,7 +112,7 @@ class Alert:
 
 @dataclass(frozen=True)
 class Action:
-    """What has come of a wish: `proposed`, `refused`, `active` or `releasing`."""
+    """The state of an earlier wish: `proposed`, `refused`, `active` or `releasing`."""
 
     kind: str
     target: Labels
@@ -111,7 +122,11 @@ class Action:
 
 @dataclass(frozen=True)
 class Node:
-    """What is known of the Kafka node. `release` is Apache Kafka's major and minor."""
+    """Facts about the Kafka node. `release` is Apache Kafka's major and minor version.
+
+    While the mode is unknown, `kraft` and `zookeeper` are both false. Until the node is identified,
+    all roles are false, and the host ends none of the policy's findings and wishes.
+    """
 
     id: int | None
     cluster_id: str | None
@@ -121,10 +136,28 @@ class Node:
     controller: bool
     kraft: bool
     tiered: bool
+    zookeeper: bool = False
 
 
 @dataclass(frozen=True)
-class Question:
+class TopicSetting:
+    """Without a `value` or a `gap`, the topic certainly has no replica here or no such setting."""
+
+    value: str | None = None
+    gap: Gap | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """An input of `Round.report_worst`. At equal severity, a higher `weight` is worse."""
+
+    finding: Finding
+    severity: Severity
+    weight: float = 0
+
+
+@dataclass(frozen=True)
+class QuerySpec:
     name: str
     window: timedelta
     matching: Labels = field(default_factory=dict)
@@ -146,7 +179,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Answer:
-    """`absent` is certain; `unreadable` is not. If it is `partial`, other series may exist."""
+    """An `absent` series does not exist, but an `unreadable` one may. `partial` may lack rows."""
 
     presence: Literal["present", "absent", "unreadable"]
     rows: list[Row] = field(default_factory=list)

@@ -17,11 +17,12 @@ class Invalid(Exception):
 
     def __init__(self, key: str, message: str) -> None:
         super().__init__(f"{key}: {message}")
-        self.key, self.message = key, message
+        self.key = key
+        self.message = message
 
 
 def require(holds: bool, key: str, message: str) -> None:
-    """For `Policy.check`."""
+    """Refuses a setting unless the condition holds. Use it in `Policy.check`."""
     if not holds:
         raise Invalid(key, message)
 
@@ -30,7 +31,7 @@ class Policy:
     """Its annotated fields are its settings, and each needs a default.
 
     A field is a bool, int, float, str, `Size`, `timedelta` or `Literal`, or a `list`, a
-    `dict[str, ...]` or an optional of those. A key that is no field is refused.
+    `dict[str, ...]` or an optional of those. An unknown key is refused.
     """
 
     _fields: ClassVar[dict[str, Any]] = {}
@@ -44,7 +45,7 @@ class Policy:
 
     def __init__(self, **settings: object) -> None:
         for key in settings.keys() - self._fields.keys():
-            # In the words that the host turns into a suggestion.
+            # The host recognises this wording, and suggests a similar key.
             known = ", ".join(f"`{each}`" for each in self._fields)
             raise Invalid(key, f"unknown field `{key}`, expected {known}")
         for key in self._fields:
@@ -52,7 +53,7 @@ class Policy:
 
     @classmethod
     def with_settings(cls, written: Mapping[str, object]) -> Self:
-        """From settings as the operator writes them. Raises `Invalid`."""
+        """Creates the policy from settings as the operator writes them. Raises `Invalid`."""
         policy = cls(**written)
         for key, value in written.items():
             setattr(policy, key, _read(cls._fields[key], value, key))
@@ -67,8 +68,14 @@ class Policy:
         """Refuses settings that have the right types but make no sense. See `require`."""
 
 
+def manifest_of(policy: Policy) -> Manifest:
+    manifest = Manifest()
+    policy.describe(manifest)
+    return manifest
+
+
 def settings_of(policy: Policy) -> dict[str, object]:
-    """As the operator would write them."""
+    """Returns the settings as the operator would write them."""
     return {key: _write(getattr(policy, key)) for key in policy._fields}
 
 

@@ -1,24 +1,46 @@
+from collections.abc import Iterable
+from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, get_args
 
 from .host import Host
-from .model import Action, ActionKind, Alert, Finding, Labels, Level, Node, Question, Wish, includes
+from .model import (
+    Action,
+    ActionKind,
+    Alert,
+    Case,
+    Finding,
+    Gap,
+    Labels,
+    Level,
+    Node,
+    QuerySpec,
+    Severity,
+    TopicSetting,
+    Wish,
+    includes,
+)
 from .query import Query
+from .topics import UnknownTopics
 
 
 class Round:
-    """One round, as one rule sees it: all that it may ask, and all that it may say."""
+    """One round of one rule. The rule uses it to read series, and to report findings and wishes."""
 
-    def __init__(self, host: Host, rule: str, window: timedelta, state: dict[str, Any]) -> None:
-        self._host, self.rule = host, rule
+    def __init__(
+        self, host: Host, rule: str, window: timedelta, state: dict[str, Any], missed: UnknownTopics
+    ) -> None:
+        self._host = host
+        self.rule = rule
+        self._missed = missed
         self.window = window
         """This rule's window, as the operator tuned it."""
         self.state = state
-        """Kept as JSON for later rounds, up to 256 KiB. It is empty after the agent restarts."""
+        """The host keeps this as JSON for later rounds, up to 256 KiB. A restart empties it."""
 
     def query(self, name: str) -> Query:
-        """Begins a question about a declared series: at first, for the latest value of each."""
-        return Query(self._host, self.rule, Question(name, self.window))
+        """Begins a query of a declared series. By default it asks for the latest values."""
+        return Query(self._host, self.rule, QuerySpec(name, self.window))
 
     @property
     def at(self) -> timedelta:
@@ -33,41 +55,70 @@ class Round:
     def node(self) -> Node:
         fact = self._host.fact
         number, release = fact("node.id"), fact("kafka.release")
-        roles = ("broker", "controller", "kraft", "tiered")
         return Node(
             int(number) if number else None,
             fact("cluster.id"),
             fact("kafka.version"),
             tuple(map(int, release.split("."))) if release else None,
-            *(fact(f"node.{role}") == "true" for role in roles),
+            broker=fact("node.broker") == "true",
+            controller=fact("node.controller") == "true",
+            kraft=fact("node.kraft") == "true",
+            tiered=fact("node.tiered") == "true",
+            zookeeper=fact("node.kraft") == "false",
         )
 
     def window_for(self, labels: Labels) -> timedelta | None:
         """This rule's window for one topic or group. None if the rule is off for it."""
         return self._host.window(self.rule, labels)
 
+    def severity_for(self, labels: Labels) -> Severity | None:
+        """The severity that the operator has set for findings with these labels, if any."""
+        return self._host.fixed_severity(self.rule, labels)
+
     def topic_setting(self, topic: str, key: str) -> str | None:
-        """One setting, by Kafka's own key, of a topic that has a replica here."""
-        return self._host.topic_setting(topic, key)
+        """Returns one setting of a topic that has a replica here. `key` is Kafka's name for it.
+
+        If it is unknown, the result is None, and the rule is undecided about that topic.
+        """
+        setting = self.lookup_topic_setting(topic, key)
+        if setting.gap is not None:
+            self._missed.note(key, setting.gap)
+            self._missed.topics.add(topic)
+        return setting.value
 
     def topic_settings(self, key: str) -> dict[str, str]:
-        """That setting of every topic that has it, by topic."""
-        return self._host.topic_settings(key)
+        """Returns that setting for every topic that has it.
+
+        If some topics are unknown, the rule is undecided about all that are not in the result.
+        """
+        values, gap = self._host.topic_settings(key)
+        if gap is not None:
+            self._missed.note(key, gap)
+            self._missed.all_but = set(values)
+        return values
+
+    def lookup_topic_setting(self, topic: str, key: str) -> TopicSetting:
+        """Returns the host's answer, and marks nothing as undecided."""
+        return self._host.topic_setting(topic, key)
+
+    def gap(self, name: str) -> Gap | None:
+        """Why some or all of a declared series is missing in this round. None if nothing is."""
+        return self._host.gap(name)
 
     def alerts(self) -> list[Alert]:
         """This rule's findings that are pending or firing."""
         return self._host.alerts(self.rule)
 
     def is_firing(self, labels: Labels) -> bool:
-        """For a threshold that is lower on the way down."""
+        """Whether a firing finding includes these labels. Use it to lower a threshold."""
         return any(alert.firing and includes(alert.labels, labels) for alert in self.alerts())
 
     def throttle_floor(self, client: Labels) -> float | None:
-        """The least rate that the operator lets a client be throttled to, or None for never."""
+        """Returns the lowest rate that a client may be throttled to, or None if it is unlisted."""
         return self._host.throttle_floor(client)
 
     def actions(self) -> list[Action]:
-        """What has come of this rule's wishes."""
+        """Returns the state of this rule's earlier wishes."""
         return self._host.actions(self.rule)
 
     def in_force(self, kind: ActionKind) -> list[Action]:
@@ -75,11 +126,41 @@ class Round:
         return [it for it in self.actions() if it.kind == kind and it.state == "active"]
 
     def report(self, finding: Finding) -> None:
-        """States that a finding holds now."""
+        """Reports a finding that is true now."""
         self._host.report(self.rule, finding)
 
+    def report_worst(self, most: int, cases: Iterable[Case]) -> None:
+        """Reports the `most` worst cases, and one more finding that counts the rest.
+
+        Cases are ranked by severity, including the operator's tuning. Open findings come next, and
+        then higher weights. A case that is left out does not resolve.
+        """
+        earlier = {frozenset(alert.labels.items()) for alert in self.alerts()}
+        ranked: list[tuple[int, bool, float, Finding]] = []
+        for case in cases:
+            labels = case.finding.labels
+            if self.window_for(labels) is not None:
+                severity = self.severity_for(labels) or case.severity
+                is_open = frozenset((key, str(it)) for key, it in labels.items()) in earlier
+                finding = replace(case.finding, severity=severity)
+                ranked.append((get_args(Severity).index(severity), is_open, case.weight, finding))
+        ranked.sort(key=lambda each: each[:3], reverse=True)
+
+        for *_, finding in ranked[:most]:
+            self.report(finding)
+        rest = ranked[most:]
+        reason = f"it has more than {most} findings, and reports only the worst"
+        for _, is_open, _, finding in rest:
+            if is_open:
+                self.undecided(finding.labels, reason)
+        if rest:
+            worst = rest[0][3]
+            count = f"{len(rest):,} more finding{'' if len(rest) == 1 else 's'}"
+            summary = f"{count} beyond the limit of {most}. The worst: {worst.summary}"
+            self.report(Finding(summary, {"findings": "more"}, worst.advice, None, worst.severity))
+
     def wish(self, wish: Wish) -> None:
-        """States that an action is wanted now."""
+        """Asks for an action. Repeat the wish in every round for as long as you want it."""
         self._host.wish(self.rule, wish)
 
     def undecided(self, labels: Labels, reason: str) -> None:

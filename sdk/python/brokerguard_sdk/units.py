@@ -61,7 +61,7 @@ def read_size(written: object) -> Size:
 
 
 def write_size(size: int) -> int | str:
-    """In the largest unit that loses nothing."""
+    """Writes the size in the largest unit that keeps it exact."""
     for power, unit in (4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB"):
         if size and size % 1024**power == 0:
             return f"{size // 1024**power}{unit}"

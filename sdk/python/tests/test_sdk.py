@@ -66,7 +66,7 @@ class SettingsTest(unittest.TestCase):
 
 
 class RoundTest(unittest.TestCase):
-    def test_a_finding_fires_after_its_hold_and_outlasts_blindness(self):
+    def test_a_firing_finding_survives_blindness(self):
         bench = Bench(Judge(report_deep)).set("depth", 20)
         self.assertEqual(bench.run(seconds(30)).firing, [])
         self.assertEqual(bench.step().firing, ["deep"])

@@ -54,7 +54,7 @@ class Broker:
 
 
 class ThrottleTest(unittest.TestCase):
-    def test_the_heavy_share_what_the_others_leave_until_the_danger_has_passed(self):
+    def test_heavy_producers_share_the_remaining_rate_until_the_danger_has_passed(self):
         broker = Broker(batch_a=100, batch_b=60, batch_light=8, shop=30)
         held = {"meter-clients": 0, "batch_a": 30, "batch_b": 30}
         for outlook, bearable in ("danger", 98), ("unclear", 98), ("unclear", None):
@@ -66,6 +66,20 @@ class ThrottleTest(unittest.TestCase):
         self.assertEqual(broker.wishes["batch_a"], 200)
         self.assertTrue(broker.run("passed", None, 15).is_quiet())
 
+    def test_the_meter_is_wished_for_where_a_quota_on_a_user_hides_the_client_ids(self):
+        broker = Broker(batch=90, shop=10)
+        by_user = {"user": "ANONYMOUS", "direction": "in"}
+        broker.bench.set("kafka.client.byte_rate", 100 * MB, **by_user)
+        broker.run("unclear", None, 10)
+
+        def follow_the_meter(_intake):
+            if broker.wishes:
+                broker.bench.set("kafka.client.byte_rate", 0, **by_user)
+
+        broker.each_round = follow_the_meter
+        broker.run("danger", 50, 2)
+        self.assertEqual(broker.wishes, {"meter-clients": 0, "batch": 40})
+
     def test_rows_that_outlast_the_last_quota_are_no_metering(self):
         broker = Broker(batch=100, shop=30)
         for rate in 100 * MB, 0:
@@ -74,7 +88,7 @@ class ThrottleTest(unittest.TestCase):
         broker.run("danger", 90, 1)
         self.assertEqual(broker.wishes, {"meter-clients": 0, "batch": 60})
 
-    def test_a_disk_gets_what_leaves_it_and_its_room_over_the_horizon(self):
+    def test_the_allowed_rate_makes_a_disk_last_the_horizon(self):
         broker = Broker(Guard, batch=100, shop=5)
         broker.bench.set("kafka.log_dir.capacity", 1e6 * MB, **DIR)
         broker.bench.set("kafka.log_dir.usable", 122_000 * MB, **DIR)

@@ -1,12 +1,12 @@
-//! The agent in `enforce`, with every kind allowed and its default pace.
+//! Simulates the agent in `enforce`, with every kind allowed and the default timing.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Outcome, fake::Fake};
-use crate::{Action, ActionKind, ActionState, Labels, Wish, host::Host, minutes, query::Question};
+use super::{Outcome, fake::FakeHost};
+use crate::{Action, ActionKind, ActionState, Labels, Wish, host::Host, minutes, query::QuerySpec};
 
 const COOLDOWN: Duration = minutes(5);
-/// What a quota is multiplied by in one of Kafka's windows, at least and at most.
+/// In one of Kafka's quota windows, a quota changes by a factor between these two.
 const STEPS: [f64; 2] = [0.69, 1.25];
 const QUOTA_WINDOW: f64 = 11.0;
 const SMALLEST_CHANGE: f64 = 0.1;
@@ -15,14 +15,14 @@ const LEADERS_A_STEP: f64 = 3.0;
 type Key = (&'static str, Labels);
 
 #[derive(Default)]
-pub(super) struct Acting {
+pub(super) struct FakeActions {
     pub begun: Vec<ActionKind>,
     gone_since: BTreeMap<Key, Duration>,
     ended: BTreeMap<Key, Duration>,
 }
 
-impl Acting {
-    pub(super) fn act(&mut self, fake: &mut Fake, outcome: &Outcome) {
+impl FakeActions {
+    pub(super) fn act(&mut self, fake: &mut FakeHost, outcome: &Outcome) {
         let (now, mut earlier) = (fake.now, std::mem::take(&mut fake.actions));
         for (rule, wish) in &outcome.wishes {
             let key = (wish.kind.name(), wish.target.clone());
@@ -45,8 +45,7 @@ impl Acting {
         }
         for (rule, action) in earlier {
             let key = (action.kind.name(), action.target.clone());
-            let mut marks = outcome.undecided.iter();
-            if marks.any(|(own, labels, _)| *own == rule && action.target.includes(labels)) {
+            if outcome.leaves_undecided(&rule, &action.target) {
                 self.gone_since.remove(&key);
             } else if now - *self.gone_since.entry(key.clone()).or_insert(now)
                 >= fake.rule(&rule).hold
@@ -61,8 +60,8 @@ impl Acting {
     }
 }
 
-/// An error if the gate would refuse it.
-fn next_value(fake: &Fake, wish: &Wish, before: Option<&Action>) -> Result<Option<f64>, ()> {
+/// Returns an error if the gate would refuse the wish.
+fn next_value(fake: &FakeHost, wish: &Wish, before: Option<&Action>) -> Result<Option<f64>, ()> {
     let (Some(goal), in_force) = (wish.value, before.and_then(|action| action.value)) else {
         return Ok(None);
     };
@@ -83,12 +82,12 @@ fn next_value(fake: &Fake, wish: &Wish, before: Option<&Action>) -> Result<Optio
     }))
 }
 
-fn measured(fake: &Fake, wish: &Wish) -> Option<f64> {
+fn measured(fake: &FakeHost, wish: &Wish) -> Option<f64> {
     let direction = if wish.kind == ActionKind::ThrottleProducer { "in" } else { "out" };
     let matching = wish.target.clone().with("direction", direction);
     let rates = fake.families.get("kafka.client.byte_rate")?;
     rates
-        .answer(&Question { matching, ..Question::default() }, fake.now)
+        .answer(&QuerySpec { matching, ..QuerySpec::default() }, fake.now)
         .sum()
         .filter(|&it| it > 0.0)
 }

@@ -1,21 +1,29 @@
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
-
-use super::{Outcome, series::Family};
-use crate::{
-    Action, ActionKind, Alert, Answer, Finding, Labels, Level, Manifest, Output, Rule, Wish,
-    host::Host, query::Question, seconds,
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    time::Duration,
 };
 
-const STATE_LIMIT: usize = 256 << 10;
+use super::{Outcome, refusals, series::Family};
+use crate::{
+    Action, ActionKind, Alert, Answer, Finding, Gap, Labels, Level, Manifest, Output, Rule,
+    Severity, Wish, host::Host, query::QuerySpec, seconds,
+};
 
-pub(super) struct Fake {
+const ROLES: [&str; 3] = ["node.broker", "node.controller", "node.tiered"];
+
+#[derive(Clone, Default)]
+pub(super) struct FakeHost {
     pub now: Duration,
     pub interval: Duration,
     pub rules: Vec<Rule>,
     pub windows: Vec<(String, Labels, Option<Duration>)>,
+    pub severities: Vec<(String, Labels, Severity)>,
     pub facts: BTreeMap<&'static str, String>,
     /// By topic and key.
     pub topics: BTreeMap<(String, String), String>,
+    /// Why there may be more topics than those.
+    pub topics_gap: Option<Gap>,
     pub actions: Vec<(String, Action)>,
     pub floors: Vec<(Labels, f64)>,
     pub fired: Vec<String>,
@@ -23,14 +31,16 @@ pub(super) struct Fake {
     outputs: Vec<Output>,
     kinds: Vec<ActionKind>,
     pub families: BTreeMap<String, Family>,
-    /// Each with the time since which it has been left out.
+    /// Each alert has the time since which the policy has not reported it.
     alerts: BTreeMap<(String, Labels), (Alert, Option<Duration>)>,
     state: RefCell<Vec<u8>>,
-    said: RefCell<Outcome>,
+    output: RefCell<Outcome>,
+    asked_for_unknown_role: Cell<bool>,
 }
 
-impl Fake {
+impl FakeHost {
     pub(super) fn new<P>(manifest: Manifest<P>) -> Self {
+        refusals::manifest(&manifest);
         let facts = [
             ("node.id", "1"),
             ("cluster.id", "bench"),
@@ -46,19 +56,12 @@ impl Fake {
             now: seconds(1_800_000_000),
             interval: seconds(10),
             rules: manifest.rules.into_iter().map(|(rule, _)| rule).collect(),
-            windows: Vec::new(),
             facts: facts.map(|(name, value)| (name, value.to_owned())).into(),
-            topics: BTreeMap::new(),
-            actions: Vec::new(),
-            floors: Vec::new(),
-            fired: Vec::new(),
             families: names.map(|name| (name, Family::default())).collect(),
             inputs: manifest.inputs,
             outputs: manifest.outputs,
             kinds: manifest.actions,
-            alerts: BTreeMap::new(),
-            state: RefCell::default(),
-            said: RefCell::default(),
+            ..Self::default()
         }
     }
 
@@ -70,10 +73,20 @@ impl Fake {
         self.rules.iter().find(|rule| rule.name == name).expect("only a declared rule is judged")
     }
 
+    fn declared(&self, name: &str) -> &Family {
+        self.families.get(name).unwrap_or_else(|| panic!("{name:?} is not declared"))
+    }
+
+    /// The rule and labels of each finding that is firing.
+    pub(super) fn firing(&self) -> impl Iterator<Item = &(String, Labels)> {
+        self.alerts.iter().filter(|(_, (alert, _))| alert.firing).map(|(key, _)| key)
+    }
+
     pub(super) fn restart(&mut self) {
         self.state.take();
-        let all = self.families.values_mut().flat_map(|family| family.all.values_mut());
-        all.for_each(|series| series.history.clear());
+        for series in self.families.values_mut().flat_map(|family| family.all.values_mut()) {
+            series.history.clear();
+        }
     }
 
     pub(super) fn begin_round(&mut self) {
@@ -88,7 +101,14 @@ impl Fake {
     }
 
     pub(super) fn end_round(&mut self) -> Outcome {
-        let (mut outcome, now) = (self.said.take(), self.now);
+        let (mut outcome, now) = (self.output.take(), self.now);
+        if self.asked_for_unknown_role.take() {
+            let reason = "the node is not yet identified";
+            let alerts = self.alerts.keys().cloned();
+            let actions = self.actions.iter().map(|(rule, it)| (rule.clone(), it.target.clone()));
+            let open = alerts.chain(actions).map(|(rule, labels)| (rule, labels, reason.into()));
+            outcome.undecided.extend(open);
+        }
         let mut earlier = std::mem::take(&mut self.alerts);
         for (name, finding) in &outcome.findings {
             let key = (name.clone(), finding.labels.clone());
@@ -96,11 +116,12 @@ impl Fake {
             let (since, was_firing) =
                 earlier.remove(&key).map_or((now, false), |(alert, _)| (alert.since, alert.firing));
             let rule = self.rule(name);
+            let fixed = self.fixed_severity(name, &finding.labels);
             let alert = Alert {
                 labels: finding.labels.clone(),
                 firing: was_firing || now - since >= rule.hold,
                 since,
-                severity: finding.severity.unwrap_or(rule.severity),
+                severity: fixed.or(finding.severity).unwrap_or(rule.severity),
                 cause: finding.cause.clone(),
             };
             if alert.firing && !was_firing {
@@ -110,9 +131,8 @@ impl Fake {
         }
         earlier.retain(|key, _| !outcome.withdrawn.contains(key));
         for (key, (alert, gone_since)) in earlier {
-            let mut marks = outcome.undecided.iter();
             let gone_since = gone_since.unwrap_or(now);
-            if marks.any(|(rule, labels, _)| *rule == key.0 && key.1.includes(labels)) {
+            if outcome.leaves_undecided(&key.0, &key.1) {
                 self.alerts.insert(key, (alert, None));
             } else if alert.firing && now - gone_since < self.rule(&key.0).hold {
                 self.alerts.insert(key, (alert, Some(gone_since)));
@@ -125,7 +145,7 @@ impl Fake {
     }
 }
 
-impl Host for Fake {
+impl Host for FakeHost {
     fn now(&self) -> Duration {
         self.now
     }
@@ -135,31 +155,54 @@ impl Host for Fake {
     }
 
     fn window(&self, rule: &str, labels: &Labels) -> Option<Duration> {
+        refusals::labels(labels);
         let tuned = self.windows.iter().find(|each| each.0 == rule && labels.includes(&each.1));
         tuned.map_or(Some(self.rule(rule).window), |(.., window)| *window)
     }
 
+    fn fixed_severity(&self, rule: &str, labels: &Labels) -> Option<Severity> {
+        refusals::labels(labels);
+        let tuned = self.severities.iter().find(|each| each.0 == rule && labels.includes(&each.1));
+        tuned.map(|(.., severity)| *severity)
+    }
+
     fn fact(&self, name: &str) -> Option<String> {
-        self.facts.get(name).cloned()
+        let fact = self.facts.get(name).cloned();
+        if fact.is_none() && ROLES.contains(&name) {
+            self.asked_for_unknown_role.set(true);
+        }
+        fact
     }
 
-    fn topic_setting(&self, topic: &str, key: &str) -> Option<String> {
-        self.topics.get(&(topic.into(), key.into())).cloned()
+    fn topic_setting(&self, topic: &str, key: &str) -> Result<Option<String>, Gap> {
+        refusals::topic_key(key);
+        let next = self.topics.range((topic.to_owned(), String::new())..).next();
+        let is_known = next.is_some_and(|((own, _), _)| own == topic);
+        match self.topics_gap {
+            Some(gap) if !is_known => Err(gap),
+            _ => Ok(self.topics.get(&(topic.into(), key.into())).cloned()),
+        }
     }
 
-    fn topic_settings(&self, key: &str) -> Vec<(String, String)> {
+    fn topic_settings(&self, key: &str) -> (Vec<(String, String)>, Option<Gap>) {
+        refusals::topic_key(key);
         let found = self.topics.iter().filter(|((_, own), _)| own == key);
-        found.map(|((topic, _), value)| (topic.clone(), value.clone())).collect()
+        let values = found.map(|((topic, _), value)| (topic.clone(), value.clone()));
+        (values.collect(), self.topics_gap)
+    }
+
+    fn gap(&self, series: &str) -> Option<Gap> {
+        self.declared(series).gap()
     }
 
     fn state(&self) -> Vec<u8> {
         self.state.borrow().clone()
     }
 
-    fn answer(&self, question: &Question) -> Answer {
-        let name = &question.name;
-        let family = self.families.get(name);
-        family.unwrap_or_else(|| panic!("{name:?} is not declared")).answer(question, self.now)
+    fn answer(&self, spec: &QuerySpec) -> Answer {
+        let family = self.declared(&spec.name);
+        refusals::query(spec, &self.outputs);
+        family.answer(spec, self.now)
     }
 
     fn alerts(&self, rule: &str) -> Vec<Alert> {
@@ -168,6 +211,7 @@ impl Host for Fake {
     }
 
     fn throttle_floor(&self, client: &Labels) -> Option<f64> {
+        refusals::labels(client);
         self.floors.iter().find(|(listed, _)| client.includes(listed)).map(|&(_, floor)| floor)
     }
 
@@ -176,23 +220,28 @@ impl Host for Fake {
     }
 
     fn report(&self, rule: &str, finding: Finding) {
+        refusals::finding(&finding);
         if self.window(rule, &finding.labels).is_some() {
-            self.said.borrow_mut().findings.push((rule.into(), finding));
+            self.output.borrow_mut().findings.push((rule.into(), finding));
         }
     }
 
     fn wish(&self, rule: &str, wish: Wish) {
         assert!(self.kinds.contains(&wish.kind), "{:?} is not declared", wish.kind);
         assert!(wish.value.is_none_or(f64::is_finite), "{wish:?} has no finite value");
-        self.said.borrow_mut().wishes.push((rule.into(), wish));
+        refusals::labels(&wish.target);
+        refusals::labels(&wish.data);
+        self.output.borrow_mut().wishes.push((rule.into(), wish));
     }
 
     fn undecided(&self, rule: &str, labels: &Labels, reason: &str) {
-        self.said.borrow_mut().undecided.push((rule.into(), labels.clone(), reason.into()));
+        refusals::labels(labels);
+        self.output.borrow_mut().undecided.push((rule.into(), labels.clone(), reason.into()));
     }
 
     fn withdraw(&self, rule: &str, labels: &Labels) {
-        self.said.borrow_mut().withdrawn.push((rule.into(), labels.clone()));
+        refusals::labels(labels);
+        self.output.borrow_mut().withdrawn.push((rule.into(), labels.clone()));
     }
 
     fn emit(&self, name: &str, labels: &Labels, value: f64) {
@@ -202,16 +251,15 @@ impl Host for Fake {
             assert!(keys.iter().any(|own| own == key), "{name} has no declared label {key:?}");
         }
         if value.is_finite() {
-            self.said.borrow_mut().series.push((name.into(), labels.clone(), value));
+            self.output.borrow_mut().series.push((name.into(), labels.clone(), value));
         }
     }
 
     fn keep_state(&self, state: &[u8]) {
-        assert!(state.len() <= STATE_LIMIT, "a state of {} bytes is too large", state.len());
         self.state.replace(state.to_vec());
     }
 
     fn log(&self, level: Level, message: &str) {
-        self.said.borrow_mut().log.push((level, message.into()));
+        self.output.borrow_mut().log.push((level, message.into()));
     }
 }

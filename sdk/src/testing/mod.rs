@@ -1,28 +1,31 @@
 //! A fake host on simulated time, for plain `cargo test`.
 //!
-//! It refuses what the agent refuses, such as a series that was not declared, by panicking.
+//! It panics where the agent would refuse something, such as a series that was not declared.
 //! `brokerguard plugin test` runs the compiled plugin on the real host.
 
 mod acting;
 mod fake;
+mod hiding;
 mod outcome;
 mod producers;
+mod refusals;
 mod series;
 
 use std::time::Duration;
 
-use acting::Acting;
-use fake::Fake;
+use acting::FakeActions;
+use fake::FakeHost;
+use hiding::MaskedBench;
 pub use outcome::Outcome;
 pub use producers::Producers;
 use series::Coverage;
 
 use crate::{
-    Action, ActionKind, ActionState, Client, Invalid, Labels, Manifest, Policy, Rule, Wish, round,
-    settings,
+    Action, ActionKind, ActionState, Client, Gap, Invalid, Labels, Manifest, Policy, Rule,
+    Severity, Wish, round, settings,
 };
 
-/// A policy beside a simulated Kafka 4.1 broker with id 1, judged every 10 seconds.
+/// Runs a policy every 10 seconds against a simulated Kafka 4.1 broker with id 1.
 ///
 /// A series is absent until it is given a value, and then keeps it.
 ///
@@ -47,6 +50,7 @@ use crate::{
 /// let mut bench = Bench::new(Idle);
 /// bench.set("kafka.request_handler.idle", [], 0.1);
 /// assert_eq!(bench.run(minutes(1)).firing(), ["busy"]);
+/// bench.check_hidden_inputs().run(minutes(10));
 ///
 /// bench.unreadable("kafka.request_handler.idle");
 /// let blind = bench.run(minutes(10));
@@ -58,8 +62,9 @@ use crate::{
 /// ```
 pub struct Bench<P> {
     policy: P,
-    fake: Fake,
-    acting: Option<Acting>,
+    fake: FakeHost,
+    acting: Option<FakeActions>,
+    copies: Vec<MaskedBench>,
 }
 
 impl<P: Policy> Bench<P> {
@@ -68,10 +73,11 @@ impl<P: Policy> Bench<P> {
     /// If the policy refuses its own settings.
     pub fn new(policy: P) -> Self {
         policy.check().unwrap_or_else(|invalid| panic!("the settings are refused: {invalid}"));
-        Self { fake: Fake::new(Manifest::of(&policy)), policy, acting: None }
+        let fake = FakeHost::new(Manifest::of(&policy));
+        Self { policy, fake, acting: None, copies: Vec::new() }
     }
 
-    /// With the operator's settings, as a JSON object.
+    /// Creates a bench from an operator's settings, given as a JSON object.
     pub fn with_settings(json: &str) -> Result<Self, Invalid> {
         settings::parse(json).map(Self::new)
     }
@@ -83,13 +89,13 @@ impl<P: Policy> Bench<P> {
         self
     }
 
-    /// A rule, to tune as the operator would.
+    /// Returns a rule, so that the test can tune it as an operator would.
     pub fn rule(&mut self, name: &str) -> &mut Rule {
         let rule = self.fake.rules.iter_mut().find(|rule| rule.name == name);
         rule.unwrap_or_else(|| panic!("the policy has no rule {name:?}"))
     }
 
-    /// Gives a rule another window where these labels are, or switches it off there with `None`.
+    /// Overrides a rule's window for these labels. `None` switches the rule off for them.
     pub fn window_for(
         &mut self,
         rule: &str,
@@ -101,6 +107,18 @@ impl<P: Policy> Bench<P> {
         self
     }
 
+    /// Sets the severity of a rule's findings that have these labels, as the operator would.
+    pub fn severity_for(
+        &mut self,
+        rule: &str,
+        labels: impl Into<Labels>,
+        severity: Severity,
+    ) -> &mut Self {
+        let rule = self.rule(rule).name.clone();
+        self.fake.severities.push((rule, labels.into(), severity));
+        self
+    }
+
     /// Sets `node.id`, `cluster.id`, `kafka.version`, `kafka.release`, `node.broker`,
     /// `node.controller`, `node.kraft` or `node.tiered`.
     pub fn fact(&mut self, name: &str, value: impl ToString) -> &mut Self {
@@ -109,9 +127,17 @@ impl<P: Policy> Bench<P> {
         self
     }
 
-    /// Sets a topic's setting, by Kafka's own key.
+    /// Sets a topic's setting, by Kafka's own key. It must be one that the agent collects.
     pub fn topic_setting(&mut self, topic: &str, key: &str, value: impl ToString) -> &mut Self {
+        refusals::topic_key(key);
         self.fake.topics.insert((topic.into(), key.into()), value.to_string());
+        self
+    }
+
+    /// Forgets all topic settings. From now on, a topic that has none is unknown for this reason.
+    pub fn unknown_topic_settings(&mut self, gap: Gap) -> &mut Self {
+        self.fake.topics.clear();
+        self.fake.topics_gap = Some(gap);
         self
     }
 
@@ -123,7 +149,8 @@ impl<P: Policy> Bench<P> {
         value: impl Into<f64>,
     ) -> &mut Self {
         let series = self.fake.family(name).series(labels.into());
-        (series.value, series.slope) = (value.into(), 0.0);
+        series.value = value.into();
+        series.slope = 0.0;
         self
     }
 
@@ -138,7 +165,7 @@ impl<P: Policy> Bench<P> {
         self
     }
 
-    /// Has a series move on from its value by this much a second.
+    /// Makes a series change by this much each second, starting from its present value.
     pub fn ramp(
         &mut self,
         name: &str,
@@ -149,28 +176,54 @@ impl<P: Policy> Bench<P> {
         self
     }
 
-    /// Ends the series of this name that have these labels.
+    /// Removes the series of this name that have these labels.
     pub fn remove(&mut self, name: &str, labels: impl Into<Labels>) -> &mut Self {
         let labels = labels.into();
         self.fake.family(name).all.retain(|own, _| !own.includes(&labels));
         self
     }
 
-    /// No series of this name can be read, until one is next given a value.
+    /// Makes all series of this name unreadable, until one of them is given a value.
     pub fn unreadable(&mut self, name: &str) -> &mut Self {
         self.fake.family(name).coverage = Coverage::Unreadable;
         self
     }
 
-    /// Series of this name may exist beyond those that have a value.
+    /// Marks this name as partial: there may be more series than those that have a value.
     pub fn partial(&mut self, name: &str) -> &mut Self {
         self.fake.family(name).coverage = Coverage::Partial;
         self
     }
 
-    /// Ends [`Self::unreadable`] and [`Self::partial`].
+    /// Works like [`Self::partial`], with a reason for [`Round::gap`](crate::Round::gap).
+    pub fn gap(&mut self, name: &str, gap: Gap) -> &mut Self {
+        self.fake.family(name).cause = Some(gap);
+        self.partial(name)
+    }
+
+    /// Ends [`Self::unreadable`], [`Self::partial`] and [`Self::gap`].
     pub fn readable(&mut self, name: &str) -> &mut Self {
-        self.fake.family(name).coverage = Coverage::Complete;
+        let family = self.fake.family(name);
+        family.coverage = Coverage::Complete;
+        family.cause = None;
+        self
+    }
+
+    /// Checks, in every later round, that no finding ends because an input is hidden.
+    ///
+    /// Call it while findings fire, and continue the test. The bench itself still sees everything.
+    /// It also runs copies that each miss one input or a seeded random set of inputs, for a time or
+    /// for ever. A hidden series is unreadable or partial. Hidden topic settings and facts are
+    /// unknown.
+    ///
+    /// # Panics
+    ///
+    /// It panics at once if nothing fires. It panics later if the bench still reports a finding,
+    /// and a copy in which that finding fired neither reports it nor leaves it undecided.
+    #[track_caller]
+    pub fn check_hidden_inputs(&mut self) -> &mut Self {
+        assert!(self.fake.firing().next().is_some(), "nothing fires, so nothing can be checked");
+        self.copies = hiding::copies(&self.fake);
         self
     }
 
@@ -180,7 +233,7 @@ impl<P: Policy> Bench<P> {
         self
     }
 
-    /// Says what has come of a rule's wish, with the wish's value as the one in force.
+    /// Sets the state of a rule's wish. The wish's value becomes the value in force.
     pub fn action(&mut self, rule: &str, wish: &Wish, state: ActionState) -> &mut Self {
         let rule = self.rule(rule).name.clone();
         let Wish { kind, target, value, .. } = wish.clone();
@@ -189,7 +242,7 @@ impl<P: Policy> Bench<P> {
         self
     }
 
-    /// From now on wishes are acted on as the agent would: in steps, and with a cooldown.
+    /// From now on, applies wishes as the agent would: in steps, and with a cooldown.
     pub fn enforce(&mut self) -> &mut Self {
         self.acting.get_or_insert_default();
         self
@@ -210,6 +263,9 @@ impl<P: Policy> Bench<P> {
     /// Restarts the agent. Findings and actions stay, and history and state are lost.
     pub fn restart(&mut self) -> &mut Self {
         self.fake.restart();
+        for copy in &mut self.copies {
+            copy.fake.restart();
+        }
         self
     }
 
@@ -221,9 +277,15 @@ impl<P: Policy> Bench<P> {
 
     /// Runs one round.
     pub fn step(&mut self) -> Outcome {
+        for copy in &mut self.copies {
+            copy.follow(&self.fake);
+        }
         self.fake.begin_round();
         round::evaluate(&self.policy, &self.fake);
         let outcome = self.fake.end_round();
+        for copy in &mut self.copies {
+            copy.judge(&self.policy, &outcome);
+        }
         if let Some(acting) = &mut self.acting {
             acting.act(&mut self.fake, &outcome);
         }

@@ -1,12 +1,12 @@
 use crate::{Alert, Finding, Labels, Level, Wish};
 
-/// What a policy said in one round. Most entries lead with the name of their rule.
+/// What a policy reported in one round. Most entries begin with the name of their rule.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// The findings stated.
+    /// The findings that were reported.
     pub findings: Vec<(String, Finding)>,
-    /// The wishes stated.
+    /// The wishes that were made.
     pub wishes: Vec<(String, Wish)>,
     /// What was left undecided, and why.
     pub undecided: Vec<(String, Labels, String)>,
@@ -21,7 +21,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// The rule of each finding stated.
+    /// Returns the rule of each reported finding.
     pub fn stated(&self) -> Vec<&str> {
         self.findings.iter().map(|(rule, _)| rule.as_str()).collect()
     }
@@ -32,16 +32,16 @@ impl Outcome {
         firing.map(|(rule, _)| rule.as_str()).collect()
     }
 
-    /// The findings that a rule stated.
+    /// Returns the findings that a rule reported.
     pub fn findings_of(&self, rule: &str) -> Vec<&Finding> {
         self.findings.iter().filter(|(own, _)| own == rule).map(|(_, finding)| finding).collect()
     }
 
-    /// The one finding that a rule stated.
+    /// Returns the only finding that a rule reported.
     ///
     /// # Panics
     ///
-    /// If it stated none, or several.
+    /// If the rule reported no finding, or more than one.
     #[track_caller]
     pub fn finding(&self, rule: &str) -> &Finding {
         match self.findings_of(rule)[..] {
@@ -55,7 +55,11 @@ impl Outcome {
         self.undecided.iter().any(|(own, ..)| own == rule)
     }
 
-    /// Whether every rule could see, and none had anything to report or to wish for.
+    pub(super) fn leaves_undecided(&self, rule: &str, labels: &Labels) -> bool {
+        self.undecided.iter().any(|(own, marked, _)| own == rule && labels.includes(marked))
+    }
+
+    /// Whether no rule was undecided, reported a finding or made a wish.
     pub fn is_quiet(&self) -> bool {
         self.findings.is_empty() && self.wishes.is_empty() && self.undecided.is_empty()
     }

@@ -6,9 +6,9 @@ const CLIENTS: &str = "kafka.client.byte_rate";
 /// Producers that obey their quotas, for testing a [`Throttle`](crate::Throttle) in a closed loop.
 #[derive(Default)]
 pub struct Producers {
-    /// Some quota of the operator's has the broker meter its clients already.
+    /// Whether an operator's quota already makes the broker meter its clients.
     pub metered: bool,
-    /// Each with what it would send, and what it does.
+    /// Each client has the rate that it wants to send, and the rate that it does send.
     all: Vec<(Client, f64, f64)>,
 }
 
@@ -25,15 +25,13 @@ impl Producers {
         self.all.iter().find(|(own, ..)| own == client).map_or(0.0, |&(.., rate)| rate)
     }
 
-    /// Gives the bench the traffic of its next round, and returns the bytes a second of them all.
+    /// Sets the traffic of the bench's next round, and returns its total in bytes a second.
     pub fn step<P: Policy>(&mut self, bench: &mut Bench<P>) -> f64 {
-        let is_active = |kind| {
-            let mut actions = bench.fake.actions.iter();
-            actions.any(|(_, action)| action.kind == kind && action.state == ActionState::Active)
-        };
-        let metered = self.metered
-            || is_active(ActionKind::MeterClients)
-            || is_active(ActionKind::ThrottleProducer);
+        let has_quota = bench.fake.actions.iter().any(|(_, action)| {
+            action.state == ActionState::Active
+                && matches!(action.kind, ActionKind::MeterClients | ActionKind::ThrottleProducer)
+        });
+        let metered = self.metered || has_quota;
         for (client, demand, rate) in &mut self.all {
             let quota = bench.in_force(ActionKind::ThrottleProducer, &client.0);
             *rate = demand.min(quota.unwrap_or(f64::INFINITY));

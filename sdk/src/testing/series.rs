@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Answer, Labels, Point, Row, query::Question};
+use crate::{Answer, Gap, Labels, Point, Row, query::QuerySpec};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Coverage {
@@ -16,17 +16,21 @@ pub(super) enum Coverage {
 }
 
 /// All series of one name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Family {
     pub coverage: Coverage,
+    /// Why the coverage is not complete. `None` means that the series could not be read.
+    pub cause: Option<Gap>,
     pub all: BTreeMap<Labels, Series>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Series {
     pub value: f64,
     pub slope: f64,
     pub history: VecDeque<Point>,
+    /// It exists, but is left out of what the policy sees.
+    pub cut: bool,
 }
 
 impl Family {
@@ -37,10 +41,14 @@ impl Family {
         self.all.entry(labels).or_default()
     }
 
+    pub(super) fn gap(&self) -> Option<Gap> {
+        (self.coverage != Coverage::Complete).then_some(self.cause.unwrap_or(Gap::Unreadable))
+    }
+
     pub(super) fn advance(&mut self, now: Duration, interval: Duration, retention: Duration) {
         for series in self.all.values_mut() {
             series.value += series.slope * interval.as_secs_f64();
-            if self.coverage != Coverage::Unreadable {
+            if self.coverage != Coverage::Unreadable && !series.cut {
                 while series.history.get(1).is_some_and(|second| second.at + retention <= now) {
                     series.history.pop_front();
                 }
@@ -49,30 +57,32 @@ impl Family {
         }
     }
 
-    pub(super) fn answer(&self, question: &Question, now: Duration) -> Answer {
+    pub(super) fn answer(&self, spec: &QuerySpec, now: Duration) -> Answer {
         if self.coverage == Coverage::Unreadable {
             return Answer::Unreadable;
         }
-        let selected = self.all.iter().filter(|(labels, _)| labels.includes(&question.matching));
+        let shown = self.all.iter().filter(|(_, series)| !series.cut);
+        let selected = shown.filter(|(labels, _)| labels.includes(&spec.matching));
         let reduced: Vec<_> =
-            selected.map(|(labels, series)| series.row(labels, question, now)).collect();
+            selected.map(|(labels, series)| series.row(labels, spec, now)).collect();
         let partial = self.coverage == Coverage::Partial || reduced.contains(&None);
         let mut rows: Vec<Row> = reduced.into_iter().flatten().collect();
         if rows.is_empty() {
             return if partial { Answer::Unreadable } else { Answer::Absent };
         }
-        if let Some(keys) = &question.sum_by {
+        if let Some(keys) = &spec.sum_by {
             let mut sums = BTreeMap::new();
             for row in rows {
                 let labels = row.labels.only(keys.iter().map(String::as_str));
                 let empty = Row { labels: labels.clone(), span: row.span, ..Row::default() };
                 let sum = sums.entry(labels).or_insert(empty);
-                (sum.value, sum.span) = (sum.value + row.value, sum.span.min(row.span));
+                sum.value += row.value;
+                sum.span = sum.span.min(row.span);
             }
             rows = sums.into_values().collect();
         }
-        rows.retain(|row| question.above.is_none_or(|threshold| row.value > threshold));
-        if let Some(count) = question.top {
+        rows.retain(|row| spec.above.is_none_or(|threshold| row.value > threshold));
+        if let Some(count) = spec.top {
             rows.sort_by(|a, b| b.value.total_cmp(&a.value));
             rows.truncate(count as usize);
         }
@@ -81,15 +91,15 @@ impl Family {
 }
 
 impl Series {
-    fn row(&self, labels: &Labels, question: &Question, now: Duration) -> Option<Row> {
-        let start = now.saturating_sub(question.window);
-        // A difference begins at the last point that is not inside, so as to span the window.
+    fn row(&self, labels: &Labels, spec: &QuerySpec, now: Duration) -> Option<Row> {
+        let start = now.saturating_sub(spec.window);
+        // A difference starts at the last point before the window, so that it covers all of it.
         let lead = self.history.partition_point(|point| point.at <= start).saturating_sub(1);
         let led: Vec<Point> = self.history.range(lead..).copied().collect();
         let (first, last) = (*led.first()?, *led.last()?);
         let inside = &led[usize::from(first.at < start)..];
         let values = inside.iter().map(|point| point.value);
-        let value = match question.reduction {
+        let value = match spec.reduction {
             "increase" => last.value - first.value,
             "rate" => (last.value - first.value) / (last.at - first.at).as_secs_f64(),
             "trend" => trend(&led),
@@ -98,8 +108,8 @@ impl Series {
             "mean" => values.sum::<f64>() / inside.len() as f64,
             _ => last.value,
         };
-        let points = if question.reduction == "points" { inside.to_vec() } else { Vec::new() };
-        let span = question.window.min(now - first.at);
+        let points = if spec.reduction == "points" { inside.to_vec() } else { Vec::new() };
+        let span = spec.window.min(now - first.at);
         value.is_finite().then(|| Row { labels: labels.clone(), value, span, points })
     }
 }

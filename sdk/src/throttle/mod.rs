@@ -1,7 +1,7 @@
-//! Holding a broker's producers to the rate that it can bear.
+//! Limits a broker's producers to an allowed rate.
 //!
-//! Every heavy producer gets the same limit, the level. The level falls at once and rises only to
-//! what has held for a while, so that noise in what the broker can bear does not reach the quota.
+//! Every heavy producer gets the same limit, called the level. The level falls at once. It rises
+//! only after a settling time, so that noise in the allowed rate does not reach the quota.
 
 mod disk;
 mod producers;
@@ -11,11 +11,13 @@ use std::time::Duration;
 
 use producers::{CLIENTS, INTAKE, Producer, REPLICATION, Traffic};
 use serde::{Deserialize, Serialize};
-use wishes::{held, keep, keep_metering, leave_undecided, meter, throttle};
+use wishes::{
+    has_tried_metering, keep, keep_metering, leave_undecided, meter, throttle, throttles,
+};
 
 use crate::{ActionKind, Invalid, Manifest, Period, Policy, Round, hours, human, minutes, require};
 
-/// Infinity does not survive JSON.
+/// This stands for infinity, which JSON cannot hold.
 const NO_LIMIT: f64 = 1e18;
 const MEMORY: &str = "throttle";
 
@@ -53,21 +55,21 @@ const MEMORY: &str = "throttle";
 #[serde(default)]
 #[non_exhaustive]
 pub struct Throttle {
-    /// A producer that sends under this share of what the heaviest does is left alone.
+    /// A producer is left alone if it sends less than this share of the heaviest producer's rate.
     pub light_share: f64,
-    /// A throttle is in vain if it reaches under this share of what the broker writes.
+    /// No throttle begins if it can affect less than this share of the traffic.
     pub min_share: f64,
-    /// A limit binds a producer that sends this share of it.
+    /// A producer that sends this share of its limit counts as slowed by it.
     pub binding_share: f64,
     /// Rates are means over this time, or a quarter of the rule's window if that is shorter.
     pub rate_span: Period,
-    /// A limit rises only to what could be borne for this long, or a third of the rule's window.
+    /// A limit rises when the allowed rate has stayed higher this long, or for a third of a window.
     pub settle: Period,
-    /// How many windows an idle limit stays while the broker could not bear the producer's old rate.
+    /// How many windows an unused limit stays, if the producer's old rate would be too high.
     pub linger_windows: u32,
     /// How long [`Self::guard_disk`] makes a disk last.
     pub horizon: Period,
-    /// The share of a disk that it keeps free.
+    /// The share of a disk that [`Self::guard_disk`] keeps free.
     pub reserve: f64,
 }
 
@@ -90,23 +92,23 @@ impl Default for Throttle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outlook {
-    /// It is there at the present rates. Only this begins a throttle.
+    /// The present rates are dangerous. Only this begins a throttle.
     Danger,
-    /// It is not there at the present rates, which may be thanks to the throttle.
+    /// The present rates are safe, but that may be only because of the throttle.
     Unclear,
-    /// Its cause has gone, so the limits rise until they bind no more.
+    /// The cause is gone, so the limits rise until they slow nobody.
     Passed,
 }
 
-/// What the broker can bear from all of its producers, in bytes a second.
+/// The rate that the broker may receive from all its producers, in bytes a second.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Limit {
-    /// This much.
+    /// It may receive this much.
     AtMost(f64),
-    /// This much less than it takes now. Below 0, it has room for more.
+    /// It may receive this much less than now. A negative number allows more.
     LessBy(f64),
-    /// There is too little history to say, as after a restart. What is in force stays.
+    /// There is too little history, as after a restart. The limits in force stay.
     AsItIs,
 }
 
@@ -123,19 +125,21 @@ pub enum Steering {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Memory {
+struct ThrottleState {
     /// The rate of the heaviest producer before it was throttled.
     heaviest: f64,
-    /// The lowest level of the last settling time and of this one, and when this one began.
+    /// The lowest level in the previous and the current settling time, and the current one's start.
     lows: Option<([f64; 2], Duration)>,
     calm_since: Option<Duration>,
 }
 
-impl Memory {
+impl ThrottleState {
     fn settled(&mut self, level: f64, now: Duration, settle: Duration) -> f64 {
         let ([last, this], began) = self.lows.get_or_insert(([level; 2], now));
         if now.saturating_sub(*began) >= settle {
-            (*last, *this, *began) = (*this, level, now);
+            *last = *this;
+            *this = level;
+            *began = now;
         }
         *this = this.min(level);
         last.min(*this)
@@ -143,14 +147,14 @@ impl Memory {
 }
 
 impl Throttle {
-    /// Declares what it reads and wishes for.
+    /// Declares the series that the throttle reads, and the actions that it wishes for.
     pub fn describe<P: Policy>(&self, policy: &mut Manifest<P>) {
         policy.reads([CLIENTS, INTAKE, REPLICATION]);
         policy.may(ActionKind::ThrottleProducer);
         policy.may(ActionKind::MeterClients);
     }
 
-    /// For [`Policy::check`].
+    /// Checks the throttle's settings. Call it from [`Policy::check`].
     pub fn check(&self) -> Result<(), Invalid> {
         for (key, share) in [
             ("throttle.light_share", self.light_share),
@@ -167,27 +171,27 @@ impl Throttle {
 
     /// Shares `limit` among the heaviest throttleable producers. `why` begins each wish's reason.
     ///
-    /// The wishes end once there has been no danger, and no limit has bound, for the rule's window.
+    /// The wishes end when there has been no danger, and no producer near its limit, for a window.
     pub fn steer(&self, round: &Round, outlook: Outlook, limit: Limit, why: &str) -> Steering {
-        let held = held(round);
-        if held.is_empty() && outlook != Outlook::Danger {
+        let throttles = throttles(round);
+        if throttles.is_empty() && outlook != Outlook::Danger {
             round.forget_own(MEMORY);
             return Steering::Idle;
         }
-        let Some(traffic) = Traffic::read(self, round, &held) else {
+        let Some(traffic) = Traffic::read(self, round, &throttles) else {
             return match outlook {
-                Outlook::Danger => keep(round, &held, why),
-                _ => leave_undecided(round, &held, "the rates of producers could not be read"),
+                Outlook::Danger => keep(round, &throttles, why),
+                _ => leave_undecided(round, &throttles, "the rates of producers could not be read"),
             };
         };
-        let bearable = match (outlook, limit) {
+        let allowed_rate = match (outlook, limit) {
             (Outlook::Passed, _) => NO_LIMIT,
             (_, Limit::AtMost(rate)) => rate,
             (_, Limit::LessBy(cut)) => traffic.intake - cut,
-            (_, Limit::AsItIs) => return keep(round, &held, why),
+            (_, Limit::AsItIs) => return keep(round, &throttles, why),
         };
         let mut memory = round.recall_own(MEMORY);
-        let steering = self.share(round, &mut memory, traffic, outlook, bearable, why);
+        let steering = self.share(round, &mut memory, traffic, outlook, allowed_rate, why);
         round.remember_own(MEMORY, &memory);
         steering
     }
@@ -195,15 +199,15 @@ impl Throttle {
     fn share(
         &self,
         round: &Round,
-        memory: &mut Memory,
+        memory: &mut ThrottleState,
         mut traffic: Traffic,
         outlook: Outlook,
-        bearable: f64,
+        allowed_rate: f64,
         why: &str,
     ) -> Steering {
         if !traffic.is_throttled() {
-            if let Some(vain) = traffic.mostly_follows(self) {
-                return Steering::InVain(vain);
+            if let Some(reason) = traffic.mostly_follows(self) {
+                return Steering::InVain(reason);
             }
             match traffic.metered {
                 None if traffic.intake > 0.0 => return meter(round, why),
@@ -212,23 +216,33 @@ impl Throttle {
                 _ => {}
             }
         }
+        let hides_client_ids = traffic.hides_client_ids();
+        if hides_client_ids && !traffic.is_throttled() && !has_tried_metering(round) {
+            return meter(round, why);
+        }
         memory.heaviest = memory.heaviest.max(traffic.heaviest());
-        if let Some(vain) = traffic.pick_heavy(self, memory.heaviest, bearable) {
-            keep_metering(round, why);
-            return Steering::InVain(vain);
+        if let Some(reason) = traffic.pick_heavy(self, memory.heaviest, allowed_rate) {
+            // Repeat even a refused wish, or the next round would think that it was never tried.
+            if hides_client_ids {
+                meter(round, why);
+            } else {
+                keep_metering(round, why);
+            }
+            return Steering::InVain(reason);
         }
 
         let (now, window) = (round.now(), round.window());
-        let level = memory.settled(traffic.level(bearable), now, self.settling(round));
+        let level = memory.settled(traffic.level(allowed_rate), now, self.settling(round));
         let binds = |limit: fn(&Producer, f64) -> f64| {
-            let mut held = traffic.producers.iter().filter(|each| each.in_force.is_some());
-            held.any(|each| each.rate >= limit(each, level) * self.binding_share)
+            let mut throttles = traffic.producers.iter().filter(|each| each.in_force.is_some());
+            throttles.any(|each| each.rate >= limit(each, level) * self.binding_share)
         };
-        let calm = outlook != Outlook::Danger && !binds(|each, level| each.share_of(level));
-        memory.calm_since = calm.then(|| memory.calm_since.unwrap_or(now));
-        // A producer that rests may come back, and a limit in force may be another agent's.
-        let sure = level >= memory.heaviest && !binds(|each, _| each.in_force.unwrap_or_default());
-        let wait = if sure { window } else { window * self.linger_windows };
+        let is_safe = outlook != Outlook::Danger && !binds(|each, level| each.limit_at(level));
+        memory.calm_since = is_safe.then(|| memory.calm_since.unwrap_or(now));
+        // A paused producer may come back, and a limit in force may be another agent's.
+        let old_rate_fits =
+            level >= memory.heaviest && !binds(|each, _| each.in_force.unwrap_or_default());
+        let wait = if old_rate_fits { window } else { window * self.linger_windows };
         if memory.calm_since.is_some_and(|since| now.saturating_sub(since) >= wait) {
             return Steering::Idle;
         }
@@ -236,15 +250,15 @@ impl Throttle {
         for each in &traffic.producers {
             let rate = match each.in_force {
                 Some(in_force) if level >= NO_LIMIT => in_force.max(each.rate * 2.0),
-                Some(_) => each.share_of(level),
-                None if each.usual > each.share_of(level) && outlook != Outlook::Passed => {
-                    each.share_of(level)
+                Some(_) => each.limit_at(level),
+                None if each.usual > each.limit_at(level) && outlook != Outlook::Passed => {
+                    each.limit_at(level)
                 }
                 None => continue,
             };
             let (name, own, all) =
                 (each.name(), human::rate(each.rate), human::rate(traffic.intake));
-            let why = format!("{why}. {name} sends {own}, and this broker takes {all} in all");
+            let why = format!("{why}. {name} sends {own}, and this broker receives {all} in total");
             throttle(round, each.client.clone(), rate, &why);
         }
         keep_metering(round, why);

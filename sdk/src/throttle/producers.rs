@@ -1,4 +1,4 @@
-//! Who sends what, and the level at which they add up to what the broker can bear.
+//! Measures each producer, and finds the limit at which their sum fits the allowed rate.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -8,16 +8,18 @@ use crate::{Action, Answer, Client, Labels, Query, Round, Row, human};
 pub(super) const CLIENTS: &str = "kafka.client.byte_rate";
 pub(super) const INTAKE: &str = "kafka.network.io";
 pub(super) const REPLICATION: &str = "kafka.replication.io";
+/// A row under this share of the intake shows no traffic.
+const STALE_SHARE: f64 = 1e-4;
 
 /// Rates are in bytes a second.
 pub(super) struct Traffic {
-    /// From all producers, metered or not.
+    /// The total from all producers, metered or not.
     pub intake: f64,
     followed: f64,
-    /// The heaviest first.
+    /// They are sorted with the heaviest first.
     pub producers: Vec<Producer>,
-    /// From producers that are not among these.
-    spared: f64,
+    /// The total from the producers that are not in that list.
+    unthrottled: f64,
     /// For how long the broker has metered its clients, if it does.
     pub metered: Option<Duration>,
 }
@@ -25,9 +27,9 @@ pub(super) struct Traffic {
 pub(super) struct Producer {
     pub client: Client,
     pub rate: f64,
-    /// Its mean over the window if that is higher, as when it rests or another agent throttles it.
+    /// The higher of `rate` and the window's mean, because it may be paused or throttled now.
     pub usual: f64,
-    /// None if it may not be throttled.
+    /// This is `None` if the producer may not be throttled.
     floor: Option<f64>,
     pub in_force: Option<f64>,
     is_bound: bool,
@@ -41,7 +43,7 @@ impl Producer {
         }
     }
 
-    pub(super) fn share_of(&self, level: f64) -> f64 {
+    pub(super) fn limit_at(&self, level: f64) -> f64 {
         level.max(self.floor.unwrap_or_default())
     }
 }
@@ -50,7 +52,6 @@ pub(super) fn inbound<'r>(round: &'r Round, name: &str) -> Query<'r> {
     round.query(name).matching("direction", "in")
 }
 
-/// None if it cannot be read.
 fn rows(query: Query) -> Option<Vec<Row>> {
     Some(query.answer()).filter(|answer| *answer != Answer::Unreadable).map(Answer::seen)
 }
@@ -64,19 +65,25 @@ fn long_span(round: &Round) -> Duration {
     (round.interval() * 30).min(round.window())
 }
 
-/// From Kafka 4.2, rows outlast the last quota and read about 0. So this is the longest time, up to
-/// [`long_span`], for which some row has shown traffic.
+/// Returns the longest time for which a row has shown traffic, up to [`long_span`]. A row alone
+/// proves nothing: from Kafka 4.2, rows stay after the last quota and read about 0. Rows of client
+/// ids are preferred, because they replace those of users when metering begins.
 fn metered(round: &Round, intake: f64) -> Option<Duration> {
-    let stale = intake * 1e-4;
+    let stale = intake * STALE_SHARE;
     let busiest = inbound(round, CLIENTS).over(long_span(round)).points().above(stale).top(5);
     let live = |row: Row| match row.points.iter().rfind(|point| point.value <= stale) {
         Some(point) => round.now().saturating_sub(point.at + round.interval()),
         None => row.span,
     };
-    busiest.answer().seen().into_iter().map(live).max()
+    let rows = busiest.answer().seen().into_iter();
+    rows.map(|row| (has_client_id(&row.labels), live(row))).max().map(|(_, time)| time)
 }
 
-/// What the producers send that are too small to have a row.
+fn has_client_id(labels: &Labels) -> bool {
+    labels.get("client_id").is_some()
+}
+
+/// Returns the total of the producers that are too small to have a row.
 fn unranked(round: &Round, metered: Option<Duration>) -> Option<f64> {
     let span = metered.filter(|metered| *metered >= long_span(round))?;
     let over = |name| inbound(round, name).over(span);
@@ -84,30 +91,35 @@ fn unranked(round: &Round, metered: Option<Duration>) -> Option<f64> {
 }
 
 impl Traffic {
-    pub(super) fn read(settings: &Throttle, round: &Round, held: &[Action]) -> Option<Self> {
+    pub(super) fn read(settings: &Throttle, round: &Round, throttles: &[Action]) -> Option<Self> {
         let span = (*settings.rate_span).min(round.window() / 4).max(round.interval() * 2);
         let recent = |name| inbound(round, name).over(span);
         let intake = total(recent(INTAKE).rate())?;
         let metered = metered(round, intake);
-        let usually = rows(inbound(round, CLIENTS).mean().above(0))?;
+        let window_rows = rows(inbound(round, CLIENTS).mean().above(0))?;
         let live = metered.map_or(span, |metered| metered.clamp(round.interval(), span));
-        let lately = rows(inbound(round, CLIENTS).over(live).mean())?;
+        let mut recent_rows = rows(inbound(round, CLIENTS).over(live).mean())?;
+        // A user's row falls to 0 when rows of its client ids take over, and must not count twice.
+        let active = rows(inbound(round, CLIENTS).above(intake * STALE_SHARE))?;
+        recent_rows.retain(|row| {
+            has_client_id(&row.labels) || active.iter().any(|each| each.labels == row.labels)
+        });
 
-        // A quota of a new kind can add a label to the rows of a client that is held already.
+        // A new kind of quota can add a label to the rows of a client that is already throttled.
         let owner = |row: &Row| {
-            let mut targets = held.iter().map(|action| &action.target);
+            let mut targets = throttles.iter().map(|action| &action.target);
             let target = targets.find(|target| row.labels.includes(target));
             target.cloned().unwrap_or_else(|| Client::of(&row.labels).0)
         };
         let mut clients: BTreeMap<Labels, [f64; 2]> =
-            held.iter().map(|action| (action.target.clone(), [0.0; 2])).collect();
-        for (place, rows) in [&lately, &usually].into_iter().enumerate() {
+            throttles.iter().map(|action| (action.target.clone(), [0.0; 2])).collect();
+        for (place, rows) in [&recent_rows, &window_rows].into_iter().enumerate() {
             for row in rows.iter().filter(|row| row.value > 0.0) {
                 clients.entry(owner(row)).or_default()[place] += row.value;
             }
         }
         let producer = |(labels, [rate, mean]): (Labels, [f64; 2])| {
-            let action = held.iter().find(|action| action.target == labels);
+            let action = throttles.iter().find(|action| action.target == labels);
             let client = Client(labels);
             let in_force = action.map(|action| action.value.unwrap_or(rate));
             let is_bound = in_force.is_some_and(|limit| rate >= limit * settings.binding_share);
@@ -120,7 +132,7 @@ impl Traffic {
             intake,
             followed: total(recent(REPLICATION).rate())?,
             producers,
-            spared: unranked(round, metered).unwrap_or_default(),
+            unthrottled: unranked(round, metered).unwrap_or_default(),
             metered,
         })
     }
@@ -129,28 +141,37 @@ impl Traffic {
         self.producers.iter().any(|each| each.in_force.is_some())
     }
 
+    /// While all quotas are on users, Kafka meters every client by its user alone. That matters if
+    /// the busiest user may not be throttled as a whole.
+    pub(super) fn hides_client_ids(&self) -> bool {
+        let mut active = self.producers.iter().filter(|each| each.rate > self.intake * STALE_SHARE);
+        let busiest = active.clone().max_by(|a, b| a.rate.total_cmp(&b.rate));
+        busiest.is_some_and(|user| user.floor.is_none())
+            && !active.any(|each| has_client_id(&each.client.0))
+    }
+
     pub(super) fn heaviest(&self) -> f64 {
         self.producers.first().map_or(0.0, |each| each.usual)
     }
 
-    /// With three replicas a broker follows two bytes in three, and a quota slows those too.
+    /// With three replicas, two thirds of the writes are replication, and a quota slows those too.
     pub(super) fn mostly_follows(&self, settings: &Throttle) -> Option<String> {
         (self.intake < (self.intake + self.followed) * settings.min_share).then(|| {
             format!(
-                "A throttle here would be in vain: this broker mostly follows, taking {} from \
-                other brokers and {} from its own producers",
+                "A throttle here would be in vain: this broker mostly follows others. It receives \
+                {} from other brokers and {} from its own producers",
                 human::rate(self.followed),
                 human::rate(self.intake)
             )
         })
     }
 
-    /// Leaves out the light and the unlisted. If those that remain do not matter, says so.
+    /// Drops light and unlisted producers. If the rest send too little, returns that as a sentence.
     pub(super) fn pick_heavy(
         &mut self,
         settings: &Throttle,
         heaviest: f64,
-        bearable: f64,
+        allowed_rate: f64,
     ) -> Option<String> {
         let named = self.producers.iter().take(3);
         let named = named.map(|each| format!("{} ({})", each.name(), human::rate(each.usual)));
@@ -158,39 +179,43 @@ impl Traffic {
         self.producers.retain(|each| {
             let is_heavy = each.floor.is_some() && each.usual >= heaviest * settings.light_share;
             let stays = is_heavy || each.in_force.is_some();
-            self.spared += if stays { 0.0 } else { each.rate };
+            self.unthrottled += if stays { 0.0 } else { each.rate };
             stays
         });
-        let spare = |each: &Producer| (each.usual - each.share_of(0.0)).max(0.0);
-        let reach: f64 = self.producers.iter().map(spare).sum();
-        let enough = (self.intake * settings.min_share).min(self.intake - bearable);
-        (!self.is_throttled() && (reach == 0.0 || reach < enough)).then(|| {
+        let spare = |each: &Producer| (each.usual - each.limit_at(0.0)).max(0.0);
+        let reducible: f64 = self.producers.iter().map(spare).sum();
+        let enough = (self.intake * settings.min_share).min(self.intake - allowed_rate);
+        (!self.is_throttled() && (reducible == 0.0 || reducible < enough)).then(|| {
             format!(
-                "A throttle would be in vain: [[remedy.throttleable]] lets no producer that \
-                matters be slowed. The heaviest: {named}"
+                "A throttle would be in vain: [[remedy.throttleable]] allows too little traffic to \
+                be slowed. The heaviest: {named}"
             )
         })
     }
 
-    /// The highest limit for each at which the broker takes no more than it can bear.
-    pub(super) fn level(&self, bearable: f64) -> f64 {
-        if bearable >= NO_LIMIT {
+    /// Returns the highest common limit that keeps the broker within the allowed rate.
+    pub(super) fn level(&self, allowed_rate: f64) -> f64 {
+        if allowed_rate >= NO_LIMIT {
             return NO_LIMIT;
         }
-        let budget = (bearable - self.spared).max(0.0);
-        // One that a limit binds would take more, and what the others leave goes to the busiest.
+        let budget = (allowed_rate - self.unthrottled).max(0.0);
+        // A producer at its limit would send more. The busiest one gets what the others do not use.
         let busiest = self.producers.iter().map(|each| each.rate).fold(0.0, f64::max);
         let taken = |level: f64| -> f64 {
-            let takes = |each: &Producer| match each.is_bound || each.rate == busiest {
-                true => each.share_of(level),
-                false => each.share_of(level).min(each.rate),
+            let takes = |each: &Producer| {
+                let wants_more = each.is_bound || each.rate == busiest;
+                if wants_more { each.limit_at(level) } else { each.limit_at(level).min(each.rate) }
             };
             self.producers.iter().map(takes).sum()
         };
         let (mut low, mut high) = (0.0, budget);
         for _ in 0..32 {
             let middle = f64::midpoint(low, high);
-            *(if taken(middle) <= budget { &mut low } else { &mut high }) = middle;
+            if taken(middle) <= budget {
+                low = middle;
+            } else {
+                high = middle;
+            }
         }
         low.round()
     }

@@ -7,11 +7,11 @@ use crate::{
 };
 
 const MB: f64 = 1e6;
-const BEARABLE: &str = "test.bearable";
+const ALLOWED: &str = "test.bearable";
 const OUTLOOK: &str = "test.outlook";
 const OUTLOOKS: [Outlook; 3] = [Outlook::Danger, Outlook::Unclear, Outlook::Passed];
 
-/// It is told by two series what to say. A bearable rate below 0 is a cut.
+/// Two series set this policy's outlook and its allowed rate. A rate below 0 means a cut.
 #[derive(Default, Serialize, Deserialize)]
 struct Told {
     throttle: Throttle,
@@ -20,10 +20,10 @@ struct Told {
 impl Policy for Told {
     fn describe(&self, policy: &mut Manifest<Self>) {
         self.throttle.describe(policy);
-        policy.reads([BEARABLE, OUTLOOK]);
+        policy.reads([ALLOWED, OUTLOOK]);
         let judge = |told: &Self, round: &Round| {
             let outlook = OUTLOOKS[round.query(OUTLOOK).value()?.unwrap_or_default() as usize];
-            let limit = match round.query(BEARABLE).value()? {
+            let limit = match round.query(ALLOWED).value()? {
                 Some(cut @ ..0.0) => Limit::LessBy(-cut),
                 rate => rate.map_or(Limit::AsItIs, Limit::AtMost),
             };
@@ -51,7 +51,9 @@ impl Broker {
         let mut broker =
             Self { bench: Bench::new(Told::default()), producers: Producers::default() };
         broker.bench.enforce();
-        clients.iter().for_each(|&(name, rate)| broker.send(name, rate));
+        for &(name, rate) in clients {
+            broker.send(name, rate);
+        }
         broker
     }
 
@@ -62,9 +64,9 @@ impl Broker {
         }
     }
 
-    fn told(&mut self, outlook: Outlook, bearable: f64) -> &mut Self {
+    fn told(&mut self, outlook: Outlook, allowed: f64) -> &mut Self {
         let place = OUTLOOKS.iter().position(|each| *each == outlook).unwrap();
-        self.bench.set(OUTLOOK, [], place as f64).set(BEARABLE, [], bearable * MB);
+        self.bench.set(OUTLOOK, [], place as f64).set(ALLOWED, [], allowed * MB);
         self
     }
 
@@ -88,7 +90,7 @@ impl Broker {
 }
 
 #[test]
-fn metering_comes_first_and_the_heavy_share_what_the_others_leave() {
+fn heavy_producers_share_the_remaining_rate_after_metering() {
     let mut broker = Broker::with(&[
         ("batch-a", 100.0),
         ("batch-b", 60.0),
@@ -121,7 +123,7 @@ fn metering_comes_first_and_the_heavy_share_what_the_others_leave() {
 }
 
 #[test]
-fn a_broker_that_meters_already_is_not_asked_to_and_a_cut_is_taken_from_what_it_takes() {
+fn a_broker_that_already_meters_is_throttled_directly() {
     let mut broker = Broker::with(&[("batch", 100.0), ("shop", 30.0)]);
     broker.producers.metered = true;
     assert!(broker.told(Outlook::Unclear, 0.0).run(minutes(10)).is_quiet());
@@ -171,8 +173,39 @@ fn principals_are_ranked_where_only_they_are_metered() {
     assert!(wish.reason.contains("user etl sends"));
 }
 
+/// Runs rounds in which the broker shows all of its traffic under one user, who is not listed.
+fn run_by_user(broker: &mut Broker, rounds: usize) -> Outcome {
+    broker.bench.ramp(INTAKE, [("direction", "in")], 100.0 * MB);
+    broker.bench.set(CLIENTS, [("user", "ANONYMOUS"), ("direction", "in")], 100.0 * MB);
+    broker.bench.run(Duration::from_secs(10) * rounds as u32)
+}
+
 #[test]
-fn a_held_client_stays_one_client_when_its_rows_gain_a_label_or_vanish() {
+fn the_meter_is_wished_for_where_a_quota_on_a_user_hides_the_client_ids() {
+    let mut broker = Broker::with(&[("batch", 90.0), ("shop", 10.0)]);
+    run_by_user(broker.told(Outlook::Unclear, 0.0), 60);
+    let outcome = run_by_user(broker.told(Outlook::Danger, 50.0), 1);
+    let [(_, wish)] = &outcome.wishes[..] else { panic!("{outcome:?}") };
+    assert_eq!((wish.kind, outcome.findings.len()), (ActionKind::MeterClients, 0));
+
+    broker.bench.set(CLIENTS, [("user", "ANONYMOUS"), ("direction", "in")], 0.0);
+    for _ in 0..60 {
+        broker.run(Duration::from_secs(10));
+        assert!(broker.limit("batch").is_none_or(|limit| limit > 35.0));
+    }
+    broker.holds("batch", 40.0);
+}
+
+#[test]
+fn it_is_in_vain_where_the_meter_does_not_show_the_client_ids_either() {
+    let mut broker = Broker::with(&[("batch", 100.0)]);
+    let outcome = run_by_user(broker.told(Outlook::Danger, 50.0), 60);
+    assert!(outcome.findings[0].1.summary.contains("The heaviest: user ANONYMOUS"), "{outcome:?}");
+    assert_eq!(broker.bench.acted(), [ActionKind::MeterClients]);
+}
+
+#[test]
+fn a_throttled_client_stays_one_client_when_its_rows_change() {
     let mut broker = Broker::with(&[("batch", 100.0)]);
     broker.told(Outlook::Danger, 20.0).run(minutes(20));
     let renamed = [("client_id", "batch"), ("user", "etl"), ("direction", "in")];
@@ -187,19 +220,19 @@ fn a_held_client_stays_one_client_when_its_rows_gain_a_label_or_vanish() {
 }
 
 #[test]
-fn it_is_in_vain_where_nobody_listed_matters_or_the_broker_mostly_follows() {
+fn a_throttle_that_affects_too_little_traffic_is_in_vain() {
     let verdict = |listed: f64, followed: f64| {
         let mut broker = Broker::with(&[("batch", listed), ("shop", 100.0)]);
         broker.bench.ramp(REPLICATION, [("direction", "in")], followed * MB);
         let outcome = broker.told(Outlook::Danger, 10.0).run(minutes(10));
-        let said = outcome.findings.first().map(|(_, finding)| finding.summary.clone());
-        (said.unwrap_or_default(), broker.bench.acted().to_vec())
+        let output = outcome.findings.first().map(|(_, finding)| finding.summary.clone());
+        (output.unwrap_or_default(), broker.bench.acted().to_vec())
     };
-    let (said, acted) = verdict(20.0, 0.0);
-    assert!(said.ends_with("The heaviest: shop (95 MiB/s) and batch (19 MiB/s)"), "{said}");
+    let (output, acted) = verdict(20.0, 0.0);
+    assert!(output.ends_with("The heaviest: shop (95 MiB/s) and batch (19 MiB/s)"), "{output}");
     assert_eq!(acted, [ActionKind::MeterClients]);
-    let (said, acted) = verdict(100.0, 900.0);
-    assert!(said.contains("mostly follows") && acted.is_empty(), "{said}");
+    let (output, acted) = verdict(100.0, 900.0);
+    assert!(output.contains("mostly follows") && acted.is_empty(), "{output}");
 
     for (listed, followed) in [(30.0, 0.0), (100.0, 600.0)] {
         let both = vec![ActionKind::MeterClients, ActionKind::ThrottleProducer];
@@ -208,7 +241,7 @@ fn it_is_in_vain_where_nobody_listed_matters_or_the_broker_mostly_follows() {
 }
 
 #[test]
-fn a_bearable_rate_that_saws_gives_a_steady_limit() {
+fn an_allowed_rate_that_varies_gives_a_steady_limit() {
     let mut broker = Broker::with(&[("batch", 100.0)]);
     broker.told(Outlook::Danger, 20.0).run(minutes(20));
     for minute in 0..120 {
@@ -220,7 +253,7 @@ fn a_bearable_rate_that_saws_gives_a_steady_limit() {
 }
 
 #[test]
-fn it_ends_a_window_after_the_limit_stops_binding_and_not_while_there_is_danger() {
+fn a_throttle_ends_only_after_a_safe_window() {
     let mut broker = Broker::with(&[("batch", 100.0)]);
     broker.told(Outlook::Danger, 10.0).run(minutes(20));
     broker.told(Outlook::Danger, 500.0).run(hours(3));
@@ -235,7 +268,7 @@ fn it_ends_a_window_after_the_limit_stops_binding_and_not_while_there_is_danger(
 }
 
 #[test]
-fn a_producer_that_rests_stays_held_and_one_that_has_left_does_not() {
+fn an_unused_limit_stays_only_while_the_producer_may_return() {
     for (rest, stays) in [(40, true), (50, false)] {
         let mut broker = Broker::with(&[("batch", 100.0), ("shop", 5.0)]);
         broker.told(Outlook::Danger, 15.0).run(minutes(20));
@@ -246,11 +279,11 @@ fn a_producer_that_rests_stays_held_and_one_that_has_left_does_not() {
 }
 
 #[test]
-fn what_is_in_force_outlasts_a_restart_and_blindness_renews_nothing() {
+fn limits_in_force_survive_missing_history() {
     let mut broker = Broker::with(&[("batch", 100.0)]);
     broker.told(Outlook::Danger, 10.0).run(minutes(20));
     let limit = broker.limit("batch").unwrap() * MB;
-    broker.told(Outlook::Unclear, 0.0).bench.restart().remove(BEARABLE, []);
+    broker.told(Outlook::Unclear, 0.0).bench.restart().remove(ALLOWED, []);
     let Wish { value, .. } = broker.run(hours(1)).wishes[0].1;
     assert!((value.unwrap() - limit).abs() < 1.0);
 
@@ -259,7 +292,7 @@ fn what_is_in_force_outlasts_a_restart_and_blindness_renews_nothing() {
 }
 
 #[test]
-fn one_setting_can_be_given_alone_and_a_bad_one_is_named() {
+fn throttle_settings_are_checked_one_by_one() {
     let refused = |json| Bench::<Told>::with_settings(json).err().map(|invalid| invalid.key);
     assert_eq!(refused(r#"{"throttle": {"horizon": "2h"}}"#), None);
     assert_eq!(refused(r#"{"throttle": {"horizon": "0s"}}"#).unwrap(), "throttle.horizon");

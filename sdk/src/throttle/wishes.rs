@@ -1,9 +1,9 @@
-//! What a throttle says to the host.
+//! Sends a throttle's wishes to the host.
 
 use super::Steering;
-use crate::{Action, ActionKind, Client, Round, Wish};
+use crate::{Action, ActionKind, ActionState, Client, Round, Wish};
 
-pub(super) fn held(round: &Round) -> Vec<Action> {
+pub(super) fn throttles(round: &Round) -> Vec<Action> {
     round.in_force(ActionKind::ThrottleProducer)
 }
 
@@ -13,9 +13,17 @@ pub(super) fn throttle(round: &Round, client: Client, rate: f64, why: &str) {
 }
 
 pub(super) fn meter(round: &Round, why: &str) -> Steering {
-    let reason = format!("{why}. The heaviest producer shows only once the brokers meter clients");
+    let reason = format!("{why}. To find the heaviest producer, the brokers must meter clients");
     round.wish(Wish::meter_clients().because(reason));
     Steering::Wishing
+}
+
+/// Whether the meter is in force, or the host has found that it would change nothing.
+pub(super) fn has_tried_metering(round: &Round) -> bool {
+    round.actions().iter().any(|action| {
+        action.kind == ActionKind::MeterClients
+            && matches!(action.state, ActionState::Active | ActionState::Refused)
+    })
 }
 
 pub(super) fn keep_metering(round: &Round, why: &str) {
@@ -24,19 +32,21 @@ pub(super) fn keep_metering(round: &Round, why: &str) {
     }
 }
 
-pub(super) fn keep(round: &Round, held: &[Action], why: &str) -> Steering {
-    for action in held {
+pub(super) fn keep(round: &Round, throttles: &[Action], why: &str) -> Steering {
+    for action in throttles {
         let client = Client::of(&action.target);
         if let Some(rate) = action.value.or(round.throttle_floor(&client)) {
             throttle(round, client, rate, why);
         }
     }
     keep_metering(round, why);
-    if held.is_empty() { Steering::Idle } else { Steering::Wishing }
+    if throttles.is_empty() { Steering::Idle } else { Steering::Wishing }
 }
 
-/// Unlike a wish, this lets the leases run out.
-pub(super) fn leave_undecided(round: &Round, held: &[Action], reason: &str) -> Steering {
-    held.iter().for_each(|action| round.undecided(&action.target, reason));
+/// Unlike a wish, this does not renew the leases.
+pub(super) fn leave_undecided(round: &Round, throttles: &[Action], reason: &str) -> Steering {
+    for action in throttles {
+        round.undecided(&action.target, reason);
+    }
     Steering::Idle
 }

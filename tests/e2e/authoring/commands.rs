@@ -6,6 +6,7 @@ use std::{
     process::{Command, Output},
 };
 
+use brokerguard::policy::build::rust_component;
 use brokerguard_lab::*;
 use serde_json::json;
 
@@ -27,7 +28,7 @@ fn assert_refused(command: &mut Command, reason: &str) {
 }
 
 #[test]
-fn new_refuses_a_bad_name_and_overwrites_nothing() {
+fn new_refuses_a_bad_name() {
     let folder = Scratch::new("new");
     for name in ["Hot", "hot_topics", "../hot", "9lives", "hot-", "", &"x".repeat(65)] {
         assert_refused(&mut plugin(&folder, &["new", name]), "cannot name a policy");
@@ -36,7 +37,11 @@ fn new_refuses_a_bad_name_and_overwrites_nothing() {
         assert_refused(&mut plugin(&folder, &["new", name]), "is built in");
     }
     assert_eq!(fs::read_dir(&*folder).unwrap().count(), 0);
+}
 
+#[test]
+fn new_overwrites_nothing() {
+    let folder = Scratch::new("new");
     folder.write("mine/README.md", "mine");
     assert_refused(&mut plugin(&folder, &["new", "mine"]), "./mine exists");
     assert_eq!(fs::read_to_string(folder.join("mine/README.md")).unwrap(), "mine");
@@ -69,15 +74,41 @@ fn a_missing_tool_gets_the_command_that_installs_it() {
 }
 
 #[test]
-fn a_built_in_policy_is_listed_inspected_tested_and_replayed_by_name() {
+fn projects_that_share_a_target_folder_each_build_their_own_plugin() {
+    let folder = Scratch::new("shared-target");
+    folder.write(".cargo/config.toml", "[build]\ntarget-dir = 'shared'");
+    // As in the template, each library is named `policy`.
+    let manifest = "[package]\nname = 'NAME'\nedition = '2024'\n\
+        [lib]\nname = 'policy'\ncrate-type = ['cdylib']\n[workspace]";
+    let source =
+        "#[unsafe(no_mangle)] extern \"C\" fn text() -> *const u8 { \"I am NAME\".as_ptr() }";
+    for name in ["one", "two"] {
+        folder.write(&format!("{name}/Cargo.toml"), manifest.replace("NAME", name));
+        folder.write(&format!("{name}/src/lib.rs"), source.replace("NAME", name));
+    }
+    for name in ["one", "two", "one"] {
+        let wasm = rust_component(&folder.join(name)).unwrap();
+        assert!(String::from_utf8_lossy(&wasm).contains(&format!("I am {name}")), "{name}");
+    }
+}
+
+fn json(folder: &Scratch, arguments: &[&str]) -> serde_json::Value {
+    json_of(&plugin(folder, arguments).arg("--json").output().unwrap())
+}
+
+#[test]
+fn a_built_in_policy_is_inspected_by_its_listed_name() {
     let folder = Scratch::new("built-in");
-    let json =
-        |arguments: &[&str]| json_of(&plugin(&folder, arguments).arg("--json").output().unwrap());
-    let (listed, shown) = (json(&["list"]), json(&["inspect", "replica-health"]));
+    let (listed, shown) = (json(&folder, &["list"]), json(&folder, &["inspect", "replica-health"]));
     let entry = listed.as_array().unwrap().iter().find(|each| each["name"] == "replica-health");
     assert_eq!(entry.unwrap()["digest"], shown["digest"]);
     assert_eq!(shown["rules"][0]["name"], "broker-down");
     assert_refused(&mut plugin(&folder, &["inspect", "replica-helth"]), "\"replica-health\"?");
+}
+
+#[test]
+fn the_exit_code_of_test_gives_the_worst_result() {
+    let folder = Scratch::new("built-in");
     assert_refused(
         &mut plugin(&folder, &["test", "replica-health"]),
         "no .toml file in scenarios/",
@@ -94,9 +125,13 @@ fn a_built_in_policy_is_listed_inspected_tested_and_replayed_by_name() {
     assert!(String::from_utf8(test().stdout).unwrap().contains(r"[\u{1b}[2J]"));
     folder.write("scenarios/c.toml", "");
     assert_eq!(test().status.code(), Some(78));
+}
 
+#[test]
+fn a_built_in_policy_is_replayed_by_name() {
+    let folder = Scratch::new("built-in");
     let events = |arguments: &[&str]| {
-        let replay = json(&[&["replay", "replica-health", RECORDING], arguments].concat());
+        let replay = json(&folder, &[&["replay", "replica-health", RECORDING], arguments].concat());
         assert_eq!(
             (&replay["missing"]["kafka.broker.up"], &replay["lost_rounds"]),
             (&json!(12), &json!(1))
@@ -107,9 +142,10 @@ fn a_built_in_policy_is_listed_inspected_tested_and_replayed_by_name() {
             .map(|it| format!("{} {}", &it["at"].as_str().unwrap()[14..19], it["state"]))
             .collect::<Vec<_>>()
     };
-    assert_eq!(events(&[]), ["01:00 \"firing\"", "02:00 \"resolved\""]);
+    // The recording lacks the broker's state, so its later count of 0 is no evidence of a recovery.
+    assert_eq!(events(&[]), ["01:00 \"firing\""]);
     folder.write("tuning.toml", "[policy.replica-health]\nhold = '0s'");
-    assert_eq!(events(&["--config", "tuning.toml"]), ["00:30 \"firing\"", "01:30 \"resolved\""]);
+    assert_eq!(events(&["--config", "tuning.toml"]), ["00:30 \"firing\""]);
     let replay = ["replay", "replica-health", RECORDING, "--set", "churn_cycles=1"];
     assert_refused(&mut plugin(&folder, &replay), "churn_cycles: must be 2 or more");
 }

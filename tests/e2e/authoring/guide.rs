@@ -40,12 +40,12 @@ pub(super) fn steps(heading: &str) -> Vec<Step> {
     steps
 }
 
-pub(super) struct Reader<'a> {
+pub(super) struct GuideUser<'a> {
     agent: &'a Agent,
     home: Scratch,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> GuideUser<'a> {
     pub(super) fn new(agent: &'a Agent) -> Self {
         let home = Scratch::new("author");
         home.write("here", home.to_str().unwrap());
@@ -55,7 +55,9 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn follow(&mut self, headings: &[&str]) {
-        headings.iter().flat_map(|heading| steps(heading)).for_each(|step| self.take(&step));
+        for step in headings.iter().flat_map(|heading| steps(heading)) {
+            self.take(&step);
+        }
     }
 
     pub(super) fn take(&mut self, step: &Step) {
@@ -64,15 +66,15 @@ impl<'a> Reader<'a> {
         let source = || fs::read_to_string(self.path(file)).unwrap();
         match step.language {
             // The agent takes a while to load a plugin, and a finding to fire.
-            "sh" if first == "brokerguard status" => wait_for("the status", || self.obey(step)),
-            "sh" => self.obey(step).unwrap_or_else(|fault| panic!("{fault}")),
+            "sh" if first == "brokerguard status" => wait_for("the status", || self.run_step(step)),
+            "sh" => self.run_step(step).unwrap_or_else(|fault| panic!("{fault}")),
             "toml" => self.write(file, rest),
             "diff" => self.write(file, &rest.split("@@\n").fold(source(), apply)),
             _ => assert!(source().contains(rest), "{file} is not as the guide shows it"),
         }
     }
 
-    fn obey(&self, step: &Step) -> Result<(), String> {
+    fn run_step(&self, step: &Step) -> Result<(), String> {
         let output = self.run(&self.localised(step.body).replace("--for 1m", "--for 3s"));
         let [printed, errors] =
             [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
@@ -80,10 +82,10 @@ impl<'a> Reader<'a> {
             let pattern = Glob::from(line.replace('…', "*"));
             printed.lines().any(|line| pattern.matches(line.trim_start()) || pattern.matches(line))
         };
-        match output.status.success() && step.prints.lines().all(is_printed) {
-            true => Ok(()),
-            false => Err(format!("{}gave\n{errors}{printed}and not\n{}", step.body, step.prints)),
+        if output.status.success() && step.prints.lines().all(is_printed) {
+            return Ok(());
         }
+        Err(format!("{}gave\n{errors}{printed}and not\n{}", step.body, step.prints))
     }
 
     pub(super) fn run(&self, commands: &str) -> Output {
@@ -93,8 +95,7 @@ impl<'a> Reader<'a> {
             .env("CONFIG", self.agent.folder().join("brokerguard.toml"))
             .env("HERE", self.home.join("here"))
             .env("XDG_CACHE_HOME", &*self.home)
-            // The SDK's dependencies are built once for all runs.
-            .env("CARGO_TARGET_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/authoring"))
+            .env_remove("CARGO_TARGET_DIR")
             .output()
             .expect("bash")
     }

@@ -69,7 +69,7 @@ pub(super) fn a_replay_finds_what_the_live_agent_found(agent: &Agent, plugin: &P
 }
 
 #[test]
-fn a_recorder_may_ask_for_more_and_its_death_harms_nobody() {
+fn a_recorder_that_dies_leaves_the_others_recording() {
     let detail = "kafka.partition.replicas_in_sync";
     let agent = Agent::beside(ORDERS.node(1), "[policy.replica-health]\nmode = 'off'");
     assert_eq!(agent.metrics(detail), []);

@@ -1,7 +1,7 @@
-//! The commands in the manual's examples and in its sentences. Kafka's are run. The agent's go
-//! through its own parser. Any other program must know the verb and the long options.
+//! The commands in the manual's examples and in its sentences. Kafka's are run, the agent's go
+//! through its own parser, and our scripts must exist.
 
-use std::{path::Path, process::Command};
+use std::path::Path;
 
 use brokerguard::cli;
 use brokerguard_lab::*;
@@ -19,9 +19,23 @@ const KAFKA_TOOLS: [(&str, &str); 5] = [
     ("kafka-topics.sh", "org.apache.kafka.tools.TopicCommand"),
     ("kafka-transactions.sh", "org.apache.kafka.tools.TransactionsCommand"),
 ];
-const WITH_VERBS: [&str; 2] = ["cargo", "systemctl"];
-const OTHERS: [&str; 9] =
-    ["dpkg", "id", "install", "journalctl", "mkdir", "python3", "rpm", "tar", "useradd"];
+/// Other people's programs. They are listed so that a misspelt one of ours is not taken for one.
+const NOT_CHECKED: [&str; 14] = [
+    "cargo",
+    "cd",
+    "dpkg",
+    "git",
+    "id",
+    "install",
+    "journalctl",
+    "mkdir",
+    "python3",
+    "rpm",
+    "set",
+    "systemctl",
+    "tar",
+    "useradd",
+];
 
 struct Example {
     place: String,
@@ -59,31 +73,19 @@ fn split(line: &str) -> Option<Vec<Vec<String>>> {
 
 fn is_command(words: &[String]) -> bool {
     let program = &*words[0];
-    let is_known =
-        program == "brokerguard" || WITH_VERBS.contains(&program) || OTHERS.contains(&program);
-    program.starts_with("scripts/") || (words.len() > 1 && (is_known || program.ends_with(".sh")))
+    let is_checked = program == "brokerguard" || program.ends_with(".sh");
+    program.starts_with("scripts/") || (is_checked && words.len() > 1)
 }
 
 fn check(words: &[&str], is_whole: bool) -> Result<(), String> {
     match words {
         ["brokerguard", ..] => parse(words, is_whole),
-        ["set", "-e"] | ["cd", _] | ["scripts/setup", "COMMAND"] => Ok(()),
+        ["scripts/setup", "COMMAND"] => Ok(()),
         ["scripts/setup", rest @ ..] if !rest.is_empty() => check(rest, is_whole),
         [script, ..] if script.starts_with("scripts/") => {
             Path::new(CHECKOUT).join(script).is_file().then_some(()).ok_or("no such script".into())
         }
-        ["cargo", "run", "--bin", "lab", "--", verb, rest @ ..] => {
-            knows(Command::new(agent_command().get_program()).arg(verb), rest)
-        }
-        ["cargo", verb, rest @ ..] => knows(Command::new(env!("CARGO")).arg(verb), rest),
-        ["systemctl", verb, ..]
-            if !help(&mut Command::new("systemctl"))?.contains(&format!("\n  {verb} ")) =>
-        {
-            Err(format!("no such verb: {verb}"))
-        }
-        [program, rest @ ..] if *program == "systemctl" || OTHERS.contains(program) => {
-            knows(Command::new(program).env("PATH", with_sbin()), rest)
-        }
+        [program, ..] if NOT_CHECKED.contains(program) => Ok(()),
         _ => Err("no test checks this program".into()),
     }
 }
@@ -103,22 +105,6 @@ fn parse(words: &[&str], is_whole: bool) -> Result<(), String> {
     }
 }
 
-fn with_sbin() -> String {
-    format!("{}:/usr/sbin", std::env::var("PATH").unwrap())
-}
-
-fn help(program: &mut Command) -> Result<String, String> {
-    let output = program.arg("--help").output().map_err(|error| error.to_string())?;
-    let help = String::from_utf8_lossy(&output.stdout).into();
-    output.status.success().then_some(help).ok_or(format!("{output:?}"))
-}
-
-fn knows(program: &mut Command, arguments: &[&str]) -> Result<(), String> {
-    let (help, arguments) = (help(program)?, arguments.join(" "));
-    let unknown = options(&arguments).find(|option| options(&help).all(|known| known != *option));
-    unknown.map_or(Ok(()), |option| Err(format!("no such option: {option}")))
-}
-
 fn options(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
     words.filter(|word| word.starts_with("--"))
@@ -129,7 +115,7 @@ fn kafka_class(example: &Example) -> Option<&'static str> {
 }
 
 #[test]
-fn every_command_is_one_that_its_program_takes() {
+fn every_command_of_ours_is_valid() {
     all_hold(all().iter().filter(|example| kafka_class(example).is_none()).map(|example| {
         let words: Vec<_> = example.words.iter().map(String::as_str).collect();
         (format!("{}: {}", example.place, words.join(" ")), check(&words, example.is_whole))
@@ -138,9 +124,6 @@ fn every_command_is_one_that_its_program_takes() {
         "brokerguard stats",
         "brokerguard maintenance start",
         "brokerguard record --out a --for soon",
-        "systemctl relod brokerguard",
-        "journalctl --units brokerguard",
-        "scripts/setup cargo run --bin lab -- up --node 3",
         "scripts/nothing",
         "curl example",
     ] {

@@ -56,10 +56,11 @@ fn validate(example: &str, more: &[(&str, &str)]) -> Result<(), String> {
     if let Some(kafka) = &config.kafka {
         Client::new(kafka).check().map_err(|error| error.to_string())?;
     }
-    let lineup =
+    let policy_set =
         warm_loader(setup.series_names()).scan_to_end(&config.plugin_dir, &config.policies());
-    let invalid = lineup.invalid().iter().chain(lineup.unclaimed()).map(|it| &*it.message);
-    invalid.chain(lineup.errors()).next().map_or(Ok(()), |fault| Err(fault.into()))
+    let invalid =
+        policy_set.invalid().iter().chain(policy_set.unknown_sections()).map(|it| &*it.message);
+    invalid.chain(policy_set.errors()).next().map_or(Ok(()), |fault| Err(fault.into()))
 }
 
 /// With the policy that it configures.

@@ -10,7 +10,7 @@ pub(crate) const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 static PAGES: LazyLock<Vec<Page>> = LazyLock::new(|| {
     let root = Path::new(CHECKOUT);
-    let mut paths = vec![root.join("README.md")];
+    let mut paths = brokerguard::files::list(root, "md").unwrap();
     add_pages(&root.join("docs"), &mut paths);
     let read = |path: PathBuf| Page {
         name: path.strip_prefix(root).unwrap().display().to_string(),

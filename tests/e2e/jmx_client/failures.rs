@@ -44,7 +44,8 @@ fn a_wrong_or_missing_login_is_refused() {
 
 #[test]
 fn a_mismatch_of_tls_is_named_at_the_first_port_that_has_tls() {
-    let (stranger, two_ports) = (Pki::new("another-ca"), StandIn::start(plain_registry()));
+    let stranger = Pki::new("another-ca");
+    let two_ports = StandIn::start(plain_registry());
     for (jvm, port) in [(&*GUARDED, Port::Registry), (&two_ports, Port::Connector)] {
         assert_fails!(Options { tls: None, ..jvm.jmx.options() }, port, Failure::WantsTls);
         assert_fails!(
@@ -52,7 +53,8 @@ fn a_mismatch_of_tls_is_named_at_the_first_port_that_has_tls() {
             port,
             Failure::Tls(InvalidCertificate(CertificateError::UnknownIssuer))
         );
-        let (untrusted, expired) = (stranger.issue("agent"), Pki::shared().issue_expired("agent"));
+        let untrusted = stranger.issue("agent");
+        let expired = Pki::shared().issue_expired("agent");
         for identity in [None, Some(&untrusted), Some(&expired)] {
             assert_fails!(presenting(jvm, identity), port, Failure::ClientCertificate);
         }
@@ -87,11 +89,11 @@ fn the_servers_name_is_checked_only_as_asked() {
     for right in [NameCheck::Any, exactly("kafka-1.example")] {
         Session::connect(&checking(right)).unwrap();
     }
-    for wrong in [NameCheck::Dialled, exactly("kafka-2.example")] {
+    for wrong in [NameCheck::Host, exactly("kafka-2.example")] {
         assert_fails!(
             checking(wrong),
             Port::Registry,
-            Failure::Tls(InvalidCertificate(CertificateError::NotValidForNameContext { .. }))
+            Failure::Tls(InvalidCertificate(CertificateError::NotValidForName))
         );
     }
 }

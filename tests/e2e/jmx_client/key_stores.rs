@@ -17,7 +17,8 @@ struct Bench(Scratch);
 
 impl Bench {
     fn new() -> Self {
-        let (folder, agent) = (Scratch::new("stores"), Pki::agent());
+        let folder = Scratch::new("stores");
+        let agent = Pki::agent();
         for (name, from) in [
             ("ca.pem", &Pki::shared().ca_pem),
             ("agent.pem", &agent.cert_pem),
@@ -74,7 +75,8 @@ fn assert_wrong_password<T>(result: Result<T, tls::Error>, file: &Path) {
 #[test]
 fn keys_from_openssl_get_in_and_refuse_a_wrong_password() {
     let bench = Bench::new();
-    let (authority, certificate) = (bench.store("ca.pem"), bench.store("agent.pem"));
+    let authority = bench.store("ca.pem");
+    let certificate = bench.store("agent.pem");
     bench.openssl("ec -in agent.key -out sec1.key");
     assert_gets_in(&GUARDED, &authority, &certificate, &bench.store("sec1.key"));
 
@@ -109,14 +111,23 @@ fn authorities_are_read_in_every_form() {
     bench.openssl("pkcs12 -export -nokeys -in ca.pem -passout pass:SECRET -out openssl.p12");
     bench.keytool("-importcert -file ca.pem -keystore pkcs12-named.jks -storepass SECRET");
     bench.keytool("-importcert -file ca.pem -keystore real.jks -storetype JKS -storepass SECRET");
+    bench.keytool("-importcert -file ca.pem -keystore ca.jceks -storetype JCEKS -storepass SECRET");
+    bench.openssl("x509 -in ca.pem -addtrust serverAuth -trustout -out trusted.pem");
     let text = fs::read_to_string(bench.path("ca.pem")).unwrap();
     bench.0.write("one-line.pem", text.replace('\n', " "));
     bench.0.write("windows.pem", format!("\u{feff}a comment\n{text}").replace('\n', "\r\n"));
 
     let agent = bench.store("agent.p12");
-    for file in
-        ["ca.der", "openssl.p12", "pkcs12-named.jks", "real.jks", "one-line.pem", "windows.pem"]
-    {
+    for file in [
+        "ca.der",
+        "openssl.p12",
+        "pkcs12-named.jks",
+        "real.jks",
+        "one-line.pem",
+        "windows.pem",
+        "ca.jceks",
+        "trusted.pem",
+    ] {
         assert_gets_in(&GUARDED, &bench.store(file), &agent, &agent);
     }
     assert_gets_in(&GUARDED, &pem(&bench.path("real.jks")), &agent, &agent);
@@ -152,7 +163,8 @@ fn assert_trusts_itself(bench: &Bench, file: &str, jvm_flags: &[&str]) {
     let stores =
         ["keyStore", "trustStore"].map(|key| format!("-Djavax.net.ssl.{key}={}", path.display()));
     let flags = [&[&*stores[0], &*stores[1]], jvm_flags].concat();
-    let (jvm, store) = (StandIn::on(JmxPort::new(JmxSetup::default()), &flags), bench.store(file));
+    let jvm = StandIn::on(JmxPort::new(JmxSetup::default()), &flags);
+    let store = bench.store(file);
     assert_gets_in(&jvm, &store, &store, &store);
 }
 
@@ -197,10 +209,8 @@ fn a_certificate_with_no_extensions_needs_its_authoritys_signature() {
     bench.openssl("req -newkey rsa:2048 -nodes -subj /CN=kafka -keyout bare.key -out request");
     bench.openssl("x509 -req -in request -CA real.pem -CAkey real.key -set_serial 1 -out bare.pem");
     bench.openssl("pkcs12 -export -in bare.pem -inkey bare.key -passout pass:SECRET -out bare.p12");
-    let (flag, agent) = (
-        format!("-Djavax.net.ssl.keyStore={}", bench.path("bare.p12").display()),
-        bench.store("agent.p12"),
-    );
+    let flag = format!("-Djavax.net.ssl.keyStore={}", bench.path("bare.p12").display());
+    let agent = bench.store("agent.p12");
     let jvm = StandIn::on(JmxPort::new(JmxSetup::default()), &[&flag, ONLY_TLS_1_2]);
 
     assert_gets_in(&jvm, &bench.store("real.pem"), &agent, &agent);
@@ -213,6 +223,55 @@ fn a_certificate_with_no_extensions_needs_its_authoritys_signature() {
     }
 }
 
+/// A JVM whose certificate comes through an intermediate from `root.pem`, with these options of
+/// `openssl x509`.
+fn behind_an_intermediate(bench: &Bench, signing: &str, jvm_flags: &[&str]) -> StandIn {
+    let request = "req -newkey rsa:2048 -nodes";
+    bench.openssl(&format!("{request} -x509 -subj /CN=root -keyout root.key -out root.pem"));
+    bench.openssl(&format!(
+        "{request} -x509 -subj /CN=mid -CA root.pem -CAkey root.key -keyout mid.key -out mid.pem"
+    ));
+    bench.openssl(&format!("{request} -subj /CN=kafka -keyout leaf.key -out request"));
+    bench.openssl(&format!("x509 -req -in request -CA mid.pem -CAkey mid.key {signing} -out leaf"));
+    bench.openssl(
+        "pkcs12 -export -in leaf -inkey leaf.key -certfile mid.pem -passout pass:SECRET -out leaf.p12",
+    );
+    let store = format!("-Djavax.net.ssl.keyStore={}", bench.path("leaf.p12").display());
+    StandIn::on(JmxPort::new(JmxSetup::default()), &[&[&*store], jvm_flags].concat())
+}
+
+fn explanation(bench: &Bench, jvm: &StandIn) -> String {
+    let error = Session::connect(&options_with(jvm, &bench.store("root.pem"), None)).err().unwrap();
+    let Failure::Tls(cause) = &error.failure else { panic!("{error}") };
+    tls::explain_unsupported(cause).unwrap_or_else(|| panic!("{error}"))
+}
+
+#[test]
+fn a_certificate_with_no_extensions_is_trusted_through_an_intermediate() {
+    let bench = Bench::new();
+    let jvm = behind_an_intermediate(&bench, "", &[]);
+    let agent = bench.store("agent.p12");
+    assert_gets_in(&jvm, &bench.store("root.pem"), &agent, &agent);
+}
+
+#[test]
+fn a_server_with_only_cbc_and_dhe_is_told_which_cipher_suites_to_allow() {
+    let bench = Bench::new();
+    let suites = "-Dcom.sun.management.jmxremote.ssl.enabled.cipher.suites=\
+                  TLS_DHE_RSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_AES_256_CBC_SHA384";
+    let said = explanation(&bench, &behind_an_intermediate(&bench, "", &[ONLY_TLS_1_2, suites]));
+    assert!(said.contains("TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384"), "{said}");
+}
+
+#[test]
+fn a_certificate_signed_with_sha1_is_refused_for_that() {
+    let bench = Bench::new();
+    bench.0.write("extensions", "subjectAltName=DNS:kafka");
+    let jvm = behind_an_intermediate(&bench, "-sha1 -extfile extensions", &[]);
+    let said = explanation(&bench, &jvm);
+    assert!(said.contains("SHA-1"), "{said}");
+}
+
 #[test]
 fn a_file_of_the_wrong_kind_is_named_for_what_it_lacks() {
     let bench = Bench::new();
@@ -220,6 +279,10 @@ fn a_file_of_the_wrong_kind_is_named_for_what_it_lacks() {
     bench.openssl("pkcs8 -topk8 -in agent.key -v1 PBE-SHA1-2DES -passout pass:SECRET -out old.key");
     bench.openssl("genrsa -out weak.key 1024");
     bench.openssl("genrsa -traditional -out another.key 2048");
+    bench.keytool(
+        "-importkeystore -srckeystore agent.p12 -srcstorepass SECRET \
+         -destkeystore agent.jceks -deststoretype JCEKS -deststorepass SECRET",
+    );
     bench.0.write("noise", [0x30, 0x82, 0xff, 0xff, 1, 2, 3]);
     bench.0.write("empty", "");
     let fault = |certificate, key| {
@@ -227,6 +290,7 @@ fn a_file_of_the_wrong_kind_is_named_for_what_it_lacks() {
     };
     assert!(matches!(fault("agent.pem", "traditional.key"), Fault::TraditionalEncryption));
     assert!(matches!(fault("agent.pem", "old.key"), Fault::TraditionalEncryption));
+    assert!(matches!(fault("agent.jceks", "agent.jceks"), Fault::OnlyForJava));
     assert!(matches!(fault("agent.pem", "weak.key"), Fault::UnsupportedKey));
     assert!(matches!(fault("agent.pem", "another.key"), Fault::KeyMismatch));
     assert!(matches!(fault("agent.pem", "agent.pem"), Fault::NoKey));

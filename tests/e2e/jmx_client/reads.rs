@@ -18,7 +18,8 @@ fn is_number(outcome: &Outcome, number: i64) -> bool {
 
 #[test]
 fn every_kind_of_value_arrives_unchanged() {
-    let (bean, long_text) = ("values:type=Kinds", "x".repeat(70_000));
+    let bean = "values:type=Kinds";
+    let long_text = "x".repeat(70_000);
     let usage = [("used".into(), Value::Integer(7)), ("max".into(), Value::Integer(-1))];
     let mut session = connect(&GUARDED);
     for (set, expected) in [
@@ -65,7 +66,8 @@ fn a_fault_costs_only_its_own_attribute() {
 
 #[test]
 fn an_undecodable_value_ends_the_batch_but_not_the_session() {
-    let (good, bad) = ("undecodable:type=Good", "undecodable:type=Bad");
+    let good = "undecodable:type=Good";
+    let bad = "undecodable:type=Bad";
     GUARDED.set(good, &[("Value", Attribute::Long(1))]);
     let mut session = connect(&GUARDED);
     for attribute in [Attribute::Unserializable, Attribute::Externalizable] {
@@ -178,7 +180,7 @@ fn fifty_thousand_beans_are_listed_and_each_reply_meets_its_request() {
 }
 
 /// Long enough for a healthy reply on a busy machine; the test waits it out.
-fn impatient(jvm: &StandIn) -> Session {
+fn with_short_timeout(jvm: &StandIn) -> Session {
     let options = Options { timeout: Duration::from_secs(5), ..jvm.jmx.options() };
     wait_for("a session", || Session::connect(&options))
 }
@@ -186,10 +188,11 @@ fn impatient(jvm: &StandIn) -> Session {
 #[test]
 fn a_blocking_getter_is_blamed_and_the_other_beans_still_answer() {
     let jvm = StandIn::start(JmxSetup::default());
-    let (good, stuck) = ("d:type=Good", "d:type=Stuck");
+    let good = "d:type=Good";
+    let stuck = "d:type=Stuck";
     jvm.set(good, &[("Value", Attribute::Long(1))]);
     jvm.set(stuck, &[("Value", Attribute::Blocks)]);
-    let mut session = impatient(&jvm);
+    let mut session = with_short_timeout(&jvm);
 
     let outcomes = read_all(&mut session, &[good, stuck, good]);
     let [first, Outcome::Stalled(stall)] = &outcomes[..] else { panic!("{outcomes:?}") };
@@ -204,9 +207,23 @@ fn a_blocking_getter_is_blamed_and_the_other_beans_still_answer() {
 #[test]
 fn a_frozen_jvm_is_not_blamed_on_a_bean() {
     let jvm = StandIn::start(JmxSetup::default());
-    let mut session = impatient(&jvm);
+    let mut session = with_short_timeout(&jvm);
     jvm.process().freeze();
     let pid = Read::new(&name("java.lang:type=Runtime"), &["Pid"]);
     let error = session.read(&[&pid], Instant::now() + PATIENCE).unwrap_err();
     assert!(matches!(error.failure, Failure::TimedOut), "{error}");
+}
+
+#[test]
+fn a_deadline_ends_a_read_before_its_timeout_and_keeps_the_socket() {
+    let jvm = StandIn::start(JmxSetup::default());
+    jvm.set("d:type=Stuck", &[("Value", Attribute::Blocks)]);
+    let mut session = connect(&jvm);
+    session.set_deadline(Instant::now() + Duration::from_secs(2));
+    let outcome = read(&mut session, "d:type=Stuck", &["Value"]);
+    let Outcome::Late(stall) = outcome else { panic!("{outcome:?}") };
+    wait_for("the getter to block", || jvm.blocked() == 1);
+    assert!(stall.persists());
+    jvm.release();
+    wait_for("the stall to end", || !stall.persists());
 }

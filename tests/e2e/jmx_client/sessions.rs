@@ -15,7 +15,7 @@ fn assert_reaches(session: &mut Session, jvm: &StandIn) {
 }
 
 #[test]
-fn every_mix_of_guards_lets_the_agent_in_and_says_what_was_checked() {
+fn the_session_reports_what_each_security_setup_checked() {
     for mix in 0..8 {
         let [registry_tls, certificate, password] = [1, 2, 4].map(|bit| mix & bit != 0);
         let jvm = StandIn::start(JmxSetup {
@@ -70,7 +70,8 @@ fn the_advertised_host_is_ignored_and_a_random_port_is_found_again_after_a_resta
     let setup =
         JmxSetup { advertised_host: "broker.invalid", same_port: false, ..JmxSetup::default() };
     let jvm = StandIn::start(setup);
-    let (port, mut session) = (jvm.jmx.clone(), connect(&jvm));
+    let port = jvm.jmx.clone();
+    let mut session = connect(&jvm);
     assert_reaches(&mut session, &jvm);
 
     drop(jvm);
@@ -85,7 +86,8 @@ fn the_advertised_host_is_ignored_and_a_random_port_is_found_again_after_a_resta
 #[test]
 fn a_session_from_before_a_restart_fails_and_blames_no_bean() {
     let jvm = StandIn::start(JmxSetup::default());
-    let (port, mut session) = (jvm.jmx.clone(), connect(&jvm));
+    let port = jvm.jmx.clone();
+    let mut session = connect(&jvm);
     drop(jvm);
     let _restarted = StandIn::on(port, &[]);
 

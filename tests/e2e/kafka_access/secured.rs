@@ -16,7 +16,7 @@ use std::{
 use base64::{Engine, prelude::*};
 use brokerguard::{
     config,
-    kafka::{Acl, Client, Error},
+    kafka::{Acl, Client, Error, Rejection, TokenError},
     tls,
 };
 use brokerguard_lab::{Cluster, KAFKA_4_1, Pki, STORE_PASSWORD, Scratch, wait_for, wait_until};
@@ -34,13 +34,13 @@ const SESSION: Duration = Duration::from_secs(3);
 
 /// One broker serves all of these, since a JVM is what takes the time.
 #[test]
-fn secured_listeners_let_in_the_right_client_and_explain_each_refusal() {
+fn secured_listeners_admit_only_the_right_client() {
     let secured = Secured::start();
     each_kind_of_key_store_works(&secured);
     each_mechanism_logs_in(&secured);
     a_token_is_granted_once_and_shared(&secured);
     a_certificate_for_another_name_needs_that_name(&secured);
-    each_mismatch_names_its_fix(&secured);
+    each_mismatch_has_its_own_reason(&secured);
     a_rotated_password_applies_and_an_ended_session_is_renewed(&secured);
     each_missing_acl_is_named_until_it_is_granted(&secured);
     a_frozen_or_dead_broker_is_unreachable(&secured);
@@ -98,9 +98,17 @@ impl Secured {
         admitted(&self.config(listener, properties))
     }
 
-    fn refuses(&self, listener: &str, properties: &str, expected: &str) {
+    fn refuses(&self, listener: &str, properties: &str, expected: Expected) {
         refused(&self.config(listener, properties), expected);
     }
+}
+
+type Expected = fn(&Rejection) -> bool;
+
+macro_rules! reason {
+    ($reason:pat) => {
+        (|reason| matches!(reason, $reason)) as Expected
+    };
 }
 
 fn admitted(config: &config::Kafka) -> Client {
@@ -110,14 +118,13 @@ fn admitted(config: &config::Kafka) -> Client {
     client
 }
 
-fn refused(config: &config::Kafka, expected: &str) {
+fn refused(config: &config::Kafka, expected: Expected) {
     let client = Client::new(config);
     let explained = |ping: &Result<(), Error>| {
-        ping.is_ok()
-            || matches!(ping, Err(Error::Rejected { cause, .. }) if cause.contains(expected))
+        ping.is_ok() || matches!(ping, Err(Error::Rejected { reason, .. }) if expected(reason))
     };
-    let line = wait_until(expected, || block_on(client.ping()), explained)
-        .expect_err(expected)
+    let line = wait_until("the expected refusal", || block_on(client.ping()), explained)
+        .unwrap_err()
         .to_string();
     assert!(!line.contains("-secret") && !line.contains('\n'), "{line}");
 }
@@ -153,7 +160,8 @@ fn unsigned_token(expires: u64) -> String {
 }
 
 fn each_kind_of_key_store_works(secured: &Secured) {
-    let (authority, agent) = (Pki::shared(), Pki::agent());
+    let authority = Pki::shared();
+    let agent = Pki::agent();
     let read = |path| fs::read_to_string(path).unwrap();
     let inline = |path| read(path).trim().replace('\n', " \\\n    ");
     let pem = secured.files.write("agent.pem", read(&agent.key_pem) + &read(&agent.cert_pem));
@@ -175,9 +183,11 @@ fn each_kind_of_key_store_works(secured: &Secured) {
     ] {
         let seen =
             secured.admits("MUTUAL", &format!("security.protocol=SSL\n{stores}")).certificates();
-        let expiry = |path| tls::expiry(&CertificateDer::from_pem_file(path).unwrap()).unwrap();
-        assert_eq!(seen.agent, Some(expiry(&agent.cert_pem)));
-        assert_eq!(seen.broker, Some(expiry(&Pki::broker().cert_pem)));
+        let expiry = |path| {
+            tls::describe("", &CertificateDer::from_pem_file(path).unwrap()).unwrap().expires
+        };
+        let seen: Vec<_> = seen.iter().map(|each| each.expires).collect();
+        assert_eq!(seen, [expiry(&agent.cert_pem), expiry(&Pki::broker().cert_pem)]);
     }
 }
 
@@ -196,7 +206,7 @@ fn each_mechanism_logs_in(secured: &Secured) {
     let from_file = token_at(&format!("file://{}", file.display()), "");
     secured.admits("LOGIN", &from_file);
     secured.files.write("token", unsigned_token(1_000_000_000));
-    secured.refuses("LOGIN", &from_file, "refuses the token");
+    secured.refuses("LOGIN", &from_file, reason!(Rejection::Token(_)));
 }
 
 fn a_token_is_granted_once_and_shared(secured: &Secured) {
@@ -208,8 +218,8 @@ fn a_token_is_granted_once_and_shared(secured: &Secured) {
             &format!("clientId=agent clientSecret={secret} scope=\"kafka read\" {trust}"),
         )
     };
-    secured.refuses("LOGIN", &asking("wrong-secret", &trust), "grants none (HTTP 401");
-    secured.refuses("LOGIN", &asking(PASSWORD, ""), "grants none (invalid peer certificate");
+    secured.refuses("LOGIN", &asking("wrong-secret", &trust), |reason| matches!(reason, Rejection::NoToken { cause: TokenError::Status(code), .. } if *code == 401));
+    secured.refuses("LOGIN", &asking(PASSWORD, ""), |reason| matches!(reason, Rejection::NoToken { cause: TokenError::Transport(why), .. } if why.contains("certificate")));
 
     let client = Client::new(&secured.config("LOGIN", &asking(PASSWORD, &trust)));
     let three =
@@ -218,7 +228,11 @@ fn a_token_is_granted_once_and_shared(secured: &Secured) {
     assert_eq!(grants.load(SeqCst), 1);
 
     let padded = asking(PASSWORD, &trust).replace(&url, &format!("{url}/padded"));
-    secured.refuses("LOGIN", &padded, "larger than the limit of 256 KiB");
+    secured.refuses(
+        "LOGIN",
+        &padded,
+        reason!(Rejection::NoToken { cause: TokenError::TooLarge, .. }),
+    );
 }
 
 /// Grants unsigned tokens over TLS, and counts them. Under `/padded` its reply is too large.
@@ -232,15 +246,17 @@ fn token_endpoint() -> (String, Arc<AtomicUsize>) {
         .unwrap()
         .with_no_client_auth()
         .with_single_cert(chain, key);
-    let (config, grants) = (Arc::new(config.unwrap()), Arc::new(AtomicUsize::new(0)));
+    let config = Arc::new(config.unwrap());
+    let grants = Arc::new(AtomicUsize::new(0));
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (url, count) =
-        (format!("https://{}/token", listener.local_addr().unwrap()), grants.clone());
+    let url = format!("https://{}/token", listener.local_addr().unwrap());
+    let count = grants.clone();
     let serve = move |socket| -> std::io::Result<()> {
         const FORM: &str = "grant_type=client_credentials&scope=kafka+read";
         let tls = rustls::ServerConnection::new(config.clone()).unwrap();
         let mut stream = BufReader::new(rustls::StreamOwned::new(tls, socket));
-        let (mut head, mut form) = (String::new(), [0; FORM.len()]);
+        let mut head = String::new();
+        let mut form = [0; FORM.len()];
         while stream.read_line(&mut head)? > 2 {}
         stream.read_exact(&mut form)?;
         let credentials = BASE64_STANDARD.encode(format!("agent:{PASSWORD}"));
@@ -249,11 +265,16 @@ fn token_endpoint() -> (String, Arc<AtomicUsize>) {
         let token = unsigned_token(4_000_000_000);
         let padding = " ".repeat(if head.contains("/padded ") { 256 << 10 } else { 0 });
         let body = format!(r#"{{"access_token":"{token}","expires_in":3600}}{padding}"#);
-        let (status, length) = (if granted { 200 } else { 401 }, body.len());
+        let status = if granted { 200 } else { 401 };
+        let length = body.len();
         write!(stream.get_mut(), "HTTP/1.1 {status} \r\ncontent-length: {length}\r\n\r\n{body}")?;
         stream.get_mut().flush()
     };
-    thread::spawn(move || listener.incoming().for_each(|socket| drop(socket.and_then(&serve))));
+    thread::spawn(move || {
+        for socket in listener.incoming() {
+            let _ = socket.and_then(&serve);
+        }
+    });
     (url, grants)
 }
 
@@ -263,28 +284,33 @@ fn a_certificate_for_another_name_needs_that_name(secured: &Secured) {
         server_name: Some(name.try_into().unwrap()),
         ..secured.config("NAMED", &trust)
     };
-    secured.refuses("NAMED", &trust, "set kafka.server_name");
-    refused(&named("kafka-2.internal"), "bears another name");
+    secured.refuses("NAMED", &trust, reason!(Rejection::WrongName));
+    refused(&named("kafka-2.internal"), reason!(Rejection::WrongName));
     admitted(&named("kafka-1.internal"));
     secured.admits("NAMED", &format!("{trust}ssl.endpoint.identification.algorithm="));
 }
 
-fn each_mismatch_names_its_fix(secured: &Secured) {
-    let (stranger, trust) = (Pki::new("stranger"), trusting("SSL", Pki::shared()));
+fn each_mismatch_has_its_own_reason(secured: &Secured) {
+    let stranger = Pki::new("stranger");
+    let trust = trusting("SSL", Pki::shared());
     let unknown = trust.clone() + &store("keystore", &stranger.issue("agent").keystore_p12);
     for (listener, properties, expected) in [
-        ("LOGIN", password("PLAIN", "wrong-secret"), "refuses the login"),
-        ("LOGIN", password("SCRAM-SHA-256", "wrong-secret"), "refuses the login"),
-        ("LOGIN", password("SCRAM-SHA-512", PASSWORD), "does not offer SCRAM-SHA-512; set sasl"),
-        ("LOGIN", String::new(), "set security.protocol to SASL_PLAINTEXT or SASL_SSL"),
-        ("BOTH", trust.clone(), "set security.protocol to SASL_PLAINTEXT or SASL_SSL"),
-        ("PLAINTEXT", password("PLAIN", PASSWORD), "takes no login"),
-        ("PLAINTEXT", trust.clone(), "set security.protocol to PLAINTEXT"),
-        ("MUTUAL", String::new(), "set security.protocol to SSL"),
-        ("MUTUAL", trusting("SSL", &stranger), "not trusted; add its authority"),
-        ("MUTUAL", trust.clone(), "ssl.keystore.location"),
-        ("MUTUAL", unknown, "ssl.keystore.location"),
-        ("CONTROLLER", String::new(), "a controller's listener"),
+        ("LOGIN", password("PLAIN", "wrong-secret"), reason!(Rejection::Login(_))),
+        ("LOGIN", password("SCRAM-SHA-256", "wrong-secret"), reason!(Rejection::Login(_))),
+        ("LOGIN", password("SCRAM-SHA-512", PASSWORD), reason!(Rejection::Mechanism { .. })),
+        ("LOGIN", String::new(), reason!(Rejection::LoginRequired)),
+        ("BOTH", trust.clone(), reason!(Rejection::LoginRequired)),
+        ("PLAINTEXT", password("PLAIN", PASSWORD), reason!(Rejection::LoginNotOffered)),
+        ("PLAINTEXT", trust.clone(), reason!(Rejection::ClosedDuringTls)),
+        ("MUTUAL", String::new(), reason!(Rejection::NotPlaintext)),
+        ("MUTUAL", trusting("SSL", &stranger), reason!(Rejection::Untrusted)),
+        (
+            "MUTUAL",
+            trust.clone(),
+            reason!(Rejection::ClientCertificate | Rejection::ClosedDuringTls),
+        ),
+        ("MUTUAL", unknown, reason!(Rejection::ClientCertificate | Rejection::ClosedDuringTls)),
+        ("CONTROLLER", String::new(), reason!(Rejection::ControllerListener)),
     ] {
         secured.refuses(listener, &properties, expected);
     }
@@ -335,8 +361,12 @@ fn each_missing_acl_is_named_until_it_is_granted(secured: &Secured) {
     ];
     let missing = |expected: Vec<Acl>| {
         let expected = Ok(expected);
-        wait_until("the missing ACLs", || block_on(client.missing_acls()), |it| *it == expected)
-            .ok();
+        wait_until(
+            "the missing ACLs",
+            || block_on(client.missing_acls(&["orders"])),
+            |it| *it == expected,
+        )
+        .ok();
     };
     for (granted, (_, operation, resource, name)) in grants.iter().enumerate() {
         missing(grants[granted..].iter().map(|grant| grant.0.clone()).collect());
@@ -347,10 +377,16 @@ fn each_missing_acl_is_named_until_it_is_granted(secured: &Secured) {
     block_on(client.broker_settings()).unwrap();
 
     let bootstrap = secured.cluster.bootstrap();
-    let deny =
-        "--add --deny-principal User:agent --operation Describe --topic orders --group billing";
-    let args = Vec::from_iter(deny.split(' ').chain(["--bootstrap-server", &bootstrap]));
-    secured.cluster.tool("org.apache.kafka.tools.AclCommand", &args);
+    let deny = |resource: &str| {
+        let rule = format!("--add --deny-principal User:agent --operation Describe {resource}");
+        let args = Vec::from_iter(rule.split(' ').chain(["--bootstrap-server", &bootstrap]));
+        secured.cluster.tool("org.apache.kafka.tools.AclCommand", &args);
+    };
+    let config = secured.config("LOGIN", &password("SCRAM-SHA-256", PASSWORD));
+    consumer_lag::lag_that_a_deny_hides_is_forbidden(secured.cluster.node(1), config, || {
+        deny("--topic orders");
+    });
+    deny("--group billing");
     missing(vec![Acl::DescribeTopic("orders".into()), Acl::DescribeGroup("billing".into())]);
 }
 

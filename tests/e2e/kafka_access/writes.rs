@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::SystemTime};
 
 use brokerguard::{
-    kafka::{Address, Client, Entity, Error, Name, PartitionId, Source},
-    series::Timestamp,
+    kafka::{Address, Client, Entity, Error, Name, PartitionId, SettingSource, ZooKeeperSession},
+    series::WallTime,
 };
 use brokerguard_lab::{
     Cluster, KAFKA_3_6, KAFKA_4_1, KAFKA_4_4, Producer, Topic, Values, free_port, wait_for,
@@ -17,7 +17,7 @@ use super::{block_on, plaintext};
 fn every_write_works_on_kafka_4_with_the_local_broker_gone() {
     for version in [KAFKA_4_1, KAFKA_4_4] {
         let cluster = Cluster::shared(version);
-        let client = stranded(cluster);
+        let client = without_local_broker(cluster);
         a_partition_serves_as_a_log(cluster, &client);
         foreign_records_are_passed_over(cluster, &client);
         a_quota_is_set_and_removed(cluster, &client);
@@ -36,7 +36,8 @@ fn under_zookeeper_writes_find_the_controller() {
     let orders = PartitionId::new("orders", 0);
     // One of the two is not the controller.
     for (id, order) in [(1, [2, 1]), (2, [1, 2])] {
-        let client = Client::roaming(&plaintext(cluster.node(id).address()));
+        let client = Client::with_failover(&plaintext(cluster.node(id).address()));
+        client.set_zookeeper_session(ZooKeeperSession::Connected);
         block_on(client.create_topic(&format!("made-by-{id}"), 2, &[])).unwrap();
         block_on(client.reorder(&orders, &order)).unwrap();
         let seen = || block_on(client.partitions(&["orders"])).unwrap()[&orders].clone();
@@ -44,24 +45,24 @@ fn under_zookeeper_writes_find_the_controller() {
         block_on(client.elect_preferred(&orders)).unwrap();
         wait_until("the new leader", seen, |it| it.leader == Some(order[0]));
     }
-    let client = stranded(&cluster);
+    let client = without_local_broker(&cluster);
     a_partition_serves_as_a_log(&cluster, &client);
     a_quota_is_set_and_removed(&cluster, &client);
     a_broker_setting_shows_its_levels(&client);
 }
 
 /// Nothing listens at its bootstrap address, and it remembers broker 1.
-fn stranded(cluster: &Cluster) -> Client {
+fn without_local_broker(cluster: &Cluster) -> Client {
     let config = plaintext(([127, 0, 0, 1], free_port()).into());
     let address = Address { host: "127.0.0.1".into(), port: cluster.node(1).address().port() };
     let peers = BTreeMap::from([(1, address)]);
-    let [homebound, roaming] = [Client::new(&config), Client::roaming(&config)];
-    homebound.remember_peers(&peers);
-    roaming.remember_peers(&peers);
-    assert!(matches!(block_on(homebound.live_brokers()), Err(Error::Unreachable { .. })));
-    assert!(matches!(block_on(roaming.ping()), Err(Error::Unreachable { .. })));
-    assert!(block_on(roaming.live_brokers()).unwrap().contains(&1));
-    roaming
+    let [local_only, with_failover] = [Client::new(&config), Client::with_failover(&config)];
+    local_only.remember_peers(&peers);
+    with_failover.remember_peers(&peers);
+    assert!(matches!(block_on(local_only.live_brokers()), Err(Error::Unreachable { .. })));
+    assert!(matches!(block_on(with_failover.ping()), Err(Error::Unreachable { .. })));
+    assert!(block_on(with_failover.live_brokers()).unwrap().contains(&1));
+    with_failover
 }
 
 fn a_partition_serves_as_a_log(cluster: &Cluster, client: &Client) {
@@ -79,7 +80,7 @@ fn a_partition_serves_as_a_log(cluster: &Cluster, client: &Client) {
     create();
     create();
     let empty = wait_for("its leader", || block_on(client.read(&log, None)));
-    let before = Timestamp::from(SystemTime::now());
+    let before = WallTime::from(SystemTime::now());
     let offsets = [b"a", b"b", b"c"].map(|value| block_on(client.append(&log, value)).unwrap());
     assert_eq!(offsets, [0, 1, 2]);
     let first = block_on(client.read(&log, None)).unwrap().records.remove(0);
@@ -101,7 +102,8 @@ fn a_partition_serves_as_a_log(cluster: &Cluster, client: &Client) {
 }
 
 fn foreign_records_are_passed_over(cluster: &Cluster, client: &Client) {
-    let (driver, log) = (cluster.driver(), PartitionId::new("writes-foreign", 0));
+    let driver = cluster.driver();
+    let log = PartitionId::new("writes-foreign", 0);
     driver.create_topic(Topic::new(&log.topic).set("max.message.bytes", 3_000_000));
     let producer = Producer::to(&log.topic).values(Values::Zeros);
     driver.produce(producer.clone().set("compression.type", "gzip"), 50);
@@ -110,7 +112,8 @@ fn foreign_records_are_passed_over(cluster: &Cluster, client: &Client) {
     wait_until("the commit's marker", || driver.end_offset(&log.topic, 0), |&end| end == 57);
     block_on(client.append(&log, b"ours")).unwrap();
 
-    let (mut next, mut sizes) = (0, Vec::new());
+    let mut next = 0;
+    let mut sizes = Vec::new();
     while next <= 57 {
         let records = block_on(client.read(&log, Some(next))).unwrap().records;
         next = records.last().expect("progress").offset + 1;
@@ -122,9 +125,10 @@ fn foreign_records_are_passed_over(cluster: &Cluster, client: &Client) {
 /// A limit on topic changes, which unlike a byte rate alters no other test's beans.
 fn a_quota_is_set_and_removed(cluster: &Cluster, client: &Client) {
     const KEY: &str = "controller_mutation_rate";
-    let (user, client_id) = (Some(Name::Exact("CN=writes, O=é".into())), Some(Name::Default));
-    let (entity, in_java) =
-        (Entity { user, client_id }, [("user", "CN=writes, O=é"), ("client-id", "<default>")]);
+    let user = Some(Name::Exact("CN=writes, O=é".into()));
+    let client_id = Some(Name::Default);
+    let entity = Entity { user, client_id };
+    let in_java = [("user", "CN=writes, O=é"), ("client-id", "<default>")];
     for value in [Some(1000.0), None] {
         block_on(client.set_quota(&entity, KEY, value)).unwrap();
         let ours = || block_on(client.quotas()).unwrap().get(&entity).map(|limits| limits[KEY]);
@@ -138,7 +142,7 @@ fn a_quota_is_set_and_removed(cluster: &Cluster, client: &Client) {
 fn a_broker_setting_shows_its_levels(client: &Client) {
     const KEY: &str = "background.threads";
     let set = |value, trial| block_on(client.set_broker_setting(1, KEY, value, trial));
-    let shows = |expected: &[(Source, &str)]| {
+    let shows = |expected: &[(SettingSource, &str)]| {
         let levels = || block_on(client.broker_setting(1, KEY)).unwrap();
         wait_until("the levels", levels, |levels| {
             let seen = levels.iter().map(|it| (it.source, it.value.as_deref().unwrap()));
@@ -146,11 +150,11 @@ fn a_broker_setting_shows_its_levels(client: &Client) {
         });
     };
     let refusal = set(Some("21"), true).unwrap_err();
-    assert!(matches!(&refusal, Error::Refused(words) if words.contains("double")), "{refusal}");
+    assert!(matches!(&refusal, Error::Refused(message) if message.contains("double")), "{refusal}");
     set(Some("11"), false).unwrap();
-    shows(&[(Source::Broker, "11"), (Source::BuiltIn, "10")]);
+    shows(&[(SettingSource::Broker, "11"), (SettingSource::BuiltIn, "10")]);
     set(None, false).unwrap();
-    shows(&[(Source::BuiltIn, "10")]);
+    shows(&[(SettingSource::BuiltIn, "10")]);
     assert_eq!(block_on(client.broker_setting(1, "no.such.key")), Ok(vec![]));
     let away = block_on(client.broker_setting(9, KEY)).unwrap_err();
     assert!(away.to_string().contains("BrokerNotAvailable"), "{away}");

@@ -1,6 +1,6 @@
 use std::fs::File;
 
-use brokerguard::recording::{Header, LINE_BYTES, seal};
+use brokerguard::recording::{Header, LINE_BYTES, compress_line};
 use brokerguard_lab::*;
 
 use super::{CAP, assert_refuses, lone_agent, start_capped, wait_for_warning};
@@ -110,7 +110,7 @@ fn a_scenario_or_a_recording_past_a_limit_is_refused() {
     ] {
         let header = serde_json::to_string(&Header::default()).unwrap();
         let lines = [&header, &first].into_iter().chain(&lines);
-        let file = Vec::from_iter(lines.flat_map(|line| seal(line.as_bytes()).unwrap()));
+        let file = Vec::from_iter(lines.flat_map(|line| compress_line(line.as_bytes()).unwrap()));
         agent.folder().write("past.rec", file);
         assert_refuses(&agent, &["plugin", "replay", "saturation", "past.rec"], words);
     }

@@ -144,7 +144,7 @@ fn an_http_answer_that_never_ends_is_cut_off() {
     let (webhook, hang_ups) = endless_http(200);
     let agent = lone_agent(&format!("route = [{{ webhook_url = 'http://{webhook}/' }}]"));
     let (code, text) = run_capped(&agent, &["alerts", "test"]);
-    assert!(code == 0 && text.starts_with("told"), "{text}");
+    assert!(code == 0 && text.starts_with("sent"), "{text}");
     hang_ups.recv_timeout(PATIENCE).unwrap();
 }
 

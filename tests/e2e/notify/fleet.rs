@@ -3,12 +3,12 @@
 use std::{thread, time::Duration};
 
 use brokerguard::{
-    alert::{Notifier, Receivers, Round},
+    alert::{AlertRound, Notifier, Receivers, maintenance::MaintenanceRequest},
     config::Config,
     model::{Alert, AlertState, Muting, Node, Severity, Transition},
     series::{Labels, Timestamp},
 };
-use brokerguard_lab::{Alertmanager, JmxPort, JmxSetup, Scratch, Security, wait_until};
+use brokerguard_lab::{Alertmanager, JmxPort, JmxSetup, Scratch, Security, wait_for, wait_until};
 use serde_json::{Value, json};
 use tokio::runtime::Builder;
 
@@ -18,6 +18,8 @@ struct Host {
     node: Node,
     notifier: Notifier,
     firing: Vec<Alert>,
+    /// Each report is a minute after the last.
+    now: Timestamp,
     _folder: Scratch,
 }
 
@@ -25,14 +27,14 @@ impl Host {
     fn new(id: i32, manager: &Alertmanager) -> Self {
         let (folder, jmx) = (Scratch::new("host"), JmxPort::new(JmxSetup::default()).toml());
         let config = format!("{jmx}\n[[route]]\nalertmanager_urls = [{:?}]", manager.url());
-        let routes = Config::load(&folder.write("host.toml", config)).unwrap().routes;
+        let config = Config::load(&folder.write("host.toml", config)).unwrap();
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let handle = runtime.handle().clone();
         thread::spawn(move || runtime.block_on(std::future::pending::<()>()));
         let node = Node { node_id: Some(id), cluster_id: Some("c".into()), ..Node::default() };
-        let receivers = Receivers::open(&routes).unwrap();
+        let (receivers, _) = Receivers::open(&config);
         let notifier = Notifier::start(&folder, node.clone(), receivers, handle).unwrap();
-        Self { node, notifier, firing: Vec::new(), _folder: folder }
+        Self { node, notifier, firing: Vec::new(), now: Timestamp::default(), _folder: folder }
     }
 
     /// What it reported before is resolved.
@@ -45,18 +47,25 @@ impl Host {
             muting: Muting::Fleet,
             ..Alert::default()
         });
-        let (at, interval) = (Timestamp::default(), Duration::from_secs(1));
+        self.now = self.now + Duration::from_secs(60);
+        let (at, interval) = (self.now, Duration::from_secs(1));
         let before = std::mem::replace(&mut self.firing, Vec::from_iter(alert)).into_iter();
         let resolve =
             |alert| Transition { at, alert: Alert { state: AlertState::Resolved, ..alert } };
         let transitions = &before.map(resolve).collect::<Vec<_>>();
-        self.notifier.tell(&Round {
+        self.notifier.notify(&AlertRound {
             at,
             interval,
             node: &self.node,
             alerts: &self.firing,
             transitions,
         });
+    }
+
+    fn set_maintenance(&self, request: MaintenanceRequest) {
+        let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+        let report = runtime.block_on(self.notifier.set_maintenance(request, self.now));
+        assert_eq!(report.errors, Vec::<String>::new());
     }
 }
 
@@ -130,4 +139,42 @@ fn one_page_if_every_survivor_has_jmx_alone() {
     manager.wait_for_alert(&[("node", "2")]);
     hosts.iter_mut().for_each(|host| host.report(None, None));
     assert_eq!(pages(&manager, 2), json!([["firing", null], ["resolved", null]]));
+}
+
+/// Broker 3 pages, and recovers under a silence, so Alertmanager sends no end.
+fn recover_under_a_silence(manager: &Alertmanager) -> Host {
+    let mut host = Host::new(3, manager);
+    host.report(Some("broker-down"), Some("3"));
+    pages(manager, 1);
+    host.set_maintenance(MaintenanceRequest::Start { length: Duration::from_secs(3600) });
+    host.report(None, None);
+    wait_until("no alert", || manager.alerts(), Vec::is_empty);
+
+    // Alertmanager takes longer over a new group than over the next flush of the silenced one.
+    let mut witness = Host::new(9, manager);
+    witness.report(Some("broker-down"), Some("9"));
+    pages(manager, 2);
+    witness.report(None, None);
+    assert_eq!(pages(manager, 3), json!([["firing", "3"], ["firing", "9"], ["resolved", "9"]]));
+    host.set_maintenance(MaintenanceRequest::End { grace: Duration::ZERO });
+    host
+}
+
+#[test]
+fn an_outage_pages_although_a_silence_hid_the_end_of_the_last() {
+    let manager = Alertmanager::running(Security::Plain);
+    let mut host = recover_under_a_silence(&manager);
+    host.report(Some("broker-down"), Some("3"));
+    assert_eq!(pages(&manager, 4)[3], json!(["firing", "3"]));
+}
+
+#[test]
+fn an_end_that_a_silence_hid_is_sent_after_it() {
+    let manager = Alertmanager::running(Security::Plain);
+    let mut host = recover_under_a_silence(&manager);
+    wait_for("the end", || {
+        host.report(None, None);
+        manager.sink.taken(PAGER).len() > 3
+    });
+    assert_eq!(pages(&manager, 4)[3], json!(["resolved", "3"]));
 }

@@ -33,7 +33,7 @@ fn three_agents_share_one_throttle_and_one_at_a_time_sheds_leaders() {
     third.wish("");
     third.actions(&["pause"]);
     first.wish(&throttle("batch", 400_000));
-    first.is_hindered(Stage::Refused, "paused by");
+    first.wait_for_obstacle(Stage::Refused, "paused by");
     second.actions(&["resume"]);
     first.holds_at(400_000);
     second.wish(&throttle("batch", 500_000));
@@ -82,7 +82,7 @@ fn leaders_are_shed_and_come_back(cluster: &Cluster, [first, second, _]: &[Guard
     wait_until("the new leaders", leaders, |it| *it == [Some(2), Some(3)]);
     assert_eq!(driver.leader("idle", 0), Some(1));
     second.wish(&shed(1));
-    second.is_hindered(Stage::Refused, "max_shedders");
+    second.wait_for_obstacle(Stage::Refused, "max_shedders");
     second.wish("");
     second.agent.wait_for_status("the wish to end", |status| status.actions.is_empty());
 

@@ -3,13 +3,16 @@
 mod crashes;
 mod fleet;
 mod one_broker;
+mod outages;
 mod relay;
+mod state_dir;
+mod throttles;
 
 use std::{env, fs, net::SocketAddr, os::unix::fs::PermissionsExt, process::Command};
 
 use brokerguard::{
     model::{ActionState, Stage},
-    remedy::Overview,
+    remedy::{ActionsOverview, HistoryEvent},
 };
 use brokerguard_lab::*;
 
@@ -61,7 +64,7 @@ impl Guard {
             "{off}policy_defaults.hold = '0s'\n\
              bean = [{{ name = 'test.input', pattern = 'java.lang:type=Threading', attribute = 'ThreadCount' }}]\n\
              [policy.probe]\nmode = '{mode}'\nallow = {:?}\nsettings = {{ do = 'wish', wishes = [{wishes}] }}\n{}",
-            brokerguard::model::ACTION_KINDS,
+            brokerguard::model::ActionKind::NAMES,
             self.config
         ));
     }
@@ -94,7 +97,7 @@ impl Guard {
     }
 
     #[track_caller]
-    fn is_hindered(&self, stage: Stage, words: &str) -> ActionState {
+    fn wait_for_obstacle(&self, stage: Stage, words: &str) -> ActionState {
         self.wait_for(stage, |action| action.obstacle.as_ref().is_some_and(|it| it.contains(words)))
     }
 
@@ -106,7 +109,7 @@ impl Guard {
         text
     }
 
-    fn overview(&self) -> Overview {
+    fn overview(&self) -> ActionsOverview {
         serde_json::from_str(&self.actions(&["list", "--json"])).unwrap()
     }
 

@@ -93,7 +93,7 @@ fn a_pause_outlives_a_restart_and_a_release_needs_no_daemon(cluster: &Cluster, g
     guard.actions(&["pause"]);
     guard.kill();
     guard.wish(&throttle(CLIENT, 500_000));
-    guard.is_hindered(Stage::Refused, "paused by");
+    guard.wait_for_obstacle(Stage::Refused, "paused by");
     guard.agent.wait_for_status("the pause to show", |status| status.paused.is_some());
     guard.actions(&["resume"]);
     guard.holds_at(500_000);
@@ -116,7 +116,7 @@ fn a_damaged_journal_pages_and_is_kept(guard: &Guard) {
     fs::write(&path, &bytes).unwrap();
     guard.wish(&throttle(CLIENT, 500_000));
     assert_eq!(guard.agent.wait_for_firing("journal-damaged").severity.to_string(), "critical");
-    guard.is_hindered(Stage::Proposed, "is damaged");
+    guard.wait_for_obstacle(Stage::Proposed, "is damaged");
     assert!(fs::read(&path).unwrap() == bytes);
 }
 
@@ -129,7 +129,7 @@ fn consumers_remote_reads_and_pools_are_limited_and_put_back() {
     let cluster = secured(builder);
     let (driver, guard) = (cluster.driver(), Guard::logged_in(cluster.node(1), REMEDY));
     driver.allow("User:agent", "ALTER_CONFIGS", "CLUSTER", "kafka-cluster");
-    driver.create_topic(Topic::new("cold").tiered());
+    driver.create_topic(Topic::new("cold").tiered().set("max.message.bytes", 100_000));
     driver.produce(Producer::to("cold").size(4_000), 10_000);
     driver.set_broker_config(None, COPIERS, Some("12"));
     wait_for("the default", || driver.broker_config(None, COPIERS).is_some());

@@ -15,8 +15,13 @@ fn child() -> Compiler {
 }
 
 fn compile(compiler: Compiler, cache: Option<&Path>) -> Result<Plugin, LoadError> {
-    let loader = loader_with_cache(cache.map(Path::to_owned)).with_compiler(compiler);
-    load_with(&loader, &probe("probe", "1"), "")
+    load_with(&loader_with_compiler(compiler, cache), &probe("probe", "1"), "")
+}
+
+fn loader_with_compiler(compiler: Compiler, cache: Option<&Path>) -> Loader {
+    let mut loader = loader_with_cache(cache.map(Path::to_owned));
+    loader.compiler = compiler;
+    loader
 }
 
 /// With this, only what is in the cache loads.
@@ -29,50 +34,58 @@ fn cached(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn a_child_compiles_a_plugin_and_explains_a_damaged_one() {
-    let verdict = World::of(compile(child(), None).unwrap()).outcome().unwrap();
+fn a_child_compiles_a_plugin() {
+    let verdict = Harness::of(compile(child(), None).unwrap()).outcome().unwrap();
     assert_eq!(verdict.findings[0].summary, "1");
-    let loader = loader_with_cache(None).with_compiler(child());
-    assert_refused(load_with(&loader, &KEPT_PROBE[..5_000], ""), "damaged, or not all written");
 }
 
 #[test]
-fn a_child_is_held_to_its_time_and_memory() {
+fn a_child_refuses_a_damaged_plugin() {
+    let loader = loader_with_compiler(child(), None);
+    assert_refused!(load_with(&loader, &KEPT_PROBE[..5_000], ""), LoadError::Damaged(_));
+}
+
+#[test]
+fn a_child_is_held_to_its_time() {
     let hurried = Compiler { max_time: Duration::from_millis(1), ..child() };
-    assert_refused(compile(hurried, None), "compiling it took longer than 1ms");
+    assert_refused!(compile(hurried, None), LoadError::CompileTimedOut(_));
+}
+
+#[test]
+fn a_child_is_held_to_its_memory() {
     compile(Compiler { max_memory: 64 << 20, ..child() }, None).unwrap();
     let starved = Compiler { max_memory: 2 << 20, ..child() };
-    assert_refused(compile(starved, None), "compiling it took more than 2.0 MiB");
+    assert_refused!(compile(starved, None), LoadError::CompileOutOfMemory(_));
 }
 
 #[test]
-fn a_file_that_hangs_the_compiler_holds_back_neither_another_nor_its_own_successor() {
+fn a_file_that_hangs_the_compiler_delays_no_other_file() {
     let (tools, plugins) = (Scratch::new("tools"), Scratch::new("plugins"));
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/slow-compiler");
     symlink(fixture, tools.join("compiler")).unwrap();
     symlink(agent_command().get_program(), tools.join("brokerguard")).unwrap();
     let compiler = Compiler { program: Some(tools.join("compiler")), ..Compiler::default() };
-    let mut loader = loader_with_cache(None).with_compiler(compiler);
+    let mut loader = loader_with_compiler(compiler, None);
     let mut scan_until = |count| {
         wait_for("the plugins that compile", || {
-            loader.scan(&plugins, &policies("")).filter(|lineup| lineup.plugins().count() == count)
+            loader.scan(&plugins, &policies("")).filter(|set| set.plugins().count() == count)
         })
     };
 
     write(&plugins.join("a.wasm"), &probe("slow", "1"));
-    write(&plugins.join("b.wasm"), &Tiny::default().wasm());
-    assert!(scan_until(1).is_provisional());
+    write(&plugins.join("b.wasm"), &HandmadePolicy::default().wasm());
+    assert!(scan_until(1).is_still_compiling());
     let hanging: u32 = wait_for("the compiler to hang", || {
         fs::read_to_string(tools.join("hanging")).ok()?.trim().parse().ok()
     });
 
     write(&plugins.join("a.wasm"), &probe("probe", "1"));
-    assert!(!scan_until(2).is_provisional());
+    assert!(!scan_until(2).is_still_compiling());
     wait_for("the hung compiler to be ended", || !Path::new(&format!("/proc/{hanging}")).exists());
 }
 
 #[test]
-fn the_cache_is_private_and_spares_the_compiler_until_it_is_damaged() {
+fn the_cache_is_used_only_while_it_can_be_trusted() {
     let scratch = Scratch::new("cache");
     let cache = scratch.join("compiled");
     compile(child(), Some(&cache)).unwrap();
@@ -82,13 +95,13 @@ fn the_cache_is_private_and_spares_the_compiler_until_it_is_damaged() {
     compile(missing(), Some(&cache)).unwrap();
 
     chmod(&cache, 0o770);
-    assert_refused(compile(missing(), Some(&cache)), "cannot run the compiler");
+    assert_refused!(compile(missing(), Some(&cache)), LoadError::CompilerUnavailable(_));
     chmod(&cache, 0o700);
 
     let mut bytes = fs::read(file).unwrap();
     bytes[20_000] ^= 1;
     files::replace(file, &bytes, 0o600).unwrap();
-    assert_refused(compile(missing(), Some(&cache)), "cannot run the compiler");
+    assert_refused!(compile(missing(), Some(&cache)), LoadError::CompilerUnavailable(_));
     compile(child(), Some(&cache)).unwrap();
     compile(missing(), Some(&cache)).unwrap();
 }
@@ -97,7 +110,7 @@ fn the_cache_is_private_and_spares_the_compiler_until_it_is_damaged() {
 fn a_plugin_loads_where_no_cache_can_be_made() {
     let scratch = Scratch::new("cache");
     write(&scratch.join("file"), b"");
-    World::of(compile(child(), Some(&scratch.join("file/compiled"))).unwrap()).outcome().unwrap();
+    Harness::of(compile(child(), Some(&scratch.join("file/compiled"))).unwrap()).outcome().unwrap();
 }
 
 #[test]
@@ -113,11 +126,12 @@ fn the_cache_drops_what_was_used_longest_ago() {
     };
     let loader = loader_with_cache(Some(cache.to_path_buf()));
     let paths: Vec<_> = (1..=100).map(|age| old(age, 0)).collect();
-    load_with(&loader, &Tiny::default().wasm(), "").unwrap();
+    load_with(&loader, &HandmadePolicy::default().wasm(), "").unwrap();
     assert!(cached(&cache).len() == 100 && paths[98].exists() && !paths[99].exists());
 
     old(50, 256 << 20);
-    load_with(&loader, &Tiny { tables: &[1], ..Tiny::default() }.wasm(), "").unwrap();
+    load_with(&loader, &HandmadePolicy { tables: &[1], ..HandmadePolicy::default() }.wasm(), "")
+        .unwrap();
     assert!(paths[48].exists() && !paths[49].exists());
 }
 
@@ -133,7 +147,7 @@ fn a_running_agent_still_compiles_after_an_upgrade_has_replaced_its_file() {
     agent.start_as(command);
 
     files::replace(&installed, b"a newer version", 0o755).unwrap();
-    agent.install_plugin("tiny.wasm", &Tiny::default().wasm());
+    agent.install_plugin("tiny.wasm", &HandmadePolicy::default().wasm());
     agent.wait_for_status("the plugin", |status| {
         status.policies.iter().any(|each| &*each.name == "tiny" && each.error.is_none())
     });

@@ -11,7 +11,7 @@ use super::*;
 const REDUCTIONS: [&str; 8] =
     ["latest", "increase", "rate", "trend", "min", "max", "mean", "points"];
 
-thread_local!(static HEARD: RefCell<Vec<sdk::Answer>> = RefCell::default());
+thread_local!(static ANSWERS: RefCell<Vec<sdk::Answer>> = RefCell::default());
 
 /// Each reduction, over each window, with and without the later steps.
 fn questions() -> impl Iterator<Item = (&'static str, Duration, bool)> {
@@ -39,14 +39,13 @@ impl sdk::Policy for Asker {
                     "points" => query.points(),
                     _ => query,
                 };
-                match narrowed {
-                    true => {
-                        query.matching("side", "0").sum_by(["topic"]).above(0.001).top(2).answer()
-                    }
-                    false => query.answer(),
+                if narrowed {
+                    query.matching("side", "0").sum_by(["topic"]).above(0.001).top(2).answer()
+                } else {
+                    query.answer()
                 }
             });
-            HEARD.set(answers.collect());
+            ANSWERS.set(answers.collect());
             Ok(())
         });
     }
@@ -60,8 +59,8 @@ fn outline(labels: Labels, value: f64, span: Duration, points: usize) -> String 
 #[test]
 fn the_bench_answers_as_the_agent_does() {
     let mut random = fastrand::Rng::with_seed(1);
-    let (mut bench, mut world) =
-        (Bench::new(Asker), World { at: Timestamp::from_millis(1 << 40), ..World::default() });
+    let (mut bench, mut harness) =
+        (Bench::new(Asker), Harness { at: Timestamp::from_millis(1 << 40), ..Harness::default() });
     // No more rounds than the agent keeps unthinned.
     for round in 0..30 {
         let mut values = Vec::new();
@@ -76,22 +75,23 @@ fn the_bench_answers_as_the_agent_does() {
                 values.push((Labels::new(pairs), value));
             }
         }
-        world.record(values);
+        harness.record(values);
         bench.step();
 
-        for (question @ (reduction, window, narrowed), fake) in questions().zip(HEARD.take()) {
+        for (question @ (reduction, window, narrowed), fake) in questions().zip(ANSWERS.take()) {
             let mut query = Query {
                 name: INPUT.into(),
-                reduction: reduction.parse().unwrap(),
+                reduction: serde_json::from_value(reduction.into()).unwrap(),
                 window,
                 ..Query::default()
             };
             if narrowed {
                 query.matching = Labels::new([("side", "0")]);
-                (query.sum_by, query.above, query.top) =
-                    (Some(vec!["topic".into()]), Some(0.001), Some(2));
+                query.sum_by = Some(vec!["topic".into()]);
+                query.above = Some(0.001);
+                query.top = Some(2);
             }
-            match (world.store.answer(&query).0, fake) {
+            match (harness.store.answer(&query).0, fake) {
                 (Answer::Absent, sdk::Answer::Absent)
                 | (Answer::Unreadable, sdk::Answer::Unreadable) => {}
                 (

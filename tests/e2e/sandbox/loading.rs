@@ -2,8 +2,9 @@
 
 use brokerguard::{
     collect::catalog::Catalog,
+    daemon,
     model::{Mode, PolicyState},
-    policy::{Lineup, limits},
+    policy::{PolicySet, limits},
 };
 
 use super::*;
@@ -13,7 +14,7 @@ struct Folder {
     path: PathBuf,
     loader: Loader,
     config: String,
-    world: World,
+    harness: Harness,
 }
 
 impl Folder {
@@ -21,7 +22,7 @@ impl Folder {
         let scratch = Scratch::new("plugins");
         let path = scratch.join("plugins");
         fs::create_dir(&path).unwrap();
-        Self { scratch, path, loader: loader(), config: String::new(), world: World::default() }
+        Self { scratch, path, loader: loader(), config: String::new(), harness: Harness::default() }
     }
 
     fn put(&mut self, file: &str, name: &str, version: &str) -> &mut Self {
@@ -34,44 +35,45 @@ impl Folder {
         self
     }
 
-    fn scan(&mut self) -> Lineup {
-        let lineup = self.loader.scan_to_end(&self.path, &policies(&self.config));
-        self.world.roster.adopt(lineup.clone());
-        lineup
+    fn scan(&mut self) -> PolicySet {
+        let set = self.loader.scan_to_end(&self.path, &policies(&self.config));
+        self.harness.runner.adopt(set.clone());
+        set
     }
 
-    /// After a scan: each probe's name and what it says, and everything that did not load.
-    fn running(&mut self) -> (String, String) {
-        let errors = self.scan().errors().collect::<Vec<_>>().join("\n");
-        let verdicts = self.world.round();
-        let said = verdicts
+    /// Scans, and returns each probe's name with its summary, and the reasons for what did not load.
+    fn running(&mut self) -> (String, Vec<LoadError>) {
+        let errors = self.scan().load_errors().to_vec();
+        let verdicts = self.harness.round();
+        let summaries = verdicts
             .iter()
             .filter_map(|each| Some(format!("{} {}", each.policy, each.findings.first()?.summary)));
-        (said.collect::<Vec<_>>().join(", "), errors)
+        (summaries.collect::<Vec<_>>().join(", "), errors)
     }
 
     #[track_caller]
     fn assert_running(&mut self, expected: &str) {
-        assert_eq!(self.running(), (expected.to_owned(), String::new()));
+        assert_eq!(self.running(), (expected.to_owned(), vec![]));
     }
 
+    /// Asserts what runs, and returns the last error.
     #[track_caller]
-    fn assert_running_despite(&mut self, expected: &str, error: &str) {
-        let (running, errors) = self.running();
-        assert_eq!(running, expected, "{errors}");
-        assert!(errors.contains(error), "{errors:?} does not have {error:?}");
+    fn error_while_running(&mut self, expected: &str) -> Result<(), LoadError> {
+        let (running, mut errors) = self.running();
+        assert_eq!(running, expected, "{errors:?}");
+        errors.pop().map_or(Ok(()), Err)
     }
 }
 
 #[test]
-fn a_file_takes_effect_when_it_is_added_changed_and_removed() {
+fn a_file_takes_effect_with_each_change() {
     let mut folder = Folder::new();
     fs::remove_dir(&folder.path).unwrap();
     folder.assert_running("");
     fs::create_dir(&folder.path).unwrap();
     folder.put(".unfinished.wasm", "second", "1").put("notes.txt", "second", "1");
     folder.put("a.wasm", "probe", "1").assert_running("probe 1");
-    assert_eq!(folder.world.status().mode, Mode::Shadow);
+    assert_eq!(folder.harness.status().mode, Mode::Shadow);
 
     fs::write(folder.path.join("a.wasm"), probe("probe", "2")).unwrap();
     folder.assert_running("probe 2");
@@ -98,8 +100,14 @@ fn a_half_written_file_leaves_the_old_one_running_until_it_is_whole() {
     let next = probe("probe", "2");
     for length in [0, 3, 8, next.len() / 2, next.len() - 1] {
         fs::write(folder.path.join("a.wasm"), &next[..length]).unwrap();
-        folder.assert_running_despite("probe 1", "a.wasm: it is ");
-        let status = folder.world.status();
+        assert_refused!(
+            folder.error_while_running("probe 1"),
+            LoadError::Empty
+                | LoadError::NotWebAssembly
+                | LoadError::NotAPolicy(_)
+                | LoadError::Damaged(_)
+        );
+        let status = folder.harness.status();
         assert!(status.state == PolicyState::Active && status.error.is_some(), "{status:?}");
     }
     fs::write(folder.path.join("a.wasm"), next).unwrap();
@@ -110,20 +118,39 @@ fn a_half_written_file_leaves_the_old_one_running_until_it_is_whole() {
 fn a_broken_new_file_shows_as_failed_under_its_own_name() {
     let mut folder = Folder::new();
     write(&folder.path.join("broken.wasm"), b"nonsense");
-    folder.put("z.wasm", "probe", "1").assert_running_despite("probe 1", "not WebAssembly");
-    let status = folder.world.roster.statuses().pop().unwrap();
+    assert_refused!(
+        folder.put("z.wasm", "probe", "1").error_while_running("probe 1"),
+        LoadError::NotWebAssembly
+    );
+    let status = folder.harness.runner.statuses().pop().unwrap();
     assert_eq!((&*status.name, status.state), ("broken.wasm", PolicyState::Failed));
 }
 
 #[test]
-fn state_carries_over_a_new_version_and_a_rename() {
+fn a_policy_whose_file_is_damaged_at_the_start_counts_as_failed() {
     let mut folder = Folder::new();
-    folder.configure(format!("[probe]\n{}", act("count", 0, "")));
+    folder.configure("probe.mode = 'observe'\nsecond.mode = 'shadow'");
+    write(&folder.path.join("team.wasm"), &probe("probe", "1")[..1_000]);
+    assert_refused!(folder.error_while_running(""), LoadError::Damaged(_));
+    let statuses = folder.harness.runner.statuses();
+    let outline = Vec::from_iter(statuses.iter().map(|it| (&*it.name, it.state, it.mode)));
+    let failed = PolicyState::Failed;
+    assert_eq!(outline, [("team.wasm", failed, Mode::Shadow), ("probe", failed, Mode::Observe)]);
+
+    fs::remove_file(folder.path.join("team.wasm")).unwrap();
+    folder.assert_running("");
+    assert_eq!(folder.harness.runner.statuses(), []);
+}
+
+#[test]
+fn state_carries_over_to_each_new_file() {
+    let mut folder = Folder::new();
+    folder.configure(format!("[probe]\n{}", behaving("count", 0, "")));
     folder.put("a.wasm", "probe", "1").assert_running("probe 1");
     folder.put("a.wasm", "probe", "2").assert_running("probe 2");
     fs::rename(folder.path.join("a.wasm"), folder.path.join("b.wasm")).unwrap();
     folder.assert_running("probe 3");
-    assert!(folder.world.status().source.ends_with("b.wasm"));
+    assert!(folder.harness.status().source.ends_with("b.wasm"));
 }
 
 #[test]
@@ -131,10 +158,10 @@ fn a_name_stays_with_the_file_that_has_it() {
     let mut folder = Folder::new();
     folder.put("m.wasm", "probe", "1").put("b.wasm", "second", "1").scan();
     folder.put("a.wasm", "probe", "2");
-    folder.assert_running_despite("probe 1, second 1", "m.wasm is already probe");
+    assert_refused!(folder.error_while_running("probe 1, second 1"), LoadError::DuplicateName { other: Source::File(path), .. } if path.ends_with("m.wasm"));
     fs::remove_file(folder.path.join("a.wasm")).unwrap();
     folder.put("b.wasm", "probe", "2");
-    folder.assert_running_despite("probe 1, second 1", "m.wasm is already probe");
+    assert_refused!(folder.error_while_running("probe 1, second 1"), LoadError::DuplicateName { other: Source::File(path), .. } if path.ends_with("m.wasm"));
     fs::remove_file(folder.path.join("m.wasm")).unwrap();
     folder.assert_running("probe 2");
 }
@@ -142,28 +169,26 @@ fn a_name_stays_with_the_file_that_has_it() {
 #[test]
 fn a_series_stays_with_the_plugin_that_emits_it() {
     let mut folder = Folder::new();
-    let emitting = |series| act("declare-output", 0, series);
+    let emitting = |series| behaving("declare-output", 0, series);
     folder.configure(format!("[second]\n{}[probe]\n{}", emitting("acme.x"), emitting("acme_x")));
     folder.put("z.wasm", "second", "1").scan();
-    folder
-        .put("a.wasm", "probe", "1")
-        .assert_running_despite("second 1", "emits acme_x, as second does");
+    assert_refused!(folder.put("a.wasm", "probe", "1").error_while_running("second 1"), LoadError::DuplicateSeries { other, .. } if &**other == "second");
 }
 
 #[test]
-fn a_file_replaces_a_built_in_policy_only_with_leave() {
+fn a_file_replaces_a_built_in_policy_only_with_permission() {
     let mut folder = Folder::new();
-    let known = Catalog::built_in().names().chain([INPUT.into()]).collect::<Vec<_>>();
+    let known = daemon::known_series(&Catalog::built_in()).into_iter().chain([INPUT.into()]);
     folder.loader = Loader::new(None, known);
     let source = |folder: &mut Folder| {
         folder.scan();
-        let statuses = folder.world.roster.statuses();
+        let statuses = folder.harness.runner.statuses();
         let status = statuses.into_iter().find(|each| &*each.name == "replica-health").unwrap();
         assert_eq!((status.state, status.mode), (PolicyState::Active, Mode::Observe));
         status.source
     };
     folder.put("a.wasm", "replica-health", "1");
-    folder.assert_running_despite("", "set policy.replica-health.replace = true");
+    assert_refused!(folder.error_while_running(""), LoadError::BuiltInName(_));
     assert_eq!(source(&mut folder), "built-in");
     assert!(source(folder.configure("replica-health.replace = true")).ends_with("a.wasm"));
     assert_eq!(source(folder.configure("")), "built-in");
@@ -177,9 +202,15 @@ fn only_the_pinned_file_runs() {
         |version| format!("probe.sha256 = {:?}", &files::digest(&probe("probe", version))[7..]);
     let mut folder = Folder::new();
     folder.configure(pin("1")).put("a.wasm", "probe", "1").assert_running("probe 1");
-    folder.put("a.wasm", "probe", "2").assert_running_despite("probe 1", "sha256 pins another");
+    assert_refused!(
+        folder.put("a.wasm", "probe", "2").error_while_running("probe 1"),
+        LoadError::WrongDigest { .. }
+    );
     folder.configure(pin("2")).assert_running("probe 2");
-    folder.configure(pin("1")).assert_running_despite("", "sha256 pins another");
+    assert_refused!(
+        folder.configure(pin("1")).error_while_running(""),
+        LoadError::WrongDigest { .. }
+    );
 }
 
 #[test]
@@ -194,7 +225,7 @@ fn what_any_user_may_write_to_is_refused() {
         (&parent, 0o777),
     ] {
         chmod(path, mode);
-        folder.assert_running_despite("", &format!("run `chmod o-w {}`", path.display()));
+        assert_refused!(folder.error_while_running(""), LoadError::WorldWritable(writable) if writable == path);
         chmod(path, 0o775);
     }
     chmod(&parent, 0o1777);
@@ -203,7 +234,7 @@ fn what_any_user_may_write_to_is_refused() {
     let elsewhere = parent.join("b.wasm");
     write(&elsewhere, &probe("probe", "2"));
     fs::remove_file(&file).and_then(|()| std::os::unix::fs::symlink(&elsewhere, &file)).unwrap();
-    folder.assert_running_despite("probe 1", "any user may write");
+    assert_refused!(folder.error_while_running("probe 1"), LoadError::WorldWritable(_));
     chmod(&parent, 0o755);
     folder.assert_running("probe 2");
 }
@@ -211,30 +242,33 @@ fn what_any_user_may_write_to_is_refused() {
 #[test]
 fn bad_settings_keep_the_old_ones_but_not_the_old_mode() {
     let mut folder = Folder::new();
-    folder.configure(format!("[probe]\nmode = 'enforce'\n{}", act("say", 1, "old")));
+    folder.configure(format!("[probe]\nmode = 'enforce'\n{}", behaving("say", 1, "old")));
     folder.put("a.wasm", "probe", "1").assert_running("probe old");
 
-    folder.configure(format!("[probe]\nmode = 'observe'\n{}", act("refuse", 0, "limit: too low")));
-    folder.assert_running_despite("probe old", "policy.probe.settings.limit: too low");
+    folder.configure(format!(
+        "[probe]\nmode = 'observe'\n{}",
+        behaving("refuse", 0, "limit: too low")
+    ));
+    assert_refused!(folder.error_while_running("probe old"), LoadError::Config(it) if it.message == "too low");
     assert_eq!(folder.scan().invalid()[0].key, "policy.probe.settings.limit");
-    assert_eq!(folder.world.status().mode, Mode::Observe);
+    assert_eq!(folder.harness.status().mode, Mode::Observe);
 }
 
 #[test]
 fn a_policy_that_is_off_is_listed_but_neither_runs_nor_has_anything_read() {
     let mut folder = Folder::new();
     folder.configure("probe.mode = 'off'").put("a.wasm", "probe", "1").assert_running("");
-    assert_eq!(folder.world.status().state, PolicyState::Off);
-    assert!(folder.world.roster.plan().0.is_empty());
+    assert_eq!(folder.harness.status().state, PolicyState::Off);
+    assert!(folder.harness.runner.plan().0.is_empty());
 }
 
 #[test]
 fn a_section_for_no_policy_is_pointed_out() {
     let mut folder = Folder::new();
-    let lineup =
+    let set =
         folder.configure("prob.hold = '1s'\nagent.hold = '1s'").put("a.wasm", "probe", "1").scan();
-    let told: Vec<_> = lineup.unclaimed().iter().map(ToString::to_string).collect();
-    assert_eq!(told, ["policy.prob: there is no such policy; did you mean \"probe\"?"]);
+    let messages: Vec<_> = set.unknown_sections().iter().map(ToString::to_string).collect();
+    assert_eq!(messages, ["policy.prob: there is no such policy; did you mean \"probe\"?"]);
 }
 
 #[test]
@@ -243,8 +277,14 @@ fn a_folder_with_too_many_files_changes_nothing() {
     for each in 1..limits::FILES {
         write(&folder.path.join(format!("{each}.wasm")), b"");
     }
-    folder.put("a.wasm", "probe", "1").assert_running_despite("probe 1", "it is empty");
-    folder.put("b.wasm", "second", "1").assert_running_despite("probe 1", "more than 64 plugins");
+    assert_refused!(
+        folder.put("a.wasm", "probe", "1").error_while_running("probe 1"),
+        LoadError::Empty
+    );
+    assert_refused!(
+        folder.put("b.wasm", "second", "1").error_while_running("probe 1"),
+        LoadError::TooManyFiles
+    );
 }
 
 #[test]

@@ -15,11 +15,15 @@ fn declarations(wit: &str) -> BTreeSet<String> {
         match line.split([' ', '(']).next().unwrap() {
             "" | "//" | "///" | "package" | "import" => {}
             "@since" => mark = line,
-            "}" => _ = blocks.pop(),
+            "}" => {
+                blocks.pop();
+            }
             // A component does not keep the name of its world.
             "world" => blocks.push(String::new()),
             _ if line.ends_with('{') => blocks.push(format!("{}{line} ", mem::take(&mut mark))),
-            _ => _ = all.insert(format!("{}{}{line}", mem::take(&mut mark), blocks.concat())),
+            _ => {
+                all.insert(format!("{}{}{line}", mem::take(&mut mark), blocks.concat()));
+            }
         }
     }
     all.retain(|declaration| !declaration.contains("@since"));
@@ -38,7 +42,7 @@ fn differences(wit: &str) -> Vec<String> {
 }
 
 #[test]
-fn the_interface_is_what_the_kept_plugin_imports_and_exports() {
+fn the_interface_is_what_the_kept_plugin_was_built_for() {
     assert_eq!(differences(WIT), [""; 0], "nothing may change, and an addition needs @since");
 }
 

@@ -11,7 +11,7 @@ const STRING: ComponentValType = ComponentValType::Primitive(PrimitiveValType::S
 
 /// It is named `tiny` and has no rules. By itself it takes two instances and one page of memory.
 #[derive(Default)]
-pub(super) struct Tiny<'a> {
+pub(super) struct HandmadePolicy<'a> {
     /// An interface, and a function of it that returns a `u64`.
     pub import: Option<(&'a str, &'a str)>,
     /// The pages of each further memory.
@@ -21,7 +21,7 @@ pub(super) struct Tiny<'a> {
     pub further_instances: usize,
 }
 
-impl Tiny<'_> {
+impl HandmadePolicy<'_> {
     pub(super) fn wasm(&self) -> Vec<u8> {
         let mut component = ComponentBuilder::default();
         if let Some((interface, function)) = self.import {

@@ -69,5 +69,5 @@ fn a_round_that_hangs_starves_the_watchdog_though_the_agent_answers() {
     });
     assert!(!agent.status().broker.up);
     let output = agent.run(&["reload", "--wait", "1s"]);
-    assert!(errors(&output).contains("has not ended after 1s"), "{output:?}");
+    assert!(errors(&output).contains("is still running after 1s"), "{output:?}");
 }

@@ -91,7 +91,8 @@ fn check_gates_a_rolling_restart_of_three_nodes() {
 }
 
 fn what_it_cannot_see_is_unknown(cluster: &Cluster) {
-    let (node, folder) = (cluster.node(2), Scratch::new("check"));
+    let node = cluster.node(2);
+    let folder = Scratch::new("check");
     cluster.driver().allow("User:agent", "DESCRIBE", "CLUSTER", "kafka-cluster");
     for operation in ["DESCRIBE", "DESCRIBE_CONFIGS"] {
         cluster.driver().allow("User:agent", operation, "TOPIC", "slow");

@@ -1,15 +1,18 @@
+use std::process::Command;
+
 use brokerguard_lab::*;
 use serde_json::Value;
 
 use super::{as_restricted_user, with_acls};
 
-struct Report(Value);
+pub(super) struct DoctorReport(Value);
 
-impl Report {
-    fn of(agent: &Agent) -> Self {
+impl DoctorReport {
+    pub(super) fn of(agent: &Agent) -> Self {
         let output = agent.run(&["doctor", "--json"]);
         let report = json_of(&output);
-        let code = ["ok", "warning", "critical"].iter().position(|&it| report["verdict"] == it);
+        let code =
+            ["ok", "warning", "critical", "unknown"].iter().position(|&it| report["verdict"] == it);
         assert_eq!(output.status.code(), code.map(|code| code as i32));
         Self(report)
     }
@@ -23,21 +26,23 @@ impl Report {
     }
 
     #[track_caller]
-    fn has(&self, level: &str, link: &str, words: &str) -> &Value {
+    pub(super) fn has(&self, level: &str, link: &str, words: &str) -> &Value {
         self.find(level, link, words)
             .unwrap_or_else(|| panic!("no {level} {link} {words}: {:#}", self.0))
     }
 }
 
 #[test]
-fn doctor_names_each_broken_link_and_its_grants_mend_the_acls() {
-    let (folder, sink) = (Scratch::new("doctor"), Sink::start());
+fn doctor_reports_each_fault_until_its_fix_is_applied() {
+    let folder = Scratch::new("doctor");
+    let sink = Sink::start();
     let access = folder.write("access", format!("{JMX_USER} readonly\nadmin readwrite\n"));
     let cluster = with_acls(Cluster::builder(KAFKA_4_1))
         .roles(&[Role::Controller, Role::Broker])
         .jvm_flag(&format!("-Dcom.sun.management.jmxremote.access.file={}", access.display()))
         .start();
-    let (node, collector) = (cluster.node(2), Collector::stopped(Security::Plain));
+    let node = cluster.node(2);
+    let collector = Collector::stopped(Security::Plain);
     let alertmanager = Alertmanager::running(Security::Plain);
     sink.answer("/", Answer::Status(404));
     let agent = Agent::running(&format!(
@@ -54,7 +59,7 @@ fn doctor_names_each_broken_link_and_its_grants_mend_the_acls() {
     agent.stop();
     agent.install_plugin("broken.wasm", b"not wasm");
 
-    let report = Report::of(&agent);
+    let report = DoctorReport::of(&agent);
     report.has("pass", "jmx", "broker 2");
     report.has("warn", "jmx-audit", "admin may write");
     report.has("warn", "jmx-audit", "keyStorePassword is a JVM flag");
@@ -68,7 +73,8 @@ fn doctor_names_each_broken_link_and_its_grants_mend_the_acls() {
     report.has("off", "features", "run an agent on each controller");
     assert!(sink.taken("/hook").is_empty() && alertmanager.alerts().is_empty());
 
-    let (admin, bootstrap) = (folder.write("admin.properties", ""), cluster.bootstrap());
+    let admin = folder.write("admin.properties", "");
+    let bootstrap = cluster.bootstrap();
     let for_actions = "lacks Alter on Cluster, AlterConfigs on Cluster, Create on Topic";
     let lacking = ["Describe on Group *", for_actions].map(|it| report.has("fail", "acls", it));
     for command in lacking.iter().flat_map(|item| item["commands"].as_array().unwrap()) {
@@ -80,9 +86,9 @@ fn doctor_names_each_broken_link_and_its_grants_mend_the_acls() {
     }
     collector.start();
     wait_for("the grants to apply", || {
-        Report::of(&agent).find("fail", "acls", "").cloned().map_or(Ok(()), Err)
+        DoctorReport::of(&agent).find("fail", "acls", "").cloned().map_or(Ok(()), Err)
     });
-    let report = Report::of(&agent);
+    let report = DoctorReport::of(&agent);
     report.has("pass", "acls", "grants for shed-leaders, throttle-producer");
     report.has("pass", "collector", "takes metrics");
     report.has("pass", "collector", "takes logs");
@@ -92,10 +98,10 @@ fn doctor_names_each_broken_link_and_its_grants_mend_the_acls() {
 }
 
 #[test]
-fn doctor_audits_open_jmx_and_says_what_it_could_not_check() {
+fn doctor_audits_jmx_as_far_as_it_can_connect() {
     let jvm = StandIn::start(JmxSetup::open());
     let agent = Agent::running(&jvm.jmx.toml());
-    let report = Report::of(&agent);
+    let report = DoctorReport::of(&agent);
     report.has("fail", "jmx", "no Kafka beans");
     report.has("warn", "jmx-audit", "TLS is off");
     report.has("warn", "jmx-audit", "authentication is off");
@@ -103,7 +109,7 @@ fn doctor_audits_open_jmx_and_says_what_it_could_not_check() {
 
     agent.stop();
     agent.configure(&JmxPort { setup: JmxSetup::default(), ..jvm.jmx.clone() }.toml());
-    let report = Report::of(&agent);
+    let report = DoctorReport::of(&agent);
     report.has("fail", "jmx", "it is plaintext, not TLS");
     report.has("skip", "jmx-audit", "needs JMX");
 
@@ -112,7 +118,38 @@ fn doctor_audits_open_jmx_and_says_what_it_could_not_check() {
     let setup = JmxSetup { registry_tls: false, same_port: false, identity, ..JmxSetup::default() };
     let jvm = StandIn::start(setup);
     agent.configure(&jvm.jmx.toml());
-    let report = Report::of(&agent);
+    let report = DoctorReport::of(&agent);
     report.has("warn", "jmx-audit", "beyond loopback");
     report.has("warn", "jmx-audit", "the broker's JMX certificate expires at");
+}
+
+#[test]
+fn the_command_that_doctor_prints_gives_jmx_a_filter_at_the_next_start() {
+    let folder = Scratch::new("doctor");
+    let file = folder.write("management.properties", "# No filter, and no line end.");
+    let flag = format!("-Dcom.sun.management.config.file={}", file.display());
+    let start = || StandIn::on(JmxPort::new(JmxSetup::default()), &[&flag]);
+    let jvm = start();
+    let agent = Agent::running(&jvm.jmx.toml());
+    agent.stop();
+    let report = DoctorReport::of(&agent);
+    let command = &report.has("warn", "jmx-audit", "no deserialization filter")["commands"][0];
+    run(Command::new("sh").args(["-c", &command.as_str().unwrap().replace("sudo ", "")]));
+    DoctorReport::of(&agent).has("skip", "jmx-audit", "changed since the broker started");
+
+    let jvm = start();
+    agent.configure(&jvm.jmx.toml());
+    DoctorReport::of(&agent).has("pass", "jmx-audit", "only the classes that its filter lists");
+}
+
+#[test]
+fn doctor_tries_the_collector_in_the_running_agents_own_environment() {
+    let collector = Collector::running(Security::Plain);
+    let agent = Agent::stopped(&JmxPort::new(JmxSetup::default()).toml());
+    let mut command = agent.command(&["run"]);
+    command.env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.http_endpoint());
+    agent.start_as(command);
+    DoctorReport::of(&agent).has("pass", "collector", "takes metrics");
+    agent.stop();
+    DoctorReport::of(&agent).has("off", "features", "export, since");
 }

@@ -1,6 +1,6 @@
 use std::{fs, path::Path, process::Command, time::SystemTime};
 
-use brokerguard::{collect::Glance, config::Config};
+use brokerguard::{collect::OneShotSession, config::Config};
 use brokerguard_jmx::{Authentication, Session};
 use brokerguard_lab::*;
 
@@ -8,10 +8,11 @@ use brokerguard_lab::*;
 fn following_init_leads_from_open_jmx_to_a_clean_doctor_and_metrics() {
     let collector = Collector::running(Security::Plain);
     let cluster = Cluster::builder(KAFKA_4_4).jmx(JmxSetup::open()).start();
-    let (node, folder) = (cluster.node(1), Scratch::new("init"));
+    let node = cluster.node(1);
+    let folder = Scratch::new("init");
     let kept = Scratch::new("init");
     init(node, &kept, &["--keep-jmx"]);
-    assert_eq!(guards(&kept), Authentication::default());
+    assert_eq!(authentication(&kept), Authentication::default());
 
     let printed = init(node, &folder, &["--otlp-endpoint", &collector.http_endpoint()]);
     node.restart_with_jmx(&jmx_options(&printed));
@@ -26,10 +27,11 @@ fn following_init_leads_from_open_jmx_to_a_clean_doctor_and_metrics() {
     {
         assert!(report.contains(&format!("pass  {link} ")), "{link}\n{report}");
     }
+    assert!(report.contains("only the classes that its filter lists"), "{report}");
     assert!(report.contains("every role is read-only") && !report.contains("skip"), "{report}");
 
     assert!(Session::connect(&node.jmx.options()).is_err(), "JMX is still open");
-    assert_eq!(guards(&folder), Authentication { certificate: true, password: true });
+    assert_eq!(authentication(&folder), Authentication { certificate: true, password: true });
     let password = fs::read_to_string(folder.join("jmx.password")).unwrap();
     let command_line =
         fs::read_to_string(format!("/proc/{}/cmdline", node.process().pid())).unwrap();
@@ -41,7 +43,8 @@ fn following_init_leads_from_open_jmx_to_a_clean_doctor_and_metrics() {
 }
 
 fn existing_certificates_serve_for_new_settings_and_for_those_in_force(node: &Node) {
-    let (pki, password) = (Pki::shared(), JmxPort::password_file());
+    let pki = Pki::shared();
+    let password = JmxPort::password_file();
     let text = |path: &Path| path.to_str().unwrap().to_owned();
     let own = [
         ["--ca-file".into(), text(&pki.ca_pem)],
@@ -51,22 +54,25 @@ fn existing_certificates_serve_for_new_settings_and_for_those_in_force(node: &No
         ["--password-file".into(), text(&password)],
     ];
     let own = Vec::from_iter(own.iter().flatten().map(String::as_str));
-    let (keystore, secret) = (text(&Pki::broker().keystore_jks()), text(&pki.password_file));
+    let keystore = text(&Pki::broker().keystore_jks());
+    let secret = text(&pki.password_file);
     let brokers =
         ["--new-jmx", "--broker-keystore", &keystore, "--broker-keystore-password-file", &secret];
 
-    let (renewed, joined) = (Scratch::new("init"), Scratch::new("init"));
+    let renewed = Scratch::new("init");
+    let joined = Scratch::new("init");
     node.restart_with_jmx(&jmx_options(&init(node, &renewed, &[&own[..], &brokers].concat())));
     assert!(!init(node, &joined, &own).contains("KAFKA_JMX_OPTS"));
     for folder in [&renewed, &joined] {
-        assert_eq!(guards(folder), Authentication { certificate: true, password: true });
+        assert_eq!(authentication(folder), Authentication { certificate: true, password: true });
         assert!(!folder.join("agent.key").exists());
     }
 }
 
 #[test]
 fn a_fleet_can_print_a_config_and_validate_a_copy_before_it_is_in_place() {
-    let (folder, elsewhere) = (Scratch::new("init"), Scratch::new("copy"));
+    let folder = Scratch::new("init");
+    let elsewhere = Scratch::new("copy");
     let properties = elsewhere.write("server.properties", "process.roles=broker\nnode.id=4\n");
     let run = |arguments: &[&str]| {
         agent_command().args(arguments).arg("-c").arg(folder.join("bg.toml")).output().unwrap()
@@ -99,7 +105,8 @@ fn a_fleet_can_print_a_config_and_validate_a_copy_before_it_is_in_place() {
 }
 
 fn init(node: &Node, folder: &Path, options: &[&str]) -> String {
-    let (pid, config) = (node.process().pid().to_string(), folder.join("brokerguard.toml"));
+    let pid = node.process().pid().to_string();
+    let config = folder.join("brokerguard.toml");
     run(agent_command().args(["init", "--pid", &pid]).args(options).arg("--config").arg(config))
 }
 
@@ -117,9 +124,10 @@ fn as_printed(printed: &str, verb: &str) -> Command {
 }
 
 /// What the broker checks when the config in `folder` is used to get in.
-fn guards(folder: &Path) -> Authentication {
+fn authentication(folder: &Path) -> Authentication {
     let jmx = Config::load(&folder.join("brokerguard.toml")).unwrap().jmx;
-    let open =
-        || Glance::open(&jmx, SystemTime::now().into()).map(|it| it.session.authentication());
+    let open = || {
+        OneShotSession::open(&jmx, SystemTime::now().into()).map(|it| it.session.authentication())
+    };
     wait_for("JMX to let the agent in", open)
 }

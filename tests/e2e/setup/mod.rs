@@ -3,6 +3,7 @@
 mod check;
 mod doctor;
 mod init;
+mod log_dirs;
 
 use brokerguard_lab::{ClusterBuilder, Node, Scratch};
 

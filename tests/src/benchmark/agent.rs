@@ -1,6 +1,6 @@
 //! The agent with its five policies, pushing to a real Collector.
 
-use std::{collections::BTreeSet, fs, os::unix::fs::symlink, thread, time::Duration};
+use std::{collections::BTreeSet, fs, os::unix::fs::symlink, path::Path, thread, time::Duration};
 
 use brokerguard::config::Config;
 
@@ -22,14 +22,14 @@ pub(super) enum Setup {
     Defaults,
 }
 
-pub(super) struct Guard {
+pub(super) struct RunningAgent {
     pub agent: Agent,
     collector: Collector,
     warm_up: Duration,
 }
 
-impl Guard {
-    pub(super) fn start(stage: &Stage, options: &Options, setup: Setup) -> Self {
+impl RunningAgent {
+    pub(super) fn start(stage: &Stage, options: &Options, binary: &Path, setup: Setup) -> Self {
         let (node, collector) = (stage.node(), Collector::stopped(Security::Plain));
         // Its file would take megabytes a second on the broker's disk, which slows the producer.
         fs::remove_file(collector.output_file()).expect("the Collector's file");
@@ -43,7 +43,7 @@ impl Guard {
         let listener = format!("kafka.bootstrap = \"{}\"", node.address());
         config.extend((setup != Setup::JmxAlone).then_some(listener));
         config.push(node.jmx.toml());
-        let agent = Agent::stopped(&config.join("\n")).with_binary(&options.binary);
+        let agent = Agent::stopped(&config.join("\n")).with_binary(binary);
         agent.start();
         agent.wait_for_status("its policies", |status| {
             status.policies.iter().filter(|each| each.fuel > 0).count() == POLICIES
@@ -76,7 +76,7 @@ impl Guard {
     }
 }
 
-impl Reader for Guard {
+impl Reader for RunningAgent {
     fn warm_up(&self) {
         thread::sleep(self.warm_up);
     }

@@ -4,13 +4,13 @@ use std::{thread, time::Duration};
 
 use super::{
     Options, Target,
-    agent::{Guard, Setup},
+    agent::{RunningAgent, Setup},
     measure::{self, Cost, Reader, SPANS, spread},
     peers::{Peer, Tuning},
     stage::Stage,
 };
 
-const TOPICS: usize = 400;
+pub(super) const TOPICS: usize = 400;
 /// Records a second.
 const RATE: u32 = 500;
 const RATE_TO_WARM_UP: u32 = 3_000;
@@ -25,10 +25,10 @@ struct Bench {
 pub(super) fn run(options: &Options) -> Vec<Target> {
     let bench = Bench::new(options);
     let (stage, span) = (&bench.stage, options.span());
-    let guard = |name, setup| {
-        let start = || Guard::start(stage, options, setup);
-        let (cost, guard) = bench.row(name, start, span, setup != Setup::Defaults);
-        (cost, guard.evaluation_time())
+    let running = |name, setup| {
+        let start = || RunningAgent::start(stage, options, &options.binary, setup);
+        let (cost, running) = bench.row(name, start, span, setup != Setup::Defaults);
+        (cost, running.evaluation_time())
     };
     let peer = |name: &str, start: &dyn Fn(&Stage) -> Peer, span| {
         bench.row(name, || start(stage), span, true).0
@@ -41,9 +41,9 @@ pub(super) fn run(options: &Options) -> Vec<Target> {
     bench.unread("None, for each second");
     // Each row leaves the JVM warmer, so the agent's are set between those of its nearest peers.
     let jolokia = peer("Jolokia, by pattern", &Peer::jolokia, span);
-    let (alone, _) = guard("brokerguard, JMX alone", Setup::JmxAlone);
-    let (defaults, _) = guard("brokerguard, defaults", Setup::Defaults);
-    let (ours, evaluation) = guard("brokerguard", Setup::SameSeries);
+    let (alone, _) = running("brokerguard, JMX alone", Setup::JmxAlone);
+    let (defaults, _) = running("brokerguard, defaults", Setup::Defaults);
+    let (ours, evaluation) = running("brokerguard", Setup::SameSeries);
     let by_name = peer("Jolokia, by name", &Peer::jolokia_by_name, span);
     let tuned = exporter("cache, allow-list and three rules", Tuning::FewestRules, span);
     // These cost so much that shorter spans do.
@@ -84,9 +84,9 @@ pub(super) fn run(options: &Options) -> Vec<Target> {
 pub(super) fn keep_up(options: &Options) -> ! {
     let stage = Stage::new(&options.kafka, TOPICS);
     stage.latency(RATE_TO_WARM_UP, options.span());
-    let guard = Guard::start(&stage, options, Setup::SameSeries);
-    let (broker, agent) = (stage.node().process().pid(), guard.agent.process().pid());
-    println!("broker: pid {broker}\nagent: pid {agent}, in {}", guard.agent.folder().display());
+    let running = RunningAgent::start(&stage, options, &options.binary, Setup::SameSeries);
+    let (broker, agent) = (stage.node().process().pid(), running.agent.process().pid());
+    println!("broker: pid {broker}\nagent: pid {agent}, in {}", running.agent.folder().display());
     loop {
         thread::park();
     }

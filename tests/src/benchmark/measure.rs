@@ -108,7 +108,7 @@ pub(super) fn cpu_seconds(pid: u32) -> f64 {
 }
 
 /// Mapped files included.
-fn resident_bytes(pid: u32) -> f64 {
+pub(super) fn resident_bytes(pid: u32) -> f64 {
     stat(pid, 24) * rustix::param::page_size() as f64
 }
 

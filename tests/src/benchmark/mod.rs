@@ -6,6 +6,7 @@ mod beans;
 mod compare;
 mod measure;
 mod peers;
+mod regression;
 mod scale;
 mod stage;
 
@@ -16,6 +17,9 @@ pub struct Options {
     /// A release build of the agent
     #[arg(long)]
     binary: PathBuf,
+    /// Measure only the agent's own CPU and memory, beside this earlier build
+    #[arg(long, value_name = "PATH", conflicts_with = "only")]
+    against: Option<PathBuf>,
     /// The Kafka version
     #[arg(long, default_value = crate::KAFKA_4_1)]
     kafka: String,
@@ -45,8 +49,11 @@ struct Target {
 
 /// Fails if a target is missed.
 pub fn run(options: &Options) -> ExitCode {
-    let runs = |part| options.only.is_none_or(|only| only == part);
+    let runs = |part| options.against.is_none() && options.only.is_none_or(|only| only == part);
     let mut targets = Vec::new();
+    if let Some(earlier) = &options.against {
+        targets = regression::run(options, earlier);
+    }
     if options.only == Some(Part::Stage) {
         compare::keep_up(options);
     }

@@ -2,7 +2,7 @@
 
 use super::{
     Options, Target,
-    agent::{Guard, Setup},
+    agent::{RunningAgent, Setup},
     measure::{self, Cost, Reader, spread},
     stage::{PARTITIONS_A_TOPIC, Stage},
 };
@@ -43,22 +43,25 @@ pub(super) fn run(options: &Options) -> Vec<Target> {
 
 fn row(stage: &Stage, options: &Options, groups: usize) -> Size {
     stage.set_groups(groups);
-    let (guard, span) = (Guard::start(stage, options, Setup::SameSeries), options.span() / 3);
-    guard.warm_up();
-    guard.agent.process().freeze();
+    let (running, span) = (
+        RunningAgent::start(stage, options, &options.binary, Setup::SameSeries),
+        options.span() / 3,
+    );
+    running.warm_up();
+    running.agent.process().freeze();
     let idle = measure::idle(stage, span * 3 / 2);
-    guard.agent.process().thaw();
-    guard.agent.wait_for_rounds(2);
+    running.agent.process().thaw();
+    running.agent.wait_for_rounds(2);
 
-    let skipped = guard.skipped_rounds();
-    let cost = Cost::measure(stage, &guard, idle, span);
-    let [_, round, longest_round] = spread(&guard.round_times());
+    let skipped = running.skipped_rounds();
+    let cost = Cost::measure(stage, &running, idle, span);
+    let [_, round, longest_round] = spread(&running.round_times());
     // A round that is skipped shows that one between the samples took longer than the interval.
     let longest_round =
-        if guard.skipped_rounds() > skipped { f64::INFINITY } else { longest_round };
-    let lags = guard.agent.metrics("kafka.consumer_group.lag_sum").len();
+        if running.skipped_rounds() > skipped { f64::INFINITY } else { longest_round };
+    let lags = running.agent.metrics("kafka.consumer_group.lag_sum").len();
     assert_eq!(lags, groups, "the agent has not read every group");
-    let delivered = guard.delivered();
+    let delivered = running.delivered();
     delivered.check("the agent", stage, true);
     println!(
         "| {} | {groups} | {} | {:.0} | {:.1} | {:.1} | {:.1} |",

@@ -130,7 +130,9 @@ fn points(metric: &Value, resource: &Arc<Attributes>) -> impl Iterator<Item = Po
         (_, Some(sum)) => (sum, PointKind::UpDownCounter),
         _ => panic!("neither a gauge nor a sum: {metric}"),
     };
-    list(&data["dataPoints"]).map(move |point| Point {
+    // A flagged point only marks the end of its series.
+    let valued = list(&data["dataPoints"]).filter(|point| whole(&point["flags"]) == 0);
+    valued.map(move |point| Point {
         name: text(&metric["name"]),
         unit: text(&metric["unit"]),
         attributes: attributes(point),

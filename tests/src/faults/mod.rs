@@ -32,7 +32,7 @@ pub fn names() -> Vec<&'static str> {
 /// Faults that share a cluster. The agent runs beside node 1.
 struct Suite {
     cluster: fn(ClusterBuilder) -> ClusterBuilder,
-    /// The agent's, with short windows.
+    /// The agent's config, with short windows.
     config: &'static str,
     faults: Vec<Fault>,
 }
@@ -90,7 +90,7 @@ pub struct Outcome {
     /// From the injection to the expected finding.
     pub detected: Option<Duration>,
     pub resolved: bool,
-    /// That of the last finding.
+    /// The summary of the last finding.
     pub summary: String,
 }
 

@@ -163,7 +163,11 @@ pub(super) fn controllers() -> Suite {
             name: "controllers-killed",
             rule: "controller",
             cause: "controller-silent",
-            inject: |scene| (2..=4).for_each(|id| scene.cluster.node(id).kill()),
+            inject: |scene| {
+                for id in 2..=4 {
+                    scene.cluster.node(id).kill();
+                }
+            },
             ..away
         },
         Fault {

@@ -34,7 +34,9 @@ pub fn run(version: &str, chosen: impl Fn(&str) -> bool, mut report: impl FnMut(
                 let running: Vec<_> = each
                     .map(|(fault, agent)| scope.spawn(move || fault.run(cluster, agent)))
                     .collect();
-                running.into_iter().for_each(|each| report(each.join().expect("a fault's set-up")));
+                for each in running {
+                    report(each.join().expect("a fault's set-up"));
+                }
             });
         }
     }

@@ -36,6 +36,7 @@ pub struct ClusterBuilder {
     /// For one node, or for all.
     pub(super) properties: Vec<(Option<u32>, String, String)>,
     pub(super) jvm_flags: Vec<String>,
+    pub(super) hanging_disks: bool,
 }
 
 impl ClusterBuilder {
@@ -51,6 +52,7 @@ impl ClusterBuilder {
             listeners: Vec::new(),
             properties: Vec::new(),
             jvm_flags: Vec::new(),
+            hanging_disks: false,
         }
     }
 
@@ -87,6 +89,11 @@ impl ClusterBuilder {
     pub fn small_disk(mut self, node: u32, megabytes: u32) -> Self {
         self.small_disks.push((node, megabytes));
         self
+    }
+
+    /// Lets [`super::Node::hang_log_dir`] work.
+    pub fn hanging_disks(self) -> Self {
+        Self { hanging_disks: true, ..self }
     }
 
     /// One more listener on every broker, at [`super::Node::listener`]. If `protocol` is `SSL` or

@@ -10,13 +10,13 @@ use super::{
     properties::{self, Quorum},
     zookeeper::ZooKeeper,
 };
-use crate::{Driver, locked, permit::Permit, progress, run};
+use crate::{Driver, Process, locked, permit::Permit, progress, run};
 
 pub struct Cluster {
     // Fields drop in this order: clients, servers, their files, and last the permit.
     driver: OnceLock<Driver>,
     nodes: Vec<Node>,
-    _zookeeper: Option<ZooKeeper>,
+    zookeeper: Option<ZooKeeper>,
     remote_store: RemoteStore,
     release: Release,
     _permit: Option<Arc<Permit>>,
@@ -62,7 +62,7 @@ impl Cluster {
             }
         }
         let driver = OnceLock::new();
-        Self { driver, nodes, _zookeeper: zookeeper, remote_store, release, _permit: permit }
+        Self { driver, nodes, zookeeper, remote_store, release, _permit: permit }
     }
 
     /// Starts every node that is not running, and returns once they all serve.
@@ -94,6 +94,11 @@ impl Cluster {
     pub fn bootstrap(&self) -> String {
         let brokers = self.nodes.iter().filter(|node| node.role.is_broker());
         brokers.map(|node| node.address().to_string()).collect::<Vec<_>>().join(",")
+    }
+
+    #[track_caller]
+    pub fn zookeeper(&self) -> &Process {
+        &self.zookeeper.as_ref().expect("a cluster under ZooKeeper").process
     }
 
     pub fn remote_store(&self) -> &RemoteStore {

@@ -3,6 +3,7 @@
 mod builder;
 mod cluster;
 mod disk;
+mod hanging;
 mod node;
 mod properties;
 mod release;

@@ -1,6 +1,7 @@
 //! One Kafka process, with the ports and folders that it keeps across restarts.
 
 use std::{
+    collections::BTreeMap,
     fs,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
@@ -8,7 +9,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{ClusterBuilder, Release, Role, disk::SmallDisk, release::STARTED};
+use super::{ClusterBuilder, Release, Role, disk::SmallDisk, hanging, release::STARTED};
 use crate::{JmxPort, Process, Scratch, Signal, free_port, locked, run, wait_for};
 
 pub(super) const PLAINTEXT: &str = "PLAINTEXT";
@@ -22,6 +23,8 @@ pub struct Node {
     pub(super) listeners: Vec<(String, SocketAddr)>,
     release: Release,
     jvm_flags: Vec<String>,
+    /// A library to load into the JVM.
+    preload: Option<PathBuf>,
     ready_line: String,
     process: Mutex<Option<Arc<Process>>>,
     _small_disk: Option<SmallDisk>,
@@ -55,6 +58,7 @@ impl Node {
             listeners: listeners.into_iter().map(listen).collect(),
             release: release.clone(),
             jvm_flags: plan.jvm_flags.clone(),
+            preload: plan.hanging_disks.then(|| hanging::library(&folder)),
             ready_line: match plan.zookeeper {
                 true => format!("[KafkaServer id={id}] started"),
                 false => STARTED.into(),
@@ -116,6 +120,7 @@ impl Node {
         assert!(!self.is_running(), "node {} is already running", self.id);
         let mut command = self.release.server_jvm();
         command.args(jmx_flags).args(&self.jvm_flags);
+        command.envs(self.preload.iter().map(|library| ("LD_PRELOAD", library)));
         command.arg("kafka.Kafka").arg(self.folder.join("server.properties"));
         let process = Process::spawn(command, &self.folder.join("server.log"));
         *locked(&self.process) = Some(Arc::new(process));
@@ -130,6 +135,29 @@ impl Node {
     pub fn wait_for_first_segment_to_leave(&self, partition: &str) {
         let first = self.log_dirs[0].join(format!("{partition}/{:020}.log", 0));
         wait_for("the first segment to leave the disk", || !first.exists());
+    }
+
+    /// The broker's questions about the space of that log dir block, until the result is dropped.
+    pub fn hang_log_dir(&self, index: usize) -> hanging::Hang {
+        assert!(self.preload.is_some(), "build the cluster with hanging_disks");
+        hanging::Hang::begin(&self.log_dirs[index])
+    }
+
+    /// The stack of each request handler that is inside a request, by the thread's name.
+    pub fn busy_handlers(&self) -> BTreeMap<String, String> {
+        let process = self.process();
+        let before = process.log().len();
+        process.signal(Signal::QUIT);
+        let dump = wait_for("a thread dump", || {
+            Some(process.log().split_off(before)).filter(|dump| dump.contains("JNI global ref"))
+        });
+        let threads = dump.split("\n\n").filter_map(|thread| {
+            let (head, stack) = thread.split_once('\n')?;
+            Some((head.split('"').nth(1)?.to_owned(), stack.to_owned()))
+        });
+        threads
+            .filter(|(name, stack)| name.contains("request-handler") && stack.contains("KafkaApis"))
+            .collect()
     }
 
     /// A crash.

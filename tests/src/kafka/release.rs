@@ -31,7 +31,7 @@ const LOG_FORMAT: [&str; 4] = [
 pub(crate) struct Release {
     pub version: String,
     jars: String,
-    rehearsal: PathBuf,
+    simulation: PathBuf,
 }
 
 impl Release {
@@ -41,16 +41,16 @@ impl Release {
         });
         let jars = format!("{}/*", folder.display());
         let inputs = [&*jars, java::version()];
-        let rehearsal = cache::entry(&format!("first-start-{version}"), &inputs, |folder| {
+        let simulation = cache::entry(&format!("first-start-{version}"), &inputs, |folder| {
             rehearse(&jars, folder);
         });
-        Self { version: version.into(), jars, rehearsal }
+        Self { version: version.into(), jars, simulation }
     }
 
     /// A JVM with Kafka's jars, and with `sources` compiled against them.
     pub(crate) fn jvm(&self, name: &str, sources: &[(&str, &str)]) -> Command {
         let classes = java::compile(&format!("{name}-{}", self.version), &self.jars, sources);
-        let (mut command, archive) = (java::jvm(512), self.rehearsal.join(ARCHIVE));
+        let (mut command, archive) = (java::jvm(512), self.simulation.join(ARCHIVE));
         command
             .args(archive.exists().then(|| format!("-XX:SharedArchiveFile={}", archive.display())));
         command.args(LOG_FORMAT.map(|setting| format!("-Dorg.slf4j.simpleLogger.{setting}")));
@@ -64,7 +64,7 @@ impl Release {
 
     /// A metadata folder as Kafka's storage tool formats it.
     pub(super) fn formatted_metadata(&self) -> PathBuf {
-        self.rehearsal.join("metadata")
+        self.simulation.join("metadata")
     }
 }
 

@@ -5,7 +5,7 @@ use crate::{Process, Scratch, free_port};
 
 pub(super) struct ZooKeeper {
     pub port: u16,
-    _process: Process,
+    pub process: Process,
     _folder: Scratch,
 }
 
@@ -22,6 +22,6 @@ impl ZooKeeper {
         command.arg(folder.write("zoo.cfg", settings));
         let process = Process::spawn(command, &folder.join("zookeeper.log"));
         process.wait_for_log("binding to port");
-        Self { port, _process: process, _folder: folder }
+        Self { port, process, _folder: folder }
     }
 }

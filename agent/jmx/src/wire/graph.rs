@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::stream::{DecodeError, MAX_DEPTH, MAX_ITEMS};
+use super::stream::{DecodeError, Decoded, MAX_DEPTH, MAX_ITEMS};
 use crate::Value;
 
 /// Nodes by handle. The graph may have cycles: a Throwable is often its own cause.
 #[derive(Default)]
 pub(super) struct Graph(Vec<Node>);
 
-pub(super) enum Item {
+pub(super) enum Element {
     Null,
     Bool(bool),
     Integer(i64),
@@ -23,7 +23,7 @@ pub(super) enum Node {
     Open,
     Text(Arc<str>),
     Class(Arc<Class>),
-    Array(Vec<Item>),
+    Array(Vec<Element>),
     Object(Object),
 }
 
@@ -41,30 +41,30 @@ pub(super) struct Field {
 
 pub(super) struct Object {
     pub class: Arc<Class>,
-    pub fields: Vec<(Arc<str>, Item)>,
+    pub fields: Vec<(Arc<str>, Element)>,
     /// Whatever the `writeObject` methods of its classes appended.
-    pub custom: Vec<Item>,
+    pub custom: Vec<Element>,
 }
 
 impl Class {
-    pub(super) fn lineage(&self) -> impl Iterator<Item = &Class> {
+    pub(super) fn hierarchy(&self) -> impl Iterator<Item = &Class> {
         std::iter::successors(Some(self), |class| class.parent.as_deref())
     }
 }
 
 impl Object {
-    pub(super) fn field(&self, name: &str) -> &Item {
+    pub(super) fn field(&self, name: &str) -> &Element {
         let found = self.fields.iter().find(|(field, _)| &**field == name);
-        found.map_or(&Item::Null, |(_, item)| item)
+        found.map_or(&Element::Null, |(_, item)| item)
     }
 
     /// The elements of a collection, without the block that holds its size.
-    pub(super) fn members(&self) -> impl Iterator<Item = &Item> {
-        self.custom.iter().filter(|item| !matches!(item, Item::Block(_)))
+    pub(super) fn members(&self) -> impl Iterator<Item = &Element> {
+        self.custom.iter().filter(|item| !matches!(item, Element::Block(_)))
     }
 
     fn is_any(&self, classes: &[&str]) -> bool {
-        self.class.lineage().any(|class| classes.contains(&&*class.name))
+        self.class.hierarchy().any(|class| classes.contains(&&*class.name))
     }
 }
 
@@ -74,28 +74,28 @@ impl Graph {
         self.0.len() - 1
     }
 
-    pub(super) fn fill(&mut self, slot: usize, node: Node) -> Item {
+    pub(super) fn fill(&mut self, slot: usize, node: Node) -> Element {
         self.0[slot] = node;
-        Item::Handle(slot)
+        Element::Handle(slot)
     }
 
-    pub(super) fn add(&mut self, node: Node) -> Item {
+    pub(super) fn add(&mut self, node: Node) -> Element {
         let slot = self.reserve();
         self.fill(slot, node)
     }
 
-    pub(super) fn handle(&self, index: usize) -> Option<Item> {
-        (index < self.0.len()).then_some(Item::Handle(index))
+    pub(super) fn handle(&self, index: usize) -> Option<Element> {
+        (index < self.0.len()).then_some(Element::Handle(index))
     }
 
-    pub(super) fn node(&self, item: &Item) -> Option<&Node> {
+    pub(super) fn node(&self, item: &Element) -> Option<&Node> {
         match item {
-            Item::Handle(index) => self.0.get(*index),
+            Element::Handle(index) => self.0.get(*index),
             _ => None,
         }
     }
 
-    pub(super) fn object(&self, item: &Item) -> Option<&Object> {
+    pub(super) fn object(&self, item: &Element) -> Option<&Object> {
         match self.node(item)? {
             Node::Object(object) => Some(object),
             _ => None,
@@ -103,7 +103,7 @@ impl Graph {
     }
 
     /// A string, or the text of an `ObjectName`.
-    pub(super) fn text(&self, item: &Item) -> Option<&Arc<str>> {
+    pub(super) fn text(&self, item: &Element) -> Option<&Arc<str>> {
         let name =
             self.object(item).filter(|object| object.is_any(&["javax.management.ObjectName"]));
         match self.node(name.and_then(|name| name.members().next()).unwrap_or(item))? {
@@ -112,20 +112,20 @@ impl Graph {
         }
     }
 
-    pub(super) fn value(&self, item: &Item) -> Result<Value, DecodeError> {
-        Unfolding { graph: self, items: 0 }.value(item, 0)
+    pub(super) fn value(&self, item: &Element) -> Decoded<Value> {
+        TreeBuilder { graph: self, items: 0 }.value(item, 0)
     }
 }
 
 /// Turns the graph into a tree. Shared nodes are copied, so the copies are counted again.
-struct Unfolding<'a> {
+struct TreeBuilder<'a> {
     graph: &'a Graph,
     items: usize,
 }
 
-impl<'a> Unfolding<'a> {
-    fn value(&mut self, item: &Item, depth: usize) -> Result<Value, DecodeError> {
-        self.charge(1)?;
+impl<'a> TreeBuilder<'a> {
+    fn value(&mut self, item: &Element, depth: usize) -> Decoded<Value> {
+        self.count_items(1)?;
         if depth > MAX_DEPTH {
             return Err(DecodeError::TooDeep);
         }
@@ -133,19 +133,20 @@ impl<'a> Unfolding<'a> {
             return Ok(Value::Text(text.clone()));
         }
         match (item, self.graph.node(item)) {
-            (Item::Bool(flag), _) => Ok(Value::Bool(*flag)),
-            (Item::Integer(number), _) => Ok(Value::Integer(*number)),
-            (Item::Float(number), _) => Ok(Value::Float(*number)),
+            (Element::Bool(flag), _) => Ok(Value::Bool(*flag)),
+            (Element::Integer(number), _) => Ok(Value::Integer(*number)),
+            (Element::Float(number), _) => Ok(Value::Float(*number)),
             (_, Some(Node::Array(elements))) => self.list(elements.iter(), depth),
             (_, Some(Node::Object(object))) => self.object(object, depth),
             _ => Ok(Value::Null),
         }
     }
 
-    fn object(&mut self, object: &'a Object, depth: usize) -> Result<Value, DecodeError> {
+    fn object(&mut self, object: &'a Object, depth: usize) -> Decoded<Value> {
         // Finding a field or skipping a block is work too, and a shared node repeats it.
-        self.charge((object.fields.len() + object.custom.len()) / 16)?;
+        self.count_items((object.fields.len() + object.custom.len()) / 16)?;
         let graph = self.graph;
+        let is_boxed = object.is_any(&["java.lang.Number", "java.lang.Boolean"]);
         match &*object.class.name {
             "javax.management.openmbean.CompositeDataSupport" => {
                 self.value(object.field("contents"), depth + 1)
@@ -156,14 +157,10 @@ impl<'a> Unfolding<'a> {
             "javax.management.AttributeList" => {
                 let attributes = object.members().filter_map(|member| graph.object(member));
                 let attributes = attributes.filter(|attribute| attribute.fields.len() == 2);
-                self.map(
-                    attributes.map(|each| (each.field("name"), each.field("value"))).collect(),
-                    depth,
-                )
+                let pairs = attributes.map(|each| (each.field("name"), each.field("value")));
+                self.map(pairs.collect(), depth)
             }
-            _ if object.is_any(&["java.lang.Number", "java.lang.Boolean"])
-                && !matches!(object.field("value"), Item::Null) =>
-            {
+            _ if is_boxed && !matches!(object.field("value"), Element::Null) => {
                 self.value(object.field("value"), depth + 1)
             }
             _ if object.is_any(&["java.util.HashMap", "java.util.TreeMap"]) => {
@@ -177,33 +174,25 @@ impl<'a> Unfolding<'a> {
         }
     }
 
-    fn list(
-        &mut self,
-        items: impl Iterator<Item = &'a Item>,
-        depth: usize,
-    ) -> Result<Value, DecodeError> {
+    fn list(&mut self, items: impl Iterator<Item = &'a Element>, depth: usize) -> Decoded<Value> {
         items.map(|item| self.value(item, depth + 1)).collect::<Result<_, _>>().map(Value::List)
     }
 
     /// A map whose keys are not text, as in tabular data, becomes the list of its values.
-    fn map(
-        &mut self,
-        pairs: Vec<(&'a Item, &'a Item)>,
-        depth: usize,
-    ) -> Result<Value, DecodeError> {
+    fn map(&mut self, pairs: Vec<(&'a Element, &'a Element)>, depth: usize) -> Decoded<Value> {
         let keys: Option<Vec<_>> = pairs.iter().map(|(key, _)| self.graph.text(key)).collect();
         let Some(keys) = keys else {
             return self.list(pairs.into_iter().map(|(_, value)| value), depth);
         };
         let mut members = BTreeMap::new();
         for (key, (_, value)) in keys.into_iter().zip(pairs) {
-            self.charge(key.len() / 64)?;
+            self.count_items(key.len() / 64)?;
             members.insert(key.clone(), self.value(value, depth + 1)?);
         }
         Ok(Value::Composite(members))
     }
 
-    fn charge(&mut self, items: usize) -> Result<(), DecodeError> {
+    fn count_items(&mut self, items: usize) -> Decoded<()> {
         self.items += items;
         if self.items > MAX_ITEMS { Err(DecodeError::TooManyItems) } else { Ok(()) }
     }

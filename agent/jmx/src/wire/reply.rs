@@ -4,18 +4,19 @@ use std::io::Read;
 
 use super::{
     ObjectId,
-    graph::{Graph, Item, Node, Object},
-    stream::{DecodeError, Decoder},
+    graph::{Element, Graph, Node, Object},
+    stream::{DecodeError, Decoded, Decoder, MAX_BYTES},
 };
 use crate::{Change, JavaException, ObjectName, Value};
 
 const HEAD: &[u8] = b"\x51\xac\xed\x00\x05\x77\x0f";
+const CAUSE_FIELDS: [&str; 5] = ["detail", "runtimeException", "exception", "error", "cause"];
 const MAX_CAUSES: usize = 8;
 const MAX_MESSAGE_CHARACTERS: usize = 300;
 
 pub(crate) struct Reply {
     graph: Graph,
-    root: Item,
+    root: Element,
     id: [u8; 14],
 }
 
@@ -34,16 +35,17 @@ pub(crate) struct Notifications {
 }
 
 impl Reply {
-    /// Reads the reply to a method that returns something. After an exception, the stream is
-    /// still in step.
-    pub(crate) fn read(input: &mut impl Read) -> Result<Result<Self, JavaException>, DecodeError> {
-        let (mut head, mut id) = ([0; 8], [0; 14]);
+    /// Reads the reply to a method that returns a value. After an exception, the next reply can
+    /// still be read.
+    pub(crate) fn read(input: &mut impl Read) -> Decoded<Result<Self, JavaException>> {
+        let mut head = [0; 8];
         input.read_exact(&mut head)?;
         if !head.starts_with(HEAD) {
             return Err(DecodeError::Expected("the start of a reply"));
         }
+        let mut id = [0; 14];
         input.read_exact(&mut id)?;
-        let (graph, root) = Decoder::new(input).decode()?;
+        let (graph, root) = Decoder::decode(input)?;
         let reply = Self { graph, root, id };
         Ok(if head[7] == 1 { Ok(reply) } else { Err(reply.exception()) })
     }
@@ -53,34 +55,32 @@ impl Reply {
         [&[0x54][..], &self.id].concat()
     }
 
-    pub(crate) fn value(&self) -> Result<Value, DecodeError> {
+    pub(crate) fn value(&self) -> Decoded<Value> {
         self.graph.value(&self.root)
     }
 
     /// Names that this client cannot represent are left out.
-    pub(crate) fn names(&self) -> Result<Vec<ObjectName>, DecodeError> {
+    pub(crate) fn names(&self) -> Decoded<Vec<ObjectName>> {
         let set = self.graph.object(&self.root).ok_or(DecodeError::Expected("a set of names"))?;
         self.names_of(set.members()).map(|names| names.into_iter().flatten().collect())
     }
 
-    pub(crate) fn stub(&self) -> Result<Stub, DecodeError> {
+    pub(crate) fn stub(&self) -> Decoded<Stub> {
         self.find_stub().ok_or(DecodeError::Expected("a remote reference"))
     }
 
-    pub(crate) fn notifications(&self) -> Result<Notifications, DecodeError> {
+    pub(crate) fn notifications(&self) -> Decoded<Notifications> {
         let malformed = || DecodeError::Expected("a batch of notifications");
         let result = self.graph.object(&self.root).ok_or_else(malformed)?;
-        let (&Item::Integer(earliest), &Item::Integer(next), Some(Node::Array(targeted))) = (
+        let (&Element::Integer(earliest), &Element::Integer(next), Some(Node::Array(targeted))) = (
             result.field("earliestSequenceNumber"),
             result.field("nextSequenceNumber"),
             self.graph.node(result.field("targetedNotifications")),
         ) else {
             return Err(malformed());
         };
-        let events: Vec<&Object> = targeted
-            .iter()
-            .filter_map(|each| self.graph.object(self.graph.object(each)?.field("notif")))
-            .collect();
+        let event = |each| self.graph.object(self.graph.object(each)?.field("notif"));
+        let events: Vec<&Object> = targeted.iter().filter_map(event).collect();
         let names = self.names_of(events.iter().map(|event| event.field("objectName")))?;
         let changes = events.iter().zip(names).filter_map(|(event, name)| {
             match &**self.graph.text(event.field("type"))? {
@@ -95,12 +95,11 @@ impl Reply {
     /// Parsing copies each name, so a long one that is referred to many times counts each time.
     fn names_of<'a>(
         &self,
-        items: impl Iterator<Item = &'a Item>,
-    ) -> Result<Vec<Option<ObjectName>>, DecodeError> {
+        items: impl Iterator<Item = &'a Element>,
+    ) -> Decoded<Vec<Option<ObjectName>>> {
         let texts: Vec<_> = items.map(|item| self.graph.text(item)).collect();
-        if texts.iter().flatten().map(|text| text.len() as u64).sum::<u64>()
-            > super::stream::MAX_BYTES
-        {
+        let total_bytes: u64 = texts.iter().flatten().map(|text| text.len() as u64).sum();
+        if total_bytes > MAX_BYTES {
             return Err(DecodeError::TooLong);
         }
         Ok(texts.into_iter().map(|text| text?.parse().ok()).collect())
@@ -111,7 +110,7 @@ impl Reply {
         // A dynamic proxy keeps the reference in its handler; a generated stub, in itself.
         let holder = self.graph.object(stub.field("h")).unwrap_or(stub);
         let blocks = holder.custom.iter().filter_map(|item| match item {
-            Item::Block(bytes) => Some(&bytes[..]),
+            Element::Block(bytes) => Some(&bytes[..]),
             _ => None,
         });
         let raw = blocks.collect::<Vec<_>>().concat();
@@ -128,14 +127,10 @@ impl Reply {
     fn exception(&self) -> JavaException {
         let outermost = self.graph.object(&self.root);
         let causes = std::iter::successors(outermost, |thrown| {
-            ["detail", "runtimeException", "exception", "error", "cause"]
-                .iter()
-                .find_map(|field| self.graph.object(thrown.field(field)))
+            CAUSE_FIELDS.iter().find_map(|field| self.graph.object(thrown.field(field)))
         });
-        let message = causes
-            .take(MAX_CAUSES)
-            .filter_map(|thrown| self.graph.text(thrown.field("detailMessage")))
-            .last();
+        let messages = causes.take(MAX_CAUSES).map(|thrown| thrown.field("detailMessage"));
+        let message = messages.filter_map(|message| self.graph.text(message)).last();
         JavaException {
             class: outermost.map_or("", |thrown| &thrown.class.name).to_owned(),
             message: message.map_or("", |text| text).chars().take(MAX_MESSAGE_CHARACTERS).collect(),

@@ -1,14 +1,14 @@
 //! The Java serialization grammar. It builds a graph of plain data and knows no class.
 //!
-//! Nothing is allocated on a length's say-so: memory grows only with bytes that really arrived,
-//! and those, the nesting and the number of items are all capped.
+//! A length field alone allocates nothing. Memory grows only with the bytes that have arrived, and
+//! those bytes, the nesting and the number of items all have limits.
 
 use std::{
     io::{self, Read},
     sync::Arc,
 };
 
-use super::graph::{Class, Field, Graph, Item, Node, Object};
+use super::graph::{Class, Element, Field, Graph, Node, Object};
 
 pub(super) const MAX_BYTES: u64 = 32 << 20;
 pub(super) const MAX_DEPTH: usize = 48;
@@ -32,19 +32,19 @@ pub enum DecodeError {
     TooDeep,
     #[error("it holds more than 1,048,576 items")]
     TooManyItems,
-    #[error("with those before it, it takes more than 64 MiB")]
-    TooMuchKept,
-    #[error("it makes more than 1,000,000 beans to follow")]
+    #[error("this reply and the earlier ones take more than 64 MiB")]
+    TotalTooLarge,
+    #[error("more than 1,000,000 beans match")]
     TooManyBeans,
     #[error("the JVM could not serialize the value")]
     Aborted,
-    #[error("class {0} has a private wire format")]
+    #[error("the class {0} has its own format, which the agent cannot read")]
     Externalizable(Arc<str>),
-    #[error("expected {0}")]
+    #[error("the agent expected {0}")]
     Expected(&'static str),
 }
 
-type Decoded<T> = Result<T, DecodeError>;
+pub(super) type Decoded<T> = Result<T, DecodeError>;
 
 pub(super) struct Decoder<R> {
     input: R,
@@ -55,36 +55,34 @@ pub(super) struct Decoder<R> {
 }
 
 impl<R: Read> Decoder<R> {
-    pub(super) fn new(input: R) -> Self {
-        Self { input, bytes_left: MAX_BYTES, items: 0, depth: 0, graph: Graph::default() }
+    pub(super) fn decode(input: R) -> Decoded<(Graph, Element)> {
+        let graph = Graph::default();
+        let mut decoder = Self { input, bytes_left: MAX_BYTES, items: 0, depth: 0, graph };
+        let root = decoder.item()?;
+        Ok((decoder.graph, root))
     }
 
-    pub(super) fn decode(mut self) -> Decoded<(Graph, Item)> {
-        let root = self.item()?;
-        Ok((self.graph, root))
-    }
-
-    fn item(&mut self) -> Decoded<Item> {
+    fn item(&mut self) -> Decoded<Element> {
         let [tag] = self.fixed()?;
         self.tagged(tag)
     }
 
-    fn tagged(&mut self, tag: u8) -> Decoded<Item> {
+    fn tagged(&mut self, tag: u8) -> Decoded<Element> {
         self.count_item()?;
         if self.depth == MAX_DEPTH {
             return Err(DecodeError::TooDeep);
         }
         self.depth += 1;
         let item = match tag {
-            0x70 => Ok(Item::Null),
+            0x70 => Ok(Element::Null),
             0x71 => self.reference(),
             0x72 => self.class(Self::named_class),
             0x73 => self.object(),
             0x74 => self.short_text().map(|text| self.graph.add(Node::Text(text))),
             0x75 => self.array(),
             0x76 => self.class_item().map(|class| self.graph.add(Node::Text(class.name.clone()))),
-            0x77 => self.sized::<1>().map(Item::Block),
-            0x7A => self.sized::<4>().map(Item::Block),
+            0x77 => self.sized::<1>().map(Element::Block),
+            0x7A => self.sized::<4>().map(Element::Block),
             0x7B => Err(DecodeError::Aborted),
             0x7C => self.sized::<8>().map(|raw| self.graph.add(Node::Text(text(&raw)))),
             0x7D => self.class(Self::proxy_class),
@@ -95,20 +93,20 @@ impl<R: Read> Decoder<R> {
         item
     }
 
-    fn reference(&mut self) -> Decoded<Item> {
+    fn reference(&mut self) -> Decoded<Element> {
         let index = u32::from_be_bytes(self.fixed()?).wrapping_sub(FIRST_HANDLE);
         self.graph.handle(index as usize).ok_or(DecodeError::Expected("a handle already given out"))
     }
 
-    fn class(&mut self, describe: fn(&mut Self) -> Decoded<Class>) -> Decoded<Item> {
+    fn class(&mut self, describe: fn(&mut Self) -> Decoded<Class>) -> Decoded<Element> {
         let slot = self.graph.reserve();
         let mut class = describe(self)?;
         self.items_until_end(&mut Vec::new())?;
         class.parent = match self.item()? {
-            Item::Null => None,
+            Element::Null => None,
             parent => Some(self.as_class(&parent)?),
         };
-        if class.lineage().count() > MAX_DEPTH {
+        if class.hierarchy().count() > MAX_DEPTH {
             return Err(DecodeError::TooDeep);
         }
         Ok(self.graph.fill(slot, Node::Class(Arc::new(class))))
@@ -142,14 +140,14 @@ impl<R: Read> Decoder<R> {
         self.as_class(&item)
     }
 
-    fn as_class(&self, item: &Item) -> Decoded<Arc<Class>> {
+    fn as_class(&self, item: &Element) -> Decoded<Arc<Class>> {
         match self.graph.node(item) {
             Some(Node::Class(class)) => Ok(class.clone()),
             _ => Err(DecodeError::Expected("a class")),
         }
     }
 
-    fn object(&mut self) -> Decoded<Item> {
+    fn object(&mut self) -> Decoded<Element> {
         let class = self.class_item()?;
         let slot = self.graph.reserve();
         let mut object = Object { class: class.clone(), fields: Vec::new(), custom: Vec::new() };
@@ -162,8 +160,8 @@ impl<R: Read> Decoder<R> {
     }
 
     fn object_data(&mut self, class: &Class, object: &mut Object) -> Decoded<()> {
-        let lineage: Vec<&Class> = class.lineage().collect();
-        for level in lineage.into_iter().rev() {
+        let hierarchy: Vec<&Class> = class.hierarchy().collect();
+        for level in hierarchy.into_iter().rev() {
             for field in &level.fields {
                 object.fields.push((field.name.clone(), self.typed(field.code)?));
             }
@@ -174,7 +172,7 @@ impl<R: Read> Decoder<R> {
         Ok(())
     }
 
-    fn array(&mut self) -> Decoded<Item> {
+    fn array(&mut self) -> Decoded<Element> {
         let class = self.class_item()?;
         let slot = self.graph.reserve();
         let code = *class.name.as_bytes().get(1).ok_or(DecodeError::Expected("an array class"))?;
@@ -186,7 +184,7 @@ impl<R: Read> Decoder<R> {
         Ok(self.graph.fill(slot, Node::Array(elements)))
     }
 
-    fn constant(&mut self) -> Decoded<Item> {
+    fn constant(&mut self) -> Decoded<Element> {
         self.class_item()?;
         let slot = self.graph.reserve();
         let name = self.item()?;
@@ -195,25 +193,25 @@ impl<R: Read> Decoder<R> {
     }
 
     /// A field or an array element, by its JVM type code.
-    fn typed(&mut self, code: u8) -> Decoded<Item> {
+    fn typed(&mut self, code: u8) -> Decoded<Element> {
         if matches!(code, b'L' | b'[') {
             return self.item();
         }
         self.count_item()?;
         Ok(match code {
-            b'Z' => Item::Bool(self.fixed()? != [0]),
-            b'B' => Item::Integer(i8::from_be_bytes(self.fixed()?).into()),
-            b'C' => Item::Integer(u16::from_be_bytes(self.fixed()?).into()),
-            b'S' => Item::Integer(i16::from_be_bytes(self.fixed()?).into()),
-            b'I' => Item::Integer(i32::from_be_bytes(self.fixed()?).into()),
-            b'J' => Item::Integer(i64::from_be_bytes(self.fixed()?)),
-            b'F' => Item::Float(f32::from_be_bytes(self.fixed()?).into()),
-            b'D' => Item::Float(f64::from_be_bytes(self.fixed()?)),
+            b'Z' => Element::Bool(self.fixed()? != [0]),
+            b'B' => Element::Integer(i8::from_be_bytes(self.fixed()?).into()),
+            b'C' => Element::Integer(u16::from_be_bytes(self.fixed()?).into()),
+            b'S' => Element::Integer(i16::from_be_bytes(self.fixed()?).into()),
+            b'I' => Element::Integer(i32::from_be_bytes(self.fixed()?).into()),
+            b'J' => Element::Integer(i64::from_be_bytes(self.fixed()?)),
+            b'F' => Element::Float(f32::from_be_bytes(self.fixed()?).into()),
+            b'D' => Element::Float(f64::from_be_bytes(self.fixed()?)),
             _ => return Err(DecodeError::Expected("a type code")),
         })
     }
 
-    fn items_until_end(&mut self, items: &mut Vec<Item>) -> Decoded<()> {
+    fn items_until_end(&mut self, items: &mut Vec<Element>) -> Decoded<()> {
         loop {
             match self.fixed()? {
                 [END] => return Ok(()),
@@ -229,7 +227,7 @@ impl<R: Read> Decoder<R> {
     /// Bytes that follow their own length, which is `N` bytes wide.
     fn sized<const N: usize>(&mut self) -> Decoded<Box<[u8]>> {
         let length = self.fixed::<N>()?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
-        self.spend(length)?;
+        self.count_bytes(length)?;
         let mut raw = Vec::with_capacity(length.min(1024) as usize);
         if (&mut self.input).take(length).read_to_end(&mut raw)? as u64 != length {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
@@ -238,13 +236,13 @@ impl<R: Read> Decoder<R> {
     }
 
     fn fixed<const N: usize>(&mut self) -> Decoded<[u8; N]> {
-        self.spend(N as u64)?;
+        self.count_bytes(N as u64)?;
         let mut raw = [0; N];
         self.input.read_exact(&mut raw)?;
         Ok(raw)
     }
 
-    fn spend(&mut self, bytes: u64) -> Decoded<()> {
+    fn count_bytes(&mut self, bytes: u64) -> Decoded<()> {
         self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or(DecodeError::TooLong)?;
         Ok(())
     }

@@ -1,54 +1,59 @@
-use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-    thread,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
+use super::server::serve;
 use crate::{
     alert::{
-        alertmanager::{Entry, post},
+        alertmanager::{Api, ApiAlert, Ends},
         endpoint::{Address, Endpoint, Location},
     },
     outbound::FileSet,
-    series::Timestamp,
+    series::WallTime,
 };
 
 const LIFETIME: Duration = Duration::from_secs(900);
 
-/// When the second of two alerts ends, at a server whose clock shows `date`.
-async fn end_of_an_alert(date: SystemTime) -> Timestamp {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let serve = move |_| {
-        let (mut stream, date) = (listener.accept().unwrap().0, httpdate::fmt_http_date(date));
-        let mut reader = BufReader::new(&stream);
-        (&mut reader).lines().find(|line| line.as_ref().unwrap().is_empty());
-        let body = serde_json::Deserializer::from_reader(reader).into_iter::<Value>().next();
-        write!(stream, "HTTP/1.1 204 \r\nDate: {date}\r\nConnection: close\r\n\r\n").unwrap();
-        body.unwrap().unwrap()
-    };
-    let server = thread::spawn(move || [1, 2].map(serve));
+fn endpoint(url: String) -> Endpoint {
+    Endpoint::new(Address::open(Location::Given { key: "url".into(), url }, FileSet::default()))
+}
 
-    let files = FileSet { headers: None, ca: None, cert: None, key: None };
-    let address = Address::open(Location::Given { key: "url".into(), url }, files);
-    let endpoint = Endpoint::new(address.unwrap());
-    let entry = json!({ "labels": {}, "annotations": {}, "status": null });
-    let entry: Entry = serde_json::from_value(entry).unwrap();
-    for _ in 0..2 {
-        post(&endpoint, [(&entry, LIFETIME)]).await.unwrap();
-    }
-    let [_, second] = server.join().unwrap();
-    serde_json::from_value(second[0]["endsAt"].clone()).unwrap()
+fn entry(name: usize) -> ApiAlert {
+    serde_json::from_value(json!({ "labels": { "n": name.to_string() }, "annotations": {} }))
+        .unwrap()
+}
+
+/// When the first alert that an agent posts ends, at a server whose clock shows `date`.
+async fn end_of_an_alert(date: SystemTime, ends: Ends) -> WallTime {
+    let (url, bodies) = serve(move |_| (200, date));
+    Api(&endpoint(url)).post(&[entry(0)], ends).await.unwrap();
+    serde_json::from_value(bodies.try_iter().last().unwrap()[0]["endsAt"].clone()).unwrap()
 }
 
 #[tokio::test]
 async fn an_alert_lasts_by_alertmanagers_clock_when_the_hosts_is_off() {
     let (now, day) = (SystemTime::now(), Duration::from_secs(86_400));
     for date in [now + day, now - day, now] {
-        let lasts = end_of_an_alert(date).await.since(date.into());
+        let lasts = end_of_an_alert(date, Ends::After(LIFETIME)).await.since(date.into());
         assert!(lasts.abs_diff(LIFETIME) < Duration::from_secs(60), "{lasts:?}");
     }
+}
+
+#[tokio::test]
+async fn an_end_has_passed_at_alertmanager_however_far_the_host_is_ahead() {
+    for millis in [0, 20, 5_000, 29_000, 31_000, 70_000, 86_400_000] {
+        let date = SystemTime::now() - Duration::from_millis(millis);
+        assert!(end_of_an_alert(date, Ends::Now).await < date.into(), "{millis} ms");
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_is_too_large_is_split_in_order() {
+    let status = |body: &Value| if body.as_array().unwrap().len() > 30 { 413 } else { 200 };
+    let (url, bodies) = serve(move |body| (status(body), SystemTime::now()));
+    let entries: Vec<_> = (0..250).map(entry).collect();
+    Api(&endpoint(url)).post(&entries, Ends::After(LIFETIME)).await.unwrap();
+    let taken =
+        bodies.try_iter().flat_map(|body| serde_json::from_value::<Vec<ApiAlert>>(body).unwrap());
+    assert_eq!(taken.collect::<Vec<_>>(), entries);
 }

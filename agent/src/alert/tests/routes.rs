@@ -4,6 +4,7 @@ use super::lagging;
 use crate::{
     alert::Receivers,
     config::Config,
+    files,
     model::{Alert, AlertState, Owner, Severity},
 };
 
@@ -16,7 +17,8 @@ fn open(routes: &[&str]) -> Result<Receivers, String> {
     let routes: String = routes.iter().map(|route| format!("[[route]]\n{route}\n")).collect();
     fs::write(&path, format!("[jmx]\ninsecure = true\n{routes}")).unwrap();
     let opened = Config::load(&path).and_then(|config| {
-        Receivers::open(&config.routes).map_err(|invalid| config.origin.error(invalid))
+        let (receivers, mut errors) = Receivers::open(&config);
+        errors.pop().map_or(Ok(receivers), |invalid| Err(config.origin.error(invalid)))
     });
     opened.map_err(|error| error.to_string().replace(&format!("{}/", folder.path().display()), ""))
 }
@@ -30,7 +32,8 @@ fn with_matchers(matchers: &[&str]) -> Receivers {
 
 fn teams(matchers: &[&str], alert: Alert) -> String {
     let (receivers, alerts) = (with_matchers(matchers), [alert]);
-    let mut teams: Vec<_> = receivers.deal(&alerts).values().flatten().map(|it| it.team).collect();
+    let mut teams: Vec<_> =
+        receivers.route_alerts(&alerts).values().flatten().map(|it| it.team).collect();
     teams.sort_unstable();
     teams.concat()
 }
@@ -94,7 +97,7 @@ fn routes_that_leave_a_gap_or_match_no_rule_are_warned_of() {
 #[test]
 fn a_bad_route_is_refused_at_its_line_without_its_secret() {
     for (route, expected) in [
-        ("team = 'a'", "main.toml:3: route[0]: tells nobody"),
+        ("team = 'a'", "main.toml:3: route[0]: has no receiver"),
         (&format!("{URL}\nseverity = 'page'"), "main.toml:5: route[0].severity: matches no"),
         (&format!("{URL}\ntopics = 'a'"), "main.toml:5: route[0].topics: unknown key"),
         ("webhook_url = 'hooks.invalid/s3cret'", "main.toml:4: route[0].webhook_url: not a URL"),
@@ -112,4 +115,11 @@ fn a_bad_route_is_refused_at_its_line_without_its_secret() {
         let error = open(&[route]).err().unwrap();
         assert!(error.starts_with(expected) && !error.contains("s3cret"), "{error}");
     }
+}
+
+#[test]
+fn a_receiver_keeps_the_id_that_format_1_stored() {
+    let receivers = open(&[&format!("{URL}\nalertmanager_urls = ['http://127.0.0.1:2']")]).unwrap();
+    let identities = ["platform\nhttp://127.0.0.1:1/s3cret\n", "\nhttp://127.0.0.1:2\n"];
+    assert_eq!(receivers.of_route[0], identities.map(|text| files::digest(text.as_bytes())));
 }

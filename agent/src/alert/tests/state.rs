@@ -38,7 +38,7 @@ fn play(hold_seconds: u64, script: &str) -> String {
             }
             _ => {}
         }
-        let changed = alerts.advance(&[verdict], at(round));
+        let changed = alerts.advance(&[verdict], at(round), None, |_| false);
         match (
             changed.first().map(|change| change.alert.state),
             alerts.iter().next().map(|alert| alert.state),
@@ -86,10 +86,17 @@ fn blindness_fires_nothing() {
 #[test]
 fn one_undecided_label_set_holds_only_its_own_finding() {
     let mut alerts = Alerts::default();
-    alerts.advance(&[Verdict { findings: vec![finding("a"), finding("b")], ..verdict(0) }], at(0));
+    alerts.advance(
+        &[Verdict { findings: vec![finding("a"), finding("b")], ..verdict(0) }],
+        at(0),
+        None,
+        |_| false,
+    );
     let changed = alerts.advance(
         &[Verdict { undecided: vec![undecided(finding("a").labels)], ..verdict(0) }],
         at(1),
+        None,
+        |_| false,
     );
     assert_eq!(
         changed.iter().map(|change| change.alert.labels.get("topic")).collect::<Vec<_>>(),
@@ -99,10 +106,15 @@ fn one_undecided_label_set_holds_only_its_own_finding() {
 }
 
 #[test]
-fn a_change_of_severity_is_told_and_a_change_of_wording_is_not() {
+fn a_change_of_severity_is_sent_and_a_change_of_wording_is_not() {
     let mut alerts = Alerts::default();
     let mut state = |round, finding| {
-        alerts.advance(&[Verdict { findings: vec![finding], ..verdict(0) }], at(round))
+        alerts.advance(
+            &[Verdict { findings: vec![finding], ..verdict(0) }],
+            at(round),
+            None,
+            |_| false,
+        )
     };
     state(0, finding("a"));
     assert_eq!(state(1, Finding { summary: "worse".into(), ..finding("a") }), []);
@@ -114,8 +126,16 @@ fn a_change_of_severity_is_told_and_a_change_of_wording_is_not() {
 fn a_removed_policy_or_rule_is_withdrawn_not_resolved() {
     for after in [vec![], vec![Verdict { rules: [].into(), ..verdict(0) }]] {
         let mut alerts = Alerts::default();
-        alerts.advance(&[Verdict { findings: vec![finding("a")], ..verdict(0) }], at(0));
-        assert_eq!(alerts.advance(&after, at(1))[0].alert.state, AlertState::Withdrawn);
+        alerts.advance(
+            &[Verdict { findings: vec![finding("a")], ..verdict(0) }],
+            at(0),
+            None,
+            |_| false,
+        );
+        assert_eq!(
+            alerts.advance(&after, at(1), None, |_| false)[0].alert.state,
+            AlertState::Withdrawn
+        );
         assert_eq!(alerts.iter().count(), 0);
     }
 }
@@ -141,25 +161,28 @@ fn what_ended_during_a_restart_resolves_after_a_window_in_sight() {
 #[test]
 fn a_policy_that_is_still_compiling_keeps_its_alerts() {
     let mut alerts = Alerts::default();
-    alerts.advance(&[Verdict { findings: vec![finding("a")], ..verdict(0) }], at(0));
+    alerts
+        .advance(&[Verdict { findings: vec![finding("a")], ..verdict(0) }], at(0), None, |_| false);
     let mut alerts = restarted(&alerts);
-    alerts.awaits_policies = true;
-    assert_eq!((alerts.advance(&[], at(1)), alerts.iter().count()), (vec![], 1));
-    alerts.awaits_policies = false;
-    assert_eq!(alerts.advance(&[], at(2))[0].alert.state, AlertState::Withdrawn);
+    assert_eq!((alerts.advance(&[], at(1), None, |_| true), alerts.iter().count()), (vec![], 1));
+    assert_eq!(alerts.advance(&[], at(2), None, |_| false)[0].alert.state, AlertState::Withdrawn);
 }
 
 #[test]
 fn a_policy_that_fails_to_load_keeps_its_alerts_and_fires_none_again() {
     let stating = [Verdict { findings: vec![finding("a")], ..verdict(0) }];
     let mut alerts = Alerts::default();
-    alerts.advance(&stating, at(0));
+    alerts.advance(&stating, at(0), None, |_| false);
     let mut alerts = restarted(&alerts);
-    alerts.failed_policies = vec!["p".into()];
-    assert_eq!((alerts.advance(&[], at(1)), alerts.iter().count()), (vec![], 1));
-    alerts.failed_policies = vec!["another".into()];
-    assert_eq!(alerts.advance(&stating, at(2)), []);
-    assert_eq!(alerts.advance(&[], at(3))[0].alert.state, AlertState::Withdrawn);
+    assert_eq!(
+        (alerts.advance(&[], at(1), None, |name| name == "p"), alerts.iter().count()),
+        (vec![], 1)
+    );
+    assert_eq!(alerts.advance(&stating, at(2), None, |_| false), []);
+    assert_eq!(
+        alerts.advance(&[], at(3), None, |name| name == "another")[0].alert.state,
+        AlertState::Withdrawn
+    );
 }
 
 #[test]
@@ -176,30 +199,35 @@ fn an_override_sets_the_hold_and_severity_of_its_topics_or_withdraws_them() {
         [Verdict { rules, findings: vec![finding("payments"), finding("logs")], ..verdict(30) }]
     };
     let mut alerts = Alerts::default();
-    alerts.advance(&tuned(true), at(0));
+    alerts.advance(&tuned(true), at(0), None, |_| false);
     assert_eq!(
         alerts.iter().map(|each| (each.state, each.severity, each.rank)).collect::<Vec<_>>(),
         [(AlertState::Pending, Severity::Warning, 2), (AlertState::Firing, Severity::Critical, 1)]
     );
-    assert_eq!(alerts.advance(&tuned(false), at(1))[0].alert.state, AlertState::Withdrawn);
+    assert_eq!(
+        alerts.advance(&tuned(false), at(1), None, |_| false)[0].alert.state,
+        AlertState::Withdrawn
+    );
 }
 
 /// As in [`play`], with a hold of 20 s and maintenance of broker 1 in rounds 4 to 7.
-/// Out: `T` told, `m` firing but muted.
+/// Out: `T` notified, `m` firing but muted.
 fn maintain(muting: Muting, owner: Owner, broker: Option<&str>, script: &str) -> String {
     let rules = [Rule { muting, owner, ..verdict(20).rules[0].clone() }];
     let stated = Finding { labels: Labels::new(broker.map(|id| ("broker", id))), ..finding("") };
     let mut alerts = Alerts::default();
     let rounds = script.chars().enumerate().map(|(round, step)| {
         let planned = Maintenance { broker: Some(1), until: at(8), ..Maintenance::default() };
-        alerts.maintenance = (round >= 4).then_some(planned);
+        let maintenance = (round >= 4).then_some(&planned);
         let findings = Vec::from_iter((step == 'x').then(|| stated.clone()));
         alerts.advance(
             &[Verdict { findings, rules: rules.clone().into(), ..verdict(20) }],
             at(round),
+            maintenance,
+            |_| false,
         );
         match alerts.iter().next() {
-            Some(alert) if alert.is_told() => 'T',
+            Some(alert) if alert.should_notify() => 'T',
             Some(alert) if alert.is_live() => 'm',
             _ => '.',
         }
@@ -221,7 +249,7 @@ fn maintenance_mutes_only_what_this_broker_may_have_caused() {
 }
 
 #[test]
-fn an_overrun_is_told_and_a_finding_that_is_on_its_way_out_is_not() {
+fn an_overrun_is_sent_and_a_finding_that_is_on_its_way_out_is_not() {
     let play = |script| maintain(Muting::Fleet, Owner::Platform, Some("1"), script);
     assert_eq!(play("....xxxxxxxx"), "......mmmmTT");
     assert_eq!(play("....xxxxxx..."), "......mmmmmm.");
@@ -238,7 +266,12 @@ fn a_finding_with_a_label_beside_the_broker_is_no_report_of_an_absence() {
     let rules = [Rule { muting: Muting::Fleet, ..verdict(0).rules[0].clone() }].into();
     let absent = Finding { labels: Labels::new([("broker", "1")]), ..finding("") };
     let mut alerts = Alerts::default();
-    alerts.advance(&[Verdict { rules, findings: vec![absent, finding("a")], ..verdict(0) }], at(0));
+    alerts.advance(
+        &[Verdict { rules, findings: vec![absent, finding("a")], ..verdict(0) }],
+        at(0),
+        None,
+        |_| false,
+    );
     assert_eq!(
         alerts.iter().map(|it| it.muting).collect::<Vec<_>>(),
         [Muting::Fleet, Muting::Agent]
@@ -248,9 +281,93 @@ fn a_finding_with_a_label_beside_the_broker_is_no_report_of_an_absence() {
 #[test]
 fn a_finding_that_its_policy_withdraws_ends_at_once_and_is_not_resolved() {
     let mut alerts = Alerts::default();
-    alerts.advance(&[Verdict { findings: vec![finding("a"), finding("b")], ..verdict(0) }], at(0));
+    alerts.advance(
+        &[Verdict { findings: vec![finding("a"), finding("b")], ..verdict(0) }],
+        at(0),
+        None,
+        |_| false,
+    );
     let withdrawn = [("r".into(), finding("a").labels)].into();
-    let changed = alerts.advance(&[Verdict { withdrawn, ..verdict(600) }], at(1));
+    let changed = alerts.advance(&[Verdict { withdrawn, ..verdict(600) }], at(1), None, |_| false);
     let states: Vec<_> = changed.iter().map(|change| change.alert.state).collect();
     assert_eq!((states, alerts.iter().count()), (vec![AlertState::Withdrawn], 1));
+}
+
+#[test]
+fn an_overrun_is_sent_although_the_agent_can_no_longer_see() {
+    let rules = [Rule { muting: Muting::Fleet, ..verdict(0).rules[0].clone() }].into();
+    let base = Verdict { rules, ..verdict(0) };
+    let away = Finding { labels: Labels::new([("broker", "1")]), ..finding("") };
+    let mut alerts = Alerts::default();
+    let planned = Maintenance { broker: Some(1), until: at(3), ..Maintenance::default() };
+    alerts.advance(
+        &[Verdict { findings: vec![away], ..base.clone() }],
+        at(0),
+        Some(&planned),
+        |_| false,
+    );
+    let blind = [Verdict { undecided: vec![undecided(Labels::default())], ..base }];
+    let notified = [1, 2, 3].map(|round| {
+        alerts.advance(&blind, at(round), Some(&planned), |_| false);
+        alerts.iter().any(Alert::should_notify)
+    });
+    assert_eq!(notified, [false, false, true]);
+}
+
+#[test]
+fn a_finding_keeps_the_time_at_which_it_fired() {
+    let mut alerts = Alerts::default();
+    let fired_at = [0, 1, 2].map(|round| {
+        alerts.advance(
+            &[Verdict { findings: vec![finding("a")], ..verdict(10) }],
+            at(round),
+            None,
+            |_| false,
+        );
+        alerts.iter().next().unwrap().fired_at
+    });
+    assert_eq!(fired_at, [None, Some(at(1).to_wall()), Some(at(1).to_wall())]);
+}
+
+/// Only a whole hold of verdicts that could see, and left the finding out, resolves it.
+#[test]
+fn a_policy_that_is_missing_failed_or_undecided_never_resolves_an_alert() {
+    const HOLD_ROUNDS: usize = 3;
+    let mut resolved = 0;
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut alerts = Alerts::default();
+        let mut clear_rounds = 0;
+        for round in 0..200 {
+            let mut verdicts = vec![verdict(HOLD_ROUNDS as u64 * 10)];
+            let mut may_return = false;
+            let is_clear = round % 20 >= 5 && rng.u8(..10) < 7;
+            if round % 20 < 5 {
+                verdicts[0].findings.push(finding("a"));
+            } else if !is_clear {
+                match rng.u8(..21) {
+                    0..4 => verdicts[0].undecided.push(undecided(Labels::default())),
+                    4..8 => verdicts[0].undecided.push(undecided(finding("a").labels)),
+                    8..16 => {
+                        may_return = true;
+                        verdicts.clear();
+                    }
+                    16..20 => {
+                        alerts = restarted(&alerts);
+                        may_return = true;
+                        verdicts.clear();
+                    }
+                    _ => verdicts.clear(),
+                }
+            }
+            clear_rounds = if is_clear { clear_rounds + 1 } else { 0 };
+            for change in alerts.advance(&verdicts, at(round), None, |_| may_return) {
+                if change.alert.state == AlertState::Resolved {
+                    assert!(clear_rounds > HOLD_ROUNDS, "seed {seed}, round {round}");
+                    resolved += 1;
+                }
+            }
+        }
+    }
+    assert!(resolved > 100, "{resolved}");
 }

@@ -1,19 +1,15 @@
 //! The node's health, from the running agent or from a few rounds of this command's own.
 
-use std::{
-    io, thread,
-    time::{Duration, Instant, SystemTime},
-};
+use std::{io, thread, time::Duration};
 
 use crate::{
     cli::validate,
     collect::Collector,
-    daemon::{Setup, Status},
-    engine::{Engine, Health},
+    daemon::{Clock, Setup, Status},
+    engine::{Engine, Health, RoundInput},
     model::{Alert, AlertState, Node, PolicyState, Severity},
     restart::Answer,
     runtime,
-    series::Timestamp,
 };
 
 /// A rate takes two rounds, and what is made from a rate a third.
@@ -23,52 +19,50 @@ const REASONS: usize = 20;
 
 pub(super) fn of(status: &Status) -> Answer {
     let findings = status.findings.iter().filter(|it| it.is_live() && it.severity > Severity::Info);
-    let mut reasons: Vec<_> = findings
-        .map(|Alert { severity, policy, rule, summary, .. }| {
-            format!("{severity} {policy}/{rule}: {summary}")
-        })
-        .collect();
+    let mut reasons = Vec::new();
+    for Alert { severity, policy, rule, summary, .. } in findings {
+        reasons.push(format!("{severity} {policy}/{rule}: {summary}"));
+    }
     if status.health == Health::Unknown {
         let failed = status.policies.iter().filter(|policy| policy.state != PolicyState::Active);
-        let undecided = status.undecided.iter().filter(|_| status.broker.up);
         reasons.extend(status.broker.error.clone());
-        reasons.extend((status.rounds == 0).then(|| "the first round has not ended yet".into()));
+        if status.rounds == 0 {
+            reasons.push("the first round has not ended yet".into());
+        }
         reasons.extend(failed.filter_map(|policy| policy.error.clone()));
         reasons.extend(status.warnings.iter().cloned());
-        reasons.extend(undecided.map(|each| {
-            format!("{}/{} is not judged: {}", each.policy, each.what.rule, each.what.reason)
-        }));
+        if status.broker.up {
+            reasons.extend(status.undecided.iter().map(|each| {
+                format!("{}/{} is not judged: {}", each.policy, each.what.rule, each.what.reason)
+            }));
+        }
     }
-    if let Some(more @ 1..) = reasons.len().checked_sub(REASONS) {
+    if reasons.len() > REASONS {
+        let more = reasons.len() - REASONS;
         reasons.truncate(REASONS);
         reasons.push(format!("and {more} more"));
     }
     Answer { verdict: status.health, summary: status.broker.node.to_string(), reasons }
 }
 
-/// The daemon's reading and judging, with nothing exported, told or done.
-pub(super) struct Watch {
+/// Reads and judges as the daemon does, but exports, notifies and changes nothing.
+pub(super) struct LocalRounds {
     collector: Collector,
     engine: Engine,
-    started: (Timestamp, Instant),
+    clock: Clock,
     rounds: u64,
 }
 
-impl Watch {
+impl LocalRounds {
     pub(super) fn start(setup: Setup) -> io::Result<Self> {
         let handle = runtime::in_background()?;
         let mut engine = Engine::new(setup.config.interval, &setup.config.policies());
-        engine.adopt(validate::lineup(&setup));
+        engine.adopt(validate::policy_set(&setup));
         let collector = Collector::new(&setup.config, setup.catalog, Node::default(), handle);
-        Ok(Self {
-            collector,
-            engine,
-            started: (SystemTime::now().into(), Instant::now()),
-            rounds: 0,
-        })
+        Ok(Self { collector, engine, clock: Clock::start(), rounds: 0 })
     }
 
-    pub(super) fn look(&mut self) -> Answer {
+    pub(super) fn check(&mut self) -> Answer {
         loop {
             let status = self.round();
             let is_settled = status.health != Health::Unknown && ROUNDS.contains(&self.rounds);
@@ -80,19 +74,21 @@ impl Watch {
     }
 
     fn round(&mut self) -> Status {
-        let at = self.started.0 + self.started.1.elapsed();
-        let snapshot = self.collector.collect(&self.engine.plan(), at);
-        let outcome = self.engine.round(&snapshot);
+        let snapshot = self.collector.collect(&self.engine.plan(), self.clock.now());
+        let input = RoundInput::new(&snapshot);
+        let outcome = self.engine.evaluate(&input);
         self.rounds += 1;
-        Status::new(self.rounds, GAP, snapshot, outcome)
+        Status::new(self.rounds, GAP, &input, outcome)
     }
 }
 
-/// One look cannot wait out a hold, so what is pending counts as firing.
+/// One check cannot wait out a hold, so what is pending counts as firing.
 fn without_holds(mut status: Status) -> Status {
-    status.findings.iter_mut().for_each(|alert| alert.state = AlertState::Firing);
-    let gravest = status.findings.iter().filter(|it| it.is_live()).map(|it| it.severity).max();
-    status.health = match (gravest, status.health) {
+    for alert in &mut status.findings {
+        alert.state = AlertState::Firing;
+    }
+    let worst = status.findings.iter().filter(|it| it.is_live()).map(|it| it.severity).max();
+    status.health = match (worst, status.health) {
         (Some(Severity::Critical), _) => Health::Critical,
         (Some(Severity::Warning), Health::Ok) => Health::Warning,
         (_, health) => health,

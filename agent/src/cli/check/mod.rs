@@ -10,6 +10,7 @@ use std::{
 };
 
 use clap::Args;
+use health::LocalRounds;
 use serde::Serialize;
 
 use super::{Ask, complain};
@@ -45,33 +46,35 @@ pub(super) struct Options {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct CheckOutput {
     #[serde(flatten)]
     answer: Answer,
     /// `agent`, or `broker` if no agent runs.
     source: &'static str,
 }
 
-struct Asker<'a> {
+struct Checker<'a> {
     gate: Option<Gate>,
     socket: PathBuf,
     /// None if only a socket was named.
     config: Option<&'a Path>,
-    watch: Option<health::Watch>,
+    local_rounds: Option<LocalRounds>,
 }
 
 pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
-    let mut asker = Asker::new(path, options)?;
-    let (started, limit) = (Instant::now(), options.wait.unwrap_or_default());
-    let mut told = None;
+    let mut checker = Checker::new(path, options)?;
+    let limit = options.wait.unwrap_or_default();
+    let started = Instant::now();
+    let mut last_reason = None;
     let report = loop {
-        let report = asker.ask()?;
+        let report = checker.ask()?;
         let left = limit.saturating_sub(started.elapsed());
         if report.answer.verdict == Health::Ok || left.is_zero() {
             break report;
         }
         let reason = report.answer.reasons.first().unwrap_or(&report.answer.summary);
-        if told.replace(reason.clone()).as_ref() != Some(reason) {
+        if last_reason.as_ref() != Some(reason) {
+            last_reason = Some(reason.clone());
             complain(&format!("waiting: {reason}"));
         }
         thread::sleep((started.elapsed() / 10).clamp(FIRST_PAUSE, LONGEST_PAUSE).min(left));
@@ -81,48 +84,47 @@ pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(report.answer.verdict as u8))
 }
 
-impl<'a> Asker<'a> {
+impl<'a> Checker<'a> {
     fn new(path: &'a Path, options: &Options) -> Result<Self, config::Error> {
         let stop =
             options.safe_to_stop.then(|| Gate::SafeToStop { except: options.except.clone() });
         let (socket, config) = match &options.ask.socket {
             Some(socket) => (socket.clone(), None),
-            None => (Config::load(path)?.socket, Some(path)),
+            None => (Config::load_usable(path)?.socket, Some(path)),
         };
-        Ok(Self {
-            gate: stop.or(options.ready.then_some(Gate::Ready)),
-            socket,
-            config,
-            watch: None,
-        })
+        let gate = stop.or(options.ready.then_some(Gate::Ready));
+        Ok(Self { gate, socket, config, local_rounds: None })
     }
 
-    fn ask(&mut self) -> Result<Report, config::Error> {
+    fn ask(&mut self) -> Result<CheckOutput, config::Error> {
         let asked = match &self.gate {
             Some(gate) => control::check(&self.socket, gate),
             None => control::status(&self.socket).map(|status| health::of(&status)),
         };
-        Ok(match (asked, self.config) {
+        let (answer, source) = match (asked, self.config) {
             (Err(error), Some(path)) if error.is_not_running() => {
-                Report { answer: self.read_the_broker(path)?, source: "broker" }
+                (self.read_the_broker(path)?, "broker")
             }
-            (asked, _) => Report { answer: asked.unwrap_or_else(Answer::unknown), source: "agent" },
-        })
+            (asked, _) => (asked.unwrap_or_else(Answer::unknown), "agent"),
+        };
+        Ok(CheckOutput { answer, source })
     }
 
     fn read_the_broker(&mut self, path: &Path) -> Result<Answer, config::Error> {
         if let Some(gate) = &self.gate {
-            return Ok(restart::ask(&Config::load(path)?, gate));
+            return Ok(restart::ask(&Config::load_usable(path)?, gate));
         }
-        let watch = match self.watch.take() {
-            Some(watch) => Ok(watch),
-            None => health::Watch::start(Setup::load(path)?),
+        let local_rounds = match self.local_rounds.take() {
+            Some(local_rounds) => Ok(local_rounds),
+            None => LocalRounds::start(Setup::with_usable_parts(Config::load_usable(path)?)?),
         };
-        Ok(watch.map_or_else(Answer::unknown, |watch| self.watch.insert(watch).look()))
+        Ok(local_rounds.map_or_else(Answer::unknown, |local_rounds| {
+            self.local_rounds.insert(local_rounds).check()
+        }))
     }
 }
 
-fn lines(Report { answer, .. }: &Report) -> Vec<String> {
+fn lines(CheckOutput { answer, .. }: &CheckOutput) -> Vec<String> {
     let head = format!("{}: {}", answer.verdict.to_string().to_uppercase(), answer.summary);
     [head].into_iter().chain(answer.reasons.iter().map(|reason| format!("  {reason}"))).collect()
 }

@@ -1,160 +1,145 @@
-//! The agent's own side: its user, files, plugins, state folder and process.
+//! Checks the agent itself: its user, files, plugins, state folder and process.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt, path::Path};
 
+use itertools::Itertools;
 use rustix::fs::{StatVfsMountFlags, statvfs};
-use tokio::net::UnixStream;
 
-use super::report::{Item, Link};
+use super::report::{CheckResult, Component};
 use crate::{
     cli::{
-        host::{AGENT_USER, Account, Leave},
+        host::{Account, NamedFiles, Permission},
         validate,
     },
-    config::{Config, DEFAULT_PATH},
+    config::Config,
     daemon::{Status, control::Unanswered},
     engine::AGENT_POLICY,
-    policy::Lineup,
-    remedy::{Journal, Trouble},
+    model::{AgentRule, Severity},
+    policy::PolicySet,
+    remedy::{JOURNAL_ADVICE, Journal},
 };
 
-/// For the compiled plugins, and for what a restart must not lose.
-const LEAST_ROOM: u64 = 64 << 20;
+type StatusReply = Result<Status, Unanswered>;
 
-/// Whom the agent runs as, or would. Root can read what that user cannot, so it must be known.
-pub(super) async fn user(path: &Path, config: &Config) -> anyhow::Result<Account> {
-    let peer = UnixStream::connect(&config.socket).await.and_then(|stream| stream.peer_cred());
-    let running =
-        peer.ok().and_then(|peer| Account::of_process(format!("/proc/{}", peer.pid()?).as_ref()));
-    let owner = || Account::named(&fs::metadata(&config.state_dir).ok()?.uid().to_string());
-    let packaged = || Account::named(AGENT_USER).filter(|_| path == Path::new(DEFAULT_PATH));
-    running.or_else(packaged).or_else(owner).map_or_else(Account::current, Ok)
-}
+/// The free space needed for the compiled plugins and the stored state.
+const MIN_FREE: u64 = 64 << 20;
 
-pub(super) fn files(path: &Path, config: &Config, agent: &Account) -> Vec<Item> {
-    let (public, secret) = named_files(config);
-    let named = public.into_iter().chain(secret.iter().copied()).cloned();
-    let plugins = crate::files::list(&config.plugin_dir, "wasm").unwrap_or_default();
-    let all = Config::files(path).unwrap_or_default().into_iter().chain(named).chain(plugins);
-    let shut = BTreeSet::from_iter(all.filter_map(|file| agent.obstacle(&file, Leave::Read)));
-
-    let is_open = |file: &&PathBuf| fs::metadata(file).is_ok_and(|it| it.mode() & 0o004 != 0);
-    let closed = shut.iter().map(|shut| {
-        Link::Files.fail(format!(
-            "{} is closed to {agent}, the agent's user; let it read that",
-            shut.display()
-        ))
-    });
-    let open = secret.into_iter().filter(is_open).map(|file| {
-        Link::Files.warn(format!(
-            "{} is a secret that every user may read; give it mode 0400",
-            file.display()
-        ))
-    });
-    let items: Vec<_> = closed.chain(open).collect();
-    match items.is_empty() {
-        true => vec![Link::Files.pass(format!("{agent} may read the config and its credentials"))],
-        false => items,
+pub(super) fn files(path: &Path, config: &Config, agent: &Account) -> Vec<CheckResult> {
+    let link = Component::Files;
+    let mut named = NamedFiles::of(path, config);
+    named.files.insert(path.into());
+    let mut items = Vec::from_iter(named.closed_to(agent).iter().map(|it| link.fail(it)));
+    for file in &named.files {
+        let shown = file.display();
+        let item = match fs::metadata(file) {
+            Ok(found) if named.secrets.contains(file) && found.mode() & 0o004 != 0 => link.warn(
+                format!("{shown} holds a secret that every user may read; give it mode 0400"),
+            ),
+            Ok(_) => continue,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                link.fail(format!("{shown} does not exist; create it, or correct its path"))
+            }
+            Err(error) => link.skip(format!("cannot check {shown}: {error}; run this as root")),
+        };
+        items.push(item);
     }
-}
-
-/// Those that anyone may read, and the secrets.
-fn named_files(config: &Config) -> (BTreeSet<&PathBuf>, BTreeSet<&PathBuf>) {
-    let Config { jmx, otlp, kafka, routes, .. } = config;
-    let mut public = vec![&jmx.ca_file, &jmx.cert_file, &jmx.keystore_file, &jmx.truststore_file];
-    public.extend([&jmx.truststore_password_file, &otlp.ca_file, &otlp.cert_file]);
-    public.extend(kafka.iter().map(|kafka| &kafka.properties_file));
-    let mut secret = vec![&jmx.password_file, &jmx.key_file, &jmx.key_password_file];
-    secret.extend([&jmx.keystore_password_file, &otlp.headers_file, &otlp.key_file]);
-    for route in routes.all() {
-        public.extend([&route.ca_file, &route.cert_file]);
-        secret.extend([&route.key_file, &route.webhook_url_file]);
-        secret.extend([&route.webhook_headers_file, &route.alertmanager_headers_file]);
+    if items.is_empty() {
+        items.push(link.pass(format!("{agent} may read the config and its credentials")));
     }
-    (public.into_iter().flatten().collect(), secret.into_iter().flatten().collect())
+    items
 }
 
-pub(super) fn plugins(config: &Config, lineup: &Lineup) -> Vec<Item> {
-    let names: Vec<_> = lineup.plugins().map(|plugin| &*plugin.manifest().name).collect();
-    let loaded =
-        (!names.is_empty()).then(|| Link::Plugins.pass(format!("loaded: {}", names.join(", "))));
-    let errors =
-        validate::plugin_errors(config, lineup).into_iter().map(|it| Link::Plugins.fail(it));
-    let routed = !config.routes.all().is_empty();
-    let routes = validate::route_warnings(config, lineup).into_iter().filter(|_| routed);
-    loaded.into_iter().chain(errors).chain(routes.map(|it| Link::Notifiers.warn(it))).collect()
+pub(super) fn plugins(config: &Config, policies: &PolicySet) -> Vec<CheckResult> {
+    let names = policies.plugins().map(|plugin| &plugin.manifest().name).join(", ");
+    let mut items = Vec::new();
+    if !names.is_empty() {
+        items.push(Component::Plugins.pass(format!("loaded: {names}")));
+    }
+    let errors = validate::plugin_errors(config, policies);
+    items.extend(errors.iter().map(|it| Component::Plugins.fail(it)));
+    if !config.routes.all().is_empty() {
+        let warnings = validate::route_warnings(config, policies);
+        items.extend(warnings.iter().map(|it| Component::Notifiers.warn(it)));
+    }
+    items
 }
 
-pub(super) fn state_folder(folder: &Path, agent: &Account) -> Vec<Item> {
-    let (link, shown) = (Link::State, folder.display());
+pub(super) fn state_folder(folder: &Path, agent: &Account) -> CheckResult {
+    let link = Component::State;
+    let shown = folder.display();
     let nearest = folder.ancestors().find(|it| it.try_exists().unwrap_or(true)).unwrap_or(folder);
-    let is_shut = agent.obstacle(nearest, Leave::Fill).is_some();
-    let item = match statvfs(nearest) {
-        _ if is_shut && nearest != folder => link.warn(format!(
-            "{shown} does not exist; the systemd unit makes it, or else create it for {agent}"
+    let is_closed = agent.obstacle(nearest, Permission::Write).is_some();
+    match statvfs(nearest) {
+        _ if is_closed && nearest != folder => link.warn(format!(
+            "{shown} does not exist; start the systemd unit, which creates it, or create it for {agent}"
         )),
-        _ if is_shut || nearest.is_file() => link
+        _ if is_closed || nearest.is_file() => link
             .fail(format!("{agent} cannot write in {shown}; make it a folder that this user owns")),
-        Err(error) => link.skip(format!("cannot look at {shown}: {error}; run this as root")),
+        Err(error) => link.skip(format!("cannot check {shown}: {error}; run this as root")),
         Ok(disk) if disk.f_flag.contains(StatVfsMountFlags::RDONLY) => link.fail(format!(
             "{shown} is on a read-only file system; set state_dir to another folder"
         )),
-        Ok(disk) if disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_ROOM => {
-            link.warn(format!("{shown} has less than {} MiB free; make room", LEAST_ROOM >> 20))
+        Ok(disk) if disk.f_bavail.saturating_mul(disk.f_frsize) < MIN_FREE => {
+            link.warn(format!("{shown} has less than {} MiB free; free some space", MIN_FREE >> 20))
         }
         Ok(_) => link.pass(format!("{agent} can write in {shown}")),
-    };
-    vec![item]
+    }
 }
 
-/// A running agent has the journal locked, and tells of damage in a finding.
-pub(super) fn journal(state_dir: &Path, status: &Result<Status, Unanswered>) -> Option<Item> {
-    let damaged = |why: &str| Link::State.fail(format!("{why}. {}", Trouble::JOURNAL_ADVICE));
+/// A running agent has the journal locked, and reports damage in a finding.
+pub(super) fn journal(state_dir: &Path, status: &StatusReply) -> Option<CheckResult> {
+    let damaged = |why: &str| Component::State.fail(format!("{why}. {JOURNAL_ADVICE}"));
     match status {
         Ok(status) => {
             let mut own = status.findings.iter().filter(|it| &*it.policy == AGENT_POLICY);
-            own.find(|it| &*it.rule == Trouble::JOURNAL_DAMAGED).map(|it| damaged(&it.summary))
+            Some(damaged(&own.find(|it| &*it.rule == AgentRule::JournalDamaged.name())?.summary))
         }
         Err(error) if !error.is_not_running() => None,
         Err(_) if state_dir.join("journal").try_exists().is_ok_and(|exists| !exists) => None,
         Err(_) => Some(match Journal::open(state_dir, false).map(|journal| journal.history()) {
-            Ok(Ok(_)) => Link::State.pass("the journal is intact"),
-            Ok(Err(why)) => damaged(&why),
-            Err(error) => Link::State.skip(error),
+            Ok(Ok(_)) => Component::State.pass("the journal is intact"),
+            Ok(Err(why)) => damaged(&why.to_string()),
+            Err(error) => Component::State.skip(error),
         }),
     }
 }
 
-/// The running agent has the last word, since its sandbox and its variables may differ from ours.
-pub(super) fn daemon(config: &Config, status: Result<Status, Unanswered>) -> Vec<Item> {
+/// Asks the running agent, since its sandbox and its variables may differ from this command's.
+pub(super) fn daemon(config: &Config, status: StatusReply) -> Vec<CheckResult> {
+    let link = Component::Agent;
+    let socket = config.socket.display();
     let status = match status {
         Ok(status) => status,
         Err(error) if error.is_not_running() => {
-            let socket = config.socket.display();
-            return vec![Link::Agent.warn(format!("none runs at {socket}; start it"))];
+            return vec![link.warn(format!("no agent runs at {socket}; start it"))];
         }
-        Err(error) => return vec![Link::Agent.warn(error)],
+        Err(error) => return vec![link.warn(error)],
     };
     let head = match &status.broker.error {
-        Some(error) => Link::Agent.fail(format!("it runs, and does not see the broker: {error}")),
-        None if status.rounds == 0 => {
-            Link::Agent.skip("it runs, and its first round has not ended")
-        }
-        None => Link::Agent.pass("it runs, and sees the broker"),
+        Some(error) => link.fail(format!("the agent cannot see the broker: {error}")),
+        None if status.rounds == 0 => link.skip("the agent has not finished its first round"),
+        None => link.pass("the agent runs and sees the broker"),
     };
-    // The audit and the list of features have said these.
+    // The audit and the list of features already report these.
     let is_new = |warning: &&String| {
         config.jmx.warning() != Some(warning) && !warning.starts_with("copy lag is an estimate")
     };
-    [head]
-        .into_iter()
-        .chain(status.warnings.iter().filter(is_new).map(|it| Link::Agent.warn(it)))
-        .collect()
+    let mut items = vec![head];
+    items.extend(status.warnings.iter().filter(is_new).map(|it| link.warn(it)));
+    // Only the running agent knows that its alerts reach nobody, or that a policy has failed.
+    for finding in &status.findings {
+        let is_own = &*finding.policy == AGENT_POLICY && finding.is_live();
+        if !is_own || &*finding.rule == AgentRule::JournalDamaged.name() {
+            continue;
+        }
+        let text = format!("{}: {}. {}", finding.rule, finding.summary, finding.advice);
+        match finding.severity {
+            Severity::Critical => items.push(link.fail(text)),
+            Severity::Warning => items.push(link.warn(text)),
+            Severity::Info => {}
+        }
+    }
+    items
 }
 
 #[cfg(test)]
@@ -162,7 +147,10 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::{super::report::Level, *};
-    use crate::{daemon::control, model::Alert};
+    use crate::{
+        daemon::control,
+        model::{AgentRule, Alert, AlertState},
+    };
 
     #[test]
     fn a_damaged_journal_fails_whether_or_not_the_agent_runs() {
@@ -175,14 +163,56 @@ mod tests {
         fs::write(folder.path().join("journal"), "cut short").unwrap();
         assert_eq!(level(stopped()), Some(Level::Fail));
 
-        let (policy, rule) = (AGENT_POLICY.into(), Trouble::JOURNAL_DAMAGED.into());
+        let policy = AGENT_POLICY.into();
+        let rule = AgentRule::JournalDamaged.name().into();
         let findings = vec![Alert { policy, rule, ..Alert::default() }];
         assert_eq!(level(Ok(Status { findings, ..Status::default() })), Some(Level::Fail));
         assert_eq!(level(Ok(Status::default())), None);
     }
 
     #[test]
-    fn the_secrets_of_the_collector_and_the_routes_must_be_the_agents_to_read() {
+    fn a_finding_about_the_running_agent_itself_is_shown() {
+        let worst = |policy: &str| {
+            let finding = Alert {
+                policy: policy.into(),
+                severity: Severity::Critical,
+                state: AlertState::Firing,
+                ..Alert::default()
+            };
+            let status = Status { rounds: 1, findings: vec![finding], ..Status::default() };
+            daemon(&Config::default(), Ok(status)).pop().unwrap().level
+        };
+        assert_eq!([worst(AGENT_POLICY), worst("capacity")], [Level::Fail, Level::Pass]);
+    }
+
+    #[test]
+    fn the_agent_must_be_able_to_read_the_files_of_the_client_properties() {
+        let folder = tempfile::tempdir_in("/tmp").unwrap();
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o711)).unwrap();
+        let write = |name: &str, text: &str, mode| {
+            let path = folder.path().join(name);
+            fs::write(&path, text).unwrap();
+            fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+            path
+        };
+        let text = "security.protocol=SSL\nssl.keystore.location=keys\nssl.keystore.password=a\n\
+                    ssl.truststore.location=gone";
+        let client = write("client", text, 0o644);
+        let keys = write("keys", "", 0o600);
+        let kafka = format!("[kafka]\nbootstrap = 'k:1'\nproperties_file = {client:?}");
+        let main = write("main.toml", &kafka, 0o644);
+        let agent = Account::named("nobody").unwrap();
+        let items = files(&main, &toml::from_str(&kafka).unwrap(), &agent);
+        let about = |path: &Path| {
+            items.iter().find(|it| it.text.starts_with(path.to_str().unwrap())).map(|it| it.level)
+        };
+        assert_eq!(about(&keys), Some(Level::Fail));
+        assert_eq!(about(&folder.path().join("gone")), Some(Level::Fail));
+        assert_eq!(about(&client), Some(Level::Warn));
+    }
+
+    #[test]
+    fn the_agent_must_be_able_to_read_the_secrets_of_its_outputs() {
         let folder = tempfile::tempdir_in("/tmp").unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o711)).unwrap();
         let secret = folder.path().join("secret");

@@ -2,82 +2,81 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::report::{Item, Link};
+use super::report::{CheckResult, Component};
 use crate::{
     config::Config,
     kafka::Acl,
-    model::{
-        Mode,
-        action_kind::{RUN_HOOK, SHED_LEADERS},
-        text::quoted,
-    },
+    model::{ActionKind, Mode, text::quoted},
+    remedy,
 };
 
-pub(super) fn for_reading(missing: &[Acl], broker: &str, principal: Option<&str>) -> Vec<Item> {
+type Kinds = BTreeSet<ActionKind>;
+
+/// Whom the commands grant to, and through which broker.
+pub(super) struct Grantee {
+    pub broker: String,
+    pub principal: Option<String>,
+}
+
+pub(super) fn for_reading(missing: &[Acl], grantee: &Grantee) -> Vec<CheckResult> {
     // A single name is reported only where the wildcard is granted.
     let (lacking, denied): (Vec<_>, Vec<_>) =
         missing.iter().cloned().partition(|acl| parts(acl).1.is_none_or(|(_, name)| name == "*"));
-    let mut items = vec![match lacking.is_empty() {
-        true => Link::Acls.pass("the agent has the grants for reading"),
-        false => Item {
-            commands: commands(&lacking, broker, principal),
-            ..Link::Acls.fail(format!("the agent lacks {}; grant that:", list(&lacking)))
-        },
-    }];
-    items.extend((!denied.is_empty()).then(|| {
-        Link::Acls.warn(format!(
-            "a Deny rule takes away {}; remove it, or those stay unwatched",
-            list(&denied)
-        ))
-    }));
+    let mut items = Vec::new();
+    if lacking.is_empty() {
+        items.push(Component::Acls.pass("the agent has the grants for reading"));
+    } else {
+        let failure =
+            Component::Acls.fail(format!("the agent lacks {}; grant that:", list(&lacking)));
+        items.push(CheckResult { commands: commands(&lacking, grantee), ..failure });
+    }
+    if !denied.is_empty() {
+        let denied = list(&denied);
+        let text = format!("a Deny rule takes away {denied}; remove it, or those stay unwatched");
+        items.push(Component::Acls.warn(text));
+    }
     items
 }
 
 /// The kinds of action on Kafka that some policy is allowed. Outside `enforce`, a person may approve one.
-pub(super) fn allowed_kinds(config: &Config) -> BTreeSet<&str> {
+pub(super) fn allowed_kinds(config: &Config) -> Kinds {
     let policies = config.policy.values().filter(|policy| policy.mode != Some(Mode::Off));
-    let kinds = policies.flat_map(|policy| &policy.allow).map(String::as_str);
-    kinds.filter(|&kind| kind != RUN_HOOK).collect()
+    let kinds = policies.flat_map(|policy| policy.allowed_kinds());
+    kinds.filter(|&kind| kind != ActionKind::RunHook).collect()
 }
 
 /// `missing` holds whatever any action would lack. Only what `kinds` need is asked for.
-pub(super) fn for_acting(
-    kinds: &BTreeSet<&str>,
-    mut missing: Vec<Acl>,
-    broker: &str,
-    principal: Option<&str>,
-) -> Item {
-    missing.retain(|acl| match acl {
-        Acl::AlterCluster => kinds.contains(SHED_LEADERS),
-        Acl::AlterClusterConfigs => kinds.iter().any(|&kind| kind != SHED_LEADERS),
-        _ => true,
-    });
-    let kinds = Vec::from_iter(kinds.iter().copied()).join(", ");
-    if missing.is_empty() {
-        return Link::Acls.pass(format!("the agent has the grants for {kinds}"));
+pub(super) fn for_acting(kinds: &Kinds, mut missing: Vec<Acl>, grantee: &Grantee) -> CheckResult {
+    let needing = |acl: &Acl| names(kinds.iter().filter(|&&it| remedy::acls(it).contains(acl)));
+    // Every kind needs the ACLs on the lease topic.
+    missing.retain(|acl| parts(acl).1.is_some() || !needing(acl).is_empty());
+    let mut caution = String::new();
+    if missing.contains(&Acl::AlterCluster) {
+        caution = format!(
+            " (Alter on Cluster also lets it change ACLs and logins; to do without, drop {})",
+            needing(&Acl::AlterCluster)
+        );
     }
-    let caution = match missing.contains(&Acl::AlterCluster) {
-        true => format!(
-            " (Alter on Cluster also lets it change ACLs and logins; to do without, drop {SHED_LEADERS})"
-        ),
-        false => String::new(),
-    };
+    let kinds = names(kinds.iter());
+    if missing.is_empty() {
+        return Component::Acls.pass(format!("the agent has the grants for {kinds}"));
+    }
     let text = format!("for {kinds}, the agent lacks {}{caution}; grant that:", list(&missing));
-    Item { commands: commands(&missing, broker, principal), ..Link::Acls.fail(text) }
+    CheckResult { commands: commands(&missing, grantee), ..Component::Acls.fail(text) }
 }
 
 /// One for each resource.
-fn commands(acls: &[Acl], broker: &str, principal: Option<&str>) -> Vec<String> {
+fn commands(acls: &[Acl], grantee: &Grantee) -> Vec<String> {
     let mut by_resource = BTreeMap::<_, String>::new();
     for (operation, resource) in acls.iter().map(parts) {
         *by_resource.entry(resource).or_default() += &format!(" --operation {operation}");
     }
-    let principal = quoted(&format!("User:{}", principal.unwrap_or("NAME")));
+    let principal = quoted(&format!("User:{}", grantee.principal.as_deref().unwrap_or("NAME")));
+    let broker = quoted(&grantee.broker);
     let each = by_resource.into_iter().map(|(resource, operations)| {
         let resource = resource.map_or("cluster".into(), |(kind, name)| format!("{kind} {}", quoted(name)));
         format!(
-            "kafka-acls.sh --bootstrap-server {} --command-config admin.properties --add --allow-principal {principal} --{resource}{operations}",
-            quoted(broker)
+            "kafka-acls.sh --bootstrap-server {broker} --command-config admin.properties --add --allow-principal {principal} --{resource}{operations}"
         )
     });
     each.collect()
@@ -100,6 +99,10 @@ fn parts(acl: &Acl) -> (&'static str, Option<(&'static str, &str)>) {
     }
 }
 
+fn names<'a>(kinds: impl Iterator<Item = &'a ActionKind>) -> String {
+    Vec::from_iter(BTreeSet::from_iter(kinds.map(|kind| kind.name()))).join(", ")
+}
+
 fn list(acls: &[Acl]) -> String {
     Vec::from_iter(acls.iter().map(Acl::to_string)).join(", ")
 }
@@ -108,12 +111,16 @@ fn list(acls: &[Acl]) -> String {
 mod tests {
     use super::*;
 
+    fn grantee(principal: Option<&str>) -> Grantee {
+        Grantee { broker: "k:1".into(), principal: principal.map(String::from) }
+    }
+
     #[test]
     fn only_the_grants_of_the_allowed_actions_are_asked_for() {
         let asked = |policies: &str| {
             let config: Config = toml::from_str(policies).unwrap();
             let missing = vec![Acl::AlterCluster, Acl::AlterClusterConfigs];
-            let item = for_acting(&allowed_kinds(&config), missing, "k:1", None);
+            let item = for_acting(&allowed_kinds(&config), missing, &grantee(None));
             item.commands.concat().split(" --operation ").skip(1).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(asked("policy.a.allow = ['resize-pool']"), "AlterConfigs");
@@ -122,13 +129,16 @@ mod tests {
     }
 
     #[test]
-    fn a_name_stays_one_word_and_a_deny_rule_gets_no_grant() {
-        let missing = [Acl::DescribeGroup("*".into()), Acl::DescribeTopic("secret".into())];
-        let [lacking, denied] = &for_reading(&missing, "k:1", Some("CN=a b;$(x)"))[..] else {
-            panic!()
-        };
+    fn a_name_stays_one_word() {
+        let missing = [Acl::DescribeGroup("*".into())];
+        let lacking = for_reading(&missing, &grantee(Some("CN=a b;$(x)"))).remove(0);
         let words = shlex::split(&lacking.commands.concat()).unwrap();
         assert_eq!(words[7..], ["User:CN=a b;$(x)", "--group", "*", "--operation", "Describe"]);
+    }
+
+    #[test]
+    fn a_deny_rule_gets_no_grant() {
+        let denied = for_reading(&[Acl::DescribeTopic("secret".into())], &grantee(None)).remove(1);
         assert!(denied.commands.is_empty() && denied.text.contains("Describe on Topic secret"));
     }
 }

@@ -1,109 +1,121 @@
-//! The link to JMX, and what is seen through it: the JVM's own guards, and the log dirs.
+//! Checks the connection to JMX, and through it the JVM's security and the log dirs.
 
 use std::{
     collections::HashMap,
+    fs,
     path::{Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use brokerguard_jmx::Value;
 
 use super::{
-    audit::{self, Guards},
-    report::{Item, Link},
+    audit::{self, JmxSecurity, UNREADABLE_FIX},
+    log_dirs,
+    report::{CheckResult, Component},
 };
 use crate::{
-    cli::host::{self, Account, JmxFlags, Leave},
-    collect::Glance,
+    cli::host::{self, Account, JmxFlags},
+    collect::OneShotSession,
     config::Config,
     files,
-    model::{Node, Sight},
+    model::{Node, SourceHealth},
     series::Timestamp,
 };
 
+const RUNTIME: &str = "java.lang:type=Runtime";
 const LOG_DIRS: &str = "kafka.log:type=LogManager,name=LogDirectoryOffline,logDirectory=*";
 
-/// The node is blank if JMX does not tell it.
-pub(super) fn examine(config: &Config, agent: &Account, now: Timestamp) -> (Node, Vec<Item>) {
-    look(config, agent, now).unwrap_or_else(|sight| {
-        let mut items = vec![Link::Jmx.fail(sight.reason().unwrap_or_default())];
+/// The node, and the results of the checks.
+type Examined = (Node, Vec<CheckResult>);
+
+/// The node is the default one if JMX cannot be read.
+pub(super) fn examine(config: &Config, agent: &Account, now: Timestamp) -> Examined {
+    inspect(config, agent, now).unwrap_or_else(|health| {
+        let mut items = vec![Component::Jmx.fail(health.reason().unwrap_or_default())];
         let bound = host::listening(config.jmx.address.port()).unwrap_or_default();
-        items.extend(audit::exposure(&bound));
-        items.extend([Link::JmxAudit, Link::LogDirs].map(|link| link.skip("it needs JMX")));
+        if bound.iter().any(|address| !address.ip().is_loopback()) {
+            items.push(audit::addresses(&bound));
+        }
+        items.push(Component::JmxAudit.skip("this check needs JMX"));
+        items.push(Component::LogDirs.skip("this check needs JMX"));
         (Node::default(), items)
     })
 }
 
-fn look(config: &Config, agent: &Account, now: Timestamp) -> Result<(Node, Vec<Item>), Sight> {
-    let mut jmx = Glance::open(&config.jmx, now)?;
-    let (node, address) = (jmx.node.clone(), config.jmx.address);
-    let mut items = vec![match node.broker || node.controller {
-        true => Link::Jmx.pass(format!("{address} is {node}")),
-        false => Link::Jmx.fail(format!(
-            "the JVM at {address} has no Kafka beans; unless it is just starting, point jmx.address at the broker, and check its metrics.jmx.exclude"
-        )),
-    }];
-    items.extend(audit::judge(&guards(&mut jmx, config)?));
-    items.extend(Link::JmxAudit.expiring(&jmx.certificates, now));
-    for bean in jmx.beans(LOG_DIRS)? {
-        let is_offline = jmx.value(bean.as_str(), "Value")?.as_number().is_some_and(|it| it > 0.0);
+fn inspect(config: &Config, agent: &Account, now: Timestamp) -> Result<Examined, SourceHealth> {
+    let mut jmx = OneShotSession::open(&config.jmx, now)?;
+    let node = jmx.node.clone();
+    let address = config.jmx.address;
+    let identity = if node.broker || node.controller {
+        Component::Jmx.pass(format!("{address} is {node}"))
+    } else {
+        Component::Jmx.fail(format!("the JVM at {address} has no Kafka beans; if it has finished starting, set jmx.address to the broker's JMX port, and check the broker's metrics.jmx.exclude"))
+    };
+    let mut items = vec![identity];
+    items.extend(audit::judge(&read_security(&mut jmx, config)?));
+    items.extend(Component::JmxAudit.expiring(&jmx.certificates, now));
+    let dirs = jmx.beans(LOG_DIRS)?;
+    if node.broker && dirs.is_empty() {
+        items.push(Component::LogDirs.skip(
+            "the broker shows no log dirs; if it has finished starting, check its metrics.jmx.exclude",
+        ));
+    }
+    for bean in dirs {
+        let is_offline = jmx.value(bean.as_str(), "Value")?.as_number().map(|it| it > 0.0);
         let dir = PathBuf::from(&*bean.property("logDirectory").unwrap_or_default());
-        items.extend(log_dir(&dir, is_offline, node.tiered, agent));
+        items.push(log_dirs::state(&dir, is_offline));
+        if node.tiered && is_offline == Some(false) {
+            items.push(log_dirs::listing(&dir, config.log_dirs_socket.as_deref(), agent));
+        }
     }
     Ok((node, items))
 }
 
-fn guards(jmx: &mut Glance, config: &Config) -> Result<Guards, Sight> {
-    let Value::List(rows) = jmx.value("java.lang:type=Runtime", "SystemProperties")? else {
-        return Err(Sight::Silent { reason: "the JVM does not tell its system properties".into() });
+fn read_security(jmx: &mut OneShotSession, config: &Config) -> Result<JmxSecurity, SourceHealth> {
+    let started = jmx.value(RUNTIME, "StartTime")?.as_number();
+    let started = started.map(|millis| UNIX_EPOCH + Duration::from_millis(millis as u64));
+    let Value::List(rows) = jmx.value(RUNTIME, "SystemProperties")? else {
+        let reason = "the JVM does not return its system properties".into();
+        return Err(SourceHealth::Unreachable { reason });
     };
     let text = |row: &Value, key| Some(row.member(key)?.as_text()?.to_owned());
     let system: HashMap<_, _> =
         rows.iter().filter_map(|row| text(row, "key").zip(text(row, "value"))).collect();
-    let [home, start] = ["java.home", "user.dir"].map(|key| PathBuf::from_iter(system.get(key)));
-    let passwords =
-        system.keys().filter(|key| key.starts_with("javax.net.ssl.") && key.ends_with("Password"));
-    let passwords = passwords.min().cloned();
+    let home = PathBuf::from_iter(system.get("java.home"));
+    let working_dir = PathBuf::from_iter(system.get("user.dir"));
+    let is_password =
+        |key: &&String| key.starts_with("javax.net.ssl.") && key.ends_with("Password");
+    let password_property = system.keys().filter(is_password).min().cloned();
 
-    let flags = JmxFlags::new(system, |path| files::read_properties(&start.join(path)));
-    let access = flags.get("access.file").map(|path| start.join(path));
+    // The JVM reads these files once, so a later change is not in force.
+    let read = |path: &Path| {
+        let path = working_dir.join(path);
+        let changed = fs::metadata(&path)?.modified()?;
+        if started.is_some_and(|started| changed > started) {
+            return Err(std::io::Error::other("it has changed since the broker started"));
+        }
+        files::read_properties(&path)
+    };
+    let flags = JmxFlags::new(system, Some(&home), read);
+    let access = flags.get("access.file").map(|path| working_dir.join(path));
+    let jdk_file = if flags.has_own_file() { None } else { flags.file.as_ref() };
+    let access = access.or(jdk_file.map(|file| file.with_file_name("jmxremote.access")));
     let access = access.unwrap_or(home.join("conf/management/jmxremote.access"));
-    let roles = files::read_properties(&access);
-    let roles = roles.map_err(|error| format!("cannot read {}: {error}", access.display()));
+    let roles = match &flags.read_error {
+        Some(why) => Err(why.clone()),
+        None => read(&access).map_err(|error| format!("cannot read {}: {error}", access.display())),
+    };
     let mut ports = vec![config.jmx.address.port(), jmx.session.connector_port()];
     ports.dedup();
     let bound = ports.into_iter().map(host::listening).collect::<Result<Vec<_>, _>>();
-    Ok(Guards {
+    Ok(JmxSecurity {
         tls: jmx.session.server_certificate().is_some(),
         checked: jmx.session.authentication(),
         bound: bound.map(|each| each.concat()).unwrap_or_default(),
-        roles: flags.unread.clone().map_or(roles, Err),
-        local_only: flags.is_on("local.only"),
-        password_property: passwords,
+        roles: roles.map_err(|why| format!("{why}; {UNREADABLE_FIX}")),
+        password_property,
+        flags,
+        working_dir,
     })
-}
-
-fn log_dir(dir: &Path, is_offline: bool, is_tiered: bool, agent: &Account) -> Vec<Item> {
-    let (link, shown) = (Link::LogDirs, dir.display());
-    let estimate =
-        |why: String| is_tiered.then(|| Link::Features.off(format!("exact copy lag, since {why}")));
-    let (item, feature) = match agent.obstacle(dir, Leave::List) {
-        _ if is_offline => {
-            (link.fail(format!("{shown} has failed; mend its disk, and restart the broker")), None)
-        }
-        _ if dir.join("meta.properties").try_exists().is_ok_and(|exists| !exists) => {
-            let why = format!(
-                "the broker's {shown} is not at that path here; mount it there for the agent"
-            );
-            (link.warn(&why), estimate(why))
-        }
-        Some(shut) => (
-            link.pass(format!("{shown} is online, and closed to {agent}")),
-            estimate(format!(
-                "{} is closed to {agent}; let that user list it and the folders in it",
-                shut.display()
-            )),
-        ),
-        None => (link.pass(format!("{shown} is online")), None),
-    };
-    [item].into_iter().chain(feature).collect()
 }

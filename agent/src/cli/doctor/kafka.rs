@@ -1,67 +1,85 @@
-//! The link to the Kafka listener, and the agent's ACLs.
+//! Checks the connection to the Kafka listener, and the agent's ACLs.
+
+use std::collections::BTreeSet;
 
 use super::{
-    grants,
-    report::{Item, Link},
+    grants::{self, Grantee},
+    report::{CheckResult, Component},
 };
 use crate::{
+    collect::OneShotSession,
     config::{self, Config},
     kafka::{Address, Client, Cluster, Error},
-    model::{Certificate, Node},
+    model::{Node, SourceHealth},
     series::Timestamp,
 };
 
-pub(super) async fn examine(config: &Config, node: &Node, now: Timestamp) -> Vec<Item> {
+const LOGS: &str = "kafka.log:type=Log,name=Size,*";
+
+pub(super) async fn examine(config: &Config, node: &Node, now: Timestamp) -> Vec<CheckResult> {
     let Some(kafka) = &config.kafka else { return Vec::new() };
     let client = Client::new(kafka);
     let cluster = match client.cluster().await {
         Ok(cluster) => cluster,
-        Err(error) => {
-            return vec![Link::Kafka.fail(error), Link::Acls.skip("it needs the listener")];
-        }
+        Err(error) => return failed(error),
     };
     let mut items = vec![identity(kafka, &cluster, node)];
-    let known = client.certificates();
-    let named =
-        [("the agent's certificate", known.agent), ("the listener's certificate", known.broker)];
-    let named =
-        named.map(|(name, expires)| Some(Certificate { name: name.into(), expires: expires? }));
-    items.extend(Link::Kafka.expiring(&Vec::from_iter(named.into_iter().flatten()), now));
-    let acls = acls(config, &client, &address(kafka)).await;
-    items.extend(
-        acls.unwrap_or_else(|error| vec![Link::Acls.fail(format!("cannot try them: {error}"))]),
-    );
+    items.extend(Component::Kafka.expiring(&client.certificates(), now));
+    // If JMX has failed, that is already reported, so this does not wait for it again.
+    let topics = if node.broker { read_jmx(config, &client, now).ok() } else { None };
+    let topics = Vec::from_iter(topics.iter().flatten().map(String::as_str));
+    let grantee = Grantee { broker: Address::of(kafka).to_string(), principal: client.principal() };
+    let acls = async {
+        let mut items = grants::for_reading(&client.missing_acls(&topics).await?, &grantee);
+        let kinds = grants::allowed_kinds(config);
+        if !kinds.is_empty() {
+            let missing = client.missing_write_acls(&config.remedy.topic).await?;
+            items.push(grants::for_acting(&kinds, missing, &grantee));
+        }
+        Ok(items)
+    };
+    match acls.await {
+        Ok(acls) => items.extend(acls),
+        Err(error @ Error::NoZooKeeper(_)) => items.push(Component::Acls.skip(error.to_string())),
+        Err(error) => items.extend(failed(error)),
+    }
     items
 }
 
-async fn acls(config: &Config, client: &Client, broker: &str) -> Result<Vec<Item>, Error> {
-    let (principal, kinds) = (client.principal(), grants::allowed_kinds(config));
-    let mut items =
-        grants::for_reading(&client.missing_acls().await?, broker, principal.as_deref());
-    if !kinds.is_empty() {
-        let missing = client.missing_write_acls(&config.remedy.topic).await?;
-        items.push(grants::for_acting(&kinds, missing, broker, principal.as_deref()));
-    }
-    Ok(items)
+fn failed(error: Error) -> Vec<CheckResult> {
+    vec![Component::Kafka.fail(error), Component::Acls.skip("this check needs Kafka")]
 }
 
-fn identity(kafka: &config::Kafka, cluster: &Cluster, node: &Node) -> Item {
-    let (address, fix) =
-        (address(kafka), "set kafka.bootstrap to a listener of this host's broker");
+/// Gives `client` the state of the ZooKeeper session, and returns the topics with a replica here.
+/// The listener lists those only in a request that a hung disk would block.
+fn read_jmx(
+    config: &Config,
+    client: &Client,
+    now: Timestamp,
+) -> Result<BTreeSet<String>, SourceHealth> {
+    let mut jmx = OneShotSession::open(&config.jmx, now)?;
+    let logs = jmx.beans(LOGS)?;
+    client.set_zookeeper_session(jmx.zookeeper_session()?);
+    let topics = logs.iter().filter_map(|bean| Some(bean.property("topic")?.to_string()));
+    Ok(topics.filter(|topic| topic != "__cluster_metadata").collect())
+}
+
+fn identity(kafka: &config::Kafka, cluster: &Cluster, node: &Node) -> CheckResult {
+    let address = Address::of(kafka);
+    let fix = "set kafka.bootstrap to a listener of this host's broker";
+    let broker_id = if node.broker { node.node_id } else { None };
     let clusters = cluster.id.as_ref().zip(node.cluster_id.as_ref());
-    match cluster.local.zip(node.node_id.filter(|_| node.broker)) {
-        _ if clusters.is_some_and(|(one, other)| one != other) => {
-            Link::Kafka.fail(format!("{address} is of another cluster than JMX; {fix}"))
-        }
-        Some((dialled, own)) if dialled != own => Link::Kafka
-            .fail(format!("{address} is broker {dialled}, and JMX is that of broker {own}; {fix}")),
-        _ => {
-            Link::Kafka.pass(format!("{address} answers; live brokers: {}", cluster.brokers.len()))
-        }
+    let link = Component::Kafka;
+    if clusters.is_some_and(|(one, other)| one != other) {
+        return link.fail(format!("{address} and JMX belong to different clusters; {fix}"));
     }
-}
-
-fn address(kafka: &config::Kafka) -> String {
-    let (host, port) = kafka.bootstrap.clone();
-    Address { host, port }.to_string()
+    match cluster.local.zip(broker_id) {
+        Some((dialled, own)) if dialled != own => link
+            .fail(format!("{address} is broker {dialled}, but JMX belongs to broker {own}; {fix}")),
+        // A controller may name any broker of its cluster.
+        None if node.broker || !node.controller => link.skip(format!(
+            "{address} answers, but the agent cannot check that it belongs to this node; that needs JMX and the broker id"
+        )),
+        _ => link.pass(format!("{address} answers; live brokers: {}", cluster.brokers.len())),
+    }
 }

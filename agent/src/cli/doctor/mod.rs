@@ -2,29 +2,31 @@
 
 mod agent;
 mod audit;
+mod collector;
 mod features;
 mod grants;
 mod jmx;
 mod kafka;
+mod log_dirs;
 mod report;
 
-use std::{path::Path, process::ExitCode, time::SystemTime};
+use std::{path::Path, process::ExitCode};
 
 use clap::Args;
-use report::{Item, Link, Report};
+use report::{CheckResult, Component, DoctorReport};
 
-use super::{Output, validate};
+use super::{Output, host, validate};
 use crate::{
     alert,
     daemon::{Setup, control},
     export,
-    model::Certificate,
+    outbound::Probe,
     runtime,
-    series::Timestamp,
+    series::{Timestamp, WallTime},
 };
 
 #[derive(Args)]
-#[command(after_help = "Exit codes: 0 clean, 1 warnings, 2 failures")]
+#[command(after_help = "Exit codes: 0 clean, 1 warnings, 2 failures, 3 not all could be checked")]
 pub(super) struct Options {
     #[command(flatten)]
     output: Output,
@@ -32,45 +34,47 @@ pub(super) struct Options {
 
 pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
     let setup = Setup::load(path)?;
-    let (config, now) = (&setup.config, SystemTime::now().into());
-    let user = runtime::block_on(agent::user(path, config))??;
-    let lineup = validate::lineup(&setup);
+    let config = &setup.config;
+    let now = WallTime::now().to_steady();
+    let user = host::agent_user(path, config)?;
+    let destination = collector::destination(&setup, &user);
+    let policy_set = validate::policy_set(&setup);
 
     let (node, mut items) = jmx::examine(config, &user, now);
-    items.extend(runtime::block_on(async {
-        let collector = async {
-            let Some(destination) = &setup.destination else { return Vec::new() };
-            tried(Link::Collector, export::probe(destination).await, now)
-        };
-        let notifiers =
-            async { tried(Link::Notifiers, alert::probe::run(&setup.receivers).await, now) };
-        <[_; 3]>::from(tokio::join!(kafka::examine(config, &node, now), collector, notifiers))
-            .concat()
-    })?);
-    items.extend(agent::plugins(config, &lineup));
+    let collector = async {
+        match destination {
+            Ok(Some(target)) => {
+                probe_items(Component::Collector, export::probe(&target).await, now)
+            }
+            Ok(None) => vec![Component::Features.off("export, since there is no otlp.endpoint")],
+            Err(item) => vec![item],
+        }
+    };
+    let (kafka, collector, notifiers) = runtime::block_on(async {
+        let notifiers = alert::probe::run(&setup.receivers);
+        tokio::join!(kafka::examine(config, &node, now), collector, notifiers)
+    })?;
+    items.extend([kafka, collector, probe_items(Component::Notifiers, notifiers, now)].concat());
+    items.extend(agent::plugins(config, &policy_set));
     items.extend(agent::files(path, config, &user));
-    items.extend(agent::state_folder(&config.state_dir, &user));
+    items.push(agent::state_folder(&config.state_dir, &user));
     let status = control::status(&config.socket);
     items.extend(agent::journal(&config.state_dir, &status));
     items.extend(agent::daemon(config, status));
-    items.extend(features::left_off(&setup, &node, &lineup));
+    items.extend(features::disabled(config, &node, &policy_set));
 
-    let report = Report::new(items);
+    let report = DoctorReport::new(items);
     // Exit code 1 is a verdict here, so it cannot stand for a failure to print.
-    let _ = options.output.print(&report, Report::lines);
+    let _ = options.output.print(&report, DoctorReport::lines);
     Ok(ExitCode::from(report.verdict as u8))
 }
 
-fn tried(
-    link: Link,
-    outcomes: Vec<Result<(String, Vec<Certificate>), String>>,
-    now: Timestamp,
-) -> Vec<Item> {
-    let each = outcomes.into_iter().flat_map(|outcome| match outcome {
-        Ok((news, certificates)) => {
-            [vec![link.pass(news)], link.expiring(&certificates, now)].concat()
+fn probe_items(link: Component, probes: Vec<Probe>, now: Timestamp) -> Vec<CheckResult> {
+    let items = probes.into_iter().flat_map(|probe| match probe {
+        Probe::Passed { message, certificates } => {
+            [vec![link.pass(message)], link.expiring(&certificates, now)].concat()
         }
-        Err(why) => vec![link.fail(why)],
+        Probe::Failed { message } => vec![link.fail(message)],
     });
-    each.collect()
+    items.collect()
 }

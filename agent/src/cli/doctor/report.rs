@@ -2,32 +2,28 @@
 
 use serde::Serialize;
 
-use crate::{
-    cli::host::wrapped,
-    engine::{EXPIRY_NOTICE, Health},
-    model::Certificate,
-    series::Timestamp,
-};
+use crate::{cli::host::wrapped, engine::Health, model::Certificate, series::Timestamp};
 
 #[derive(Serialize)]
-pub(super) struct Report {
+pub(super) struct DoctorReport {
     pub verdict: Health,
-    items: Vec<Item>,
+    items: Vec<CheckResult>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(super) struct Item {
-    pub link: Link,
+pub(super) struct CheckResult {
+    pub link: Component,
     pub level: Level,
-    /// Unless it is a pass: the cause, then the fix.
+    /// Unless the check passed, this gives the cause and then the fix.
     pub text: String,
     pub commands: Vec<String>,
 }
 
-/// In the order shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+/// The part of the setup that was checked. The variants are in the order shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Link {
+#[strum(serialize_all = "kebab-case")]
+pub(super) enum Component {
     Jmx,
     JmxAudit,
     Kafka,
@@ -42,92 +38,103 @@ pub(super) enum Link {
     Features,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// The variants are in rising order of severity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Level {
     Pass,
+    /// A feature is turned off.
+    Off,
     /// It could not be checked.
     Skip,
-    /// A feature that this set-up does without.
-    Off,
     Warn,
     Fail,
 }
 
-impl Link {
-    pub(super) fn pass(self, text: impl ToString) -> Item {
+impl Component {
+    pub(super) fn pass(self, text: impl ToString) -> CheckResult {
         self.item(Level::Pass, text)
     }
 
-    pub(super) fn skip(self, text: impl ToString) -> Item {
+    pub(super) fn skip(self, text: impl ToString) -> CheckResult {
         self.item(Level::Skip, text)
     }
 
-    pub(super) fn off(self, text: impl ToString) -> Item {
+    pub(super) fn off(self, text: impl ToString) -> CheckResult {
         self.item(Level::Off, text)
     }
 
-    pub(super) fn warn(self, text: impl ToString) -> Item {
+    pub(super) fn warn(self, text: impl ToString) -> CheckResult {
         self.item(Level::Warn, text)
     }
 
-    pub(super) fn fail(self, text: impl ToString) -> Item {
+    pub(super) fn fail(self, text: impl ToString) -> CheckResult {
         self.item(Level::Fail, text)
     }
 
-    pub(super) fn expiring(self, certificates: &[Certificate], now: Timestamp) -> Vec<Item> {
-        let soon = certificates.iter().filter(|it| it.expires.since(now) <= EXPIRY_NOTICE);
-        let item = |Certificate { name, expires }: &Certificate| match *expires <= now {
-            true => self.fail(format!("{name} expired at {expires}; renew it")),
-            false => self.warn(format!("{name} expires at {expires}; renew it")),
-        };
-        soon.map(item).collect()
+    pub(super) fn expiring(self, certificates: &[Certificate], now: Timestamp) -> Vec<CheckResult> {
+        let due = certificates.iter().filter(|it| it.needs_renewal(now));
+        let items = due.map(|Certificate { name, expires, .. }| {
+            if *expires <= now.to_wall() {
+                return self.fail(format!("{name} expired at {expires}; renew it"));
+            }
+            self.warn(format!("{name} expires at {expires}; renew it"))
+        });
+        items.collect()
     }
 
-    fn item(self, level: Level, text: impl ToString) -> Item {
-        Item { link: self, level, text: text.to_string(), commands: Vec::new() }
+    fn item(self, level: Level, text: impl ToString) -> CheckResult {
+        CheckResult { link: self, level, text: text.to_string(), commands: Vec::new() }
     }
 }
 
-impl Report {
-    pub(super) fn new(mut items: Vec<Item>) -> Self {
+impl DoctorReport {
+    pub(super) fn new(mut items: Vec<CheckResult>) -> Self {
         items.sort_by_key(|item| item.link);
-        let has = |level| items.iter().any(|item| item.level == level);
-        let verdict = match () {
-            () if has(Level::Fail) => Health::Critical,
-            () if has(Level::Warn) => Health::Warning,
-            () => Health::Ok,
+        let verdict = match items.iter().map(|item| item.level).max() {
+            Some(Level::Fail) => Health::Critical,
+            Some(Level::Warn) => Health::Warning,
+            Some(Level::Skip) => Health::Unknown,
+            Some(Level::Pass | Level::Off) | None => Health::Ok,
         };
         Self { verdict, items }
     }
 
     pub(super) fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        for Item { link, level, text, commands } in &self.items {
+        for CheckResult { link, level, text, commands } in &self.items {
             let level = match level {
-                Level::Warn | Level::Fail => name(level).to_uppercase(),
-                _ => name(level),
+                Level::Warn | Level::Fail => level.to_string().to_uppercase(),
+                _ => level.to_string(),
             };
-            lines.extend(wrapped(text, &format!("{level:<5} {:<10} ", name(link))));
+            lines.extend(wrapped(text, &format!("{level:<5} {link:<10} ")));
             lines.extend(commands.iter().map(|command| format!("    {command}")));
         }
-        let tally = [
+        let counts = [
             (Level::Pass, "passed"),
             (Level::Fail, "failed"),
-            (Level::Warn, "to look at"),
+            (Level::Warn, "with a warning"),
             (Level::Skip, "not checked"),
         ];
-        let tally = tally.into_iter().filter_map(|(level, word)| {
+        let counts = counts.into_iter().filter_map(|(level, word)| {
             let count = self.items.iter().filter(|item| item.level == level).count();
             (count > 0).then(|| format!("{count} {word}"))
         });
         let verdict = self.verdict.to_string().to_uppercase();
-        lines.extend([String::new(), format!("{verdict}: {}", Vec::from_iter(tally).join(", "))]);
+        lines.extend([String::new(), format!("{verdict}: {}", Vec::from_iter(counts).join(", "))]);
         lines
     }
 }
 
-/// As the JSON has it.
-fn name(word: &impl Serialize) -> String {
-    serde_json::to_string(word).unwrap_or_default().replace('"', "")
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_was_not_checked_is_not_ok() {
+        let verdict = |item| DoctorReport::new(vec![Component::Jmx.pass(""), item]).verdict;
+        assert_eq!(verdict(Component::Features.off("")), Health::Ok);
+        assert_eq!(verdict(Component::JmxAudit.skip("")), Health::Unknown);
+    }
 }

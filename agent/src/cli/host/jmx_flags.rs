@@ -1,33 +1,77 @@
-//! How a JVM was told to serve JMX.
+//! The JMX settings of a JVM.
 
-use std::{collections::HashMap, io, path::Path};
+use std::{
+    collections::HashMap,
+    io,
+    path::{Path, PathBuf},
+};
 
 const PREFIX: &str = "com.sun.management.jmxremote.";
 const CONFIG_FILE: &str = "com.sun.management.config.file";
 
+/// The JDK's own file under `java.home`: first for Java 9 and later, then for Java 8.
+const JDK_FILES: [&str; 2] =
+    ["conf/management/management.properties", "lib/management/management.properties"];
+
+pub(crate) const SERIAL_FILTER_KEY: &str = "serial.filter.pattern";
+/// The classes that a JMX client may have the JVM deserialize. JDK 20 and later allow these in
+/// their own management file, which a file of ours replaces. Older ones allow any class.
+pub(crate) const SERIAL_FILTER: &str = "java.lang.*;java.lang.reflect.Proxy;java.math.BigInteger;\
+    java.math.BigDecimal;java.util.*;javax.management.*;javax.management.modelmbean.*;\
+    javax.management.monitor.*;javax.management.openmbean.*;javax.management.relation.*;\
+    javax.management.remote.*;javax.management.remote.rmi.*;javax.management.timer.*;\
+    javax.rmi.ssl.*;java.rmi.MarshalledObject;java.rmi.dgc.*;java.rmi.server.*;\
+    javax.security.auth.Subject;!*";
+
+/// Whether a deserialization filter refuses each class that it does not name. The first pattern
+/// that matches decides, and a class that none matches is let through.
+pub(crate) fn is_allow_list(filter: &str) -> bool {
+    filter.split(';').find(|pattern| ["*", "!*"].contains(pattern)) == Some("!*")
+}
+
 /// It may hold passwords, so it has no `Debug`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct JmxFlags {
     values: HashMap<String, String>,
-    /// Why the file with the rest of them could not be read.
-    pub unread: Option<String>,
+    /// The management file that was read: the one that the flags name, or else the JDK's own.
+    pub file: Option<PathBuf>,
+    /// Why the file that the flags name could not be read.
+    pub read_error: Option<String>,
 }
 
 impl JmxFlags {
     /// As in the JVM, a system property overrides the same key in the management file.
     pub(crate) fn new(
         system: HashMap<String, String>,
-        read: impl FnOnce(&Path) -> io::Result<HashMap<String, String>>,
+        java_home: Option<&Path>,
+        read: impl Fn(&Path) -> io::Result<HashMap<String, String>>,
     ) -> Self {
-        let from_file = system.get(CONFIG_FILE).map(|path| {
-            read(Path::new(path)).map_err(|error| format!("cannot read {path}: {error}"))
-        });
-        let (mut values, unread) = match from_file.transpose() {
-            Ok(values) => (values.unwrap_or_default(), None),
-            Err(why) => (HashMap::new(), Some(why)),
+        let mut flags = Self::default();
+        let named = system.get(CONFIG_FILE);
+        let candidates = match (named, java_home) {
+            (Some(path), _) => vec![PathBuf::from(path)],
+            (None, Some(home)) => JDK_FILES.map(|file| home.join(file)).into(),
+            (None, None) => Vec::new(),
         };
-        values.extend(system);
-        Self { values, unread }
+        for path in candidates {
+            match read(&path) {
+                Ok(values) => {
+                    flags.values = values;
+                    flags.file = Some(path);
+                    break;
+                }
+                Err(error) => {
+                    flags.read_error = named.map(|it| format!("cannot read {it}: {error}"))
+                }
+            }
+        }
+        flags.values.extend(system);
+        flags
+    }
+
+    /// Whether the flags name a management file, in place of the JDK's.
+    pub(crate) fn has_own_file(&self) -> bool {
+        self.values.contains_key(CONFIG_FILE)
     }
 
     /// `key` comes without `com.sun.management.jmxremote.`.
@@ -39,7 +83,7 @@ impl JmxFlags {
         self.values.get(key).map(String::as_str)
     }
 
-    /// As Java reads a boolean, with the JDK's default.
+    /// Reads a boolean as Java does, with the JDK's default.
     pub(crate) fn is_on(&self, key: &str) -> bool {
         let default = matches!(key, "ssl" | "authenticate" | "local.only");
         self.get(key).map_or(default, |value| value.eq_ignore_ascii_case("true"))
@@ -54,8 +98,8 @@ impl JmxFlags {
         self.is_on("ssl") && self.is_on("ssl.need.client.auth")
     }
 
-    /// TLS, with a password or a client certificate.
-    pub(crate) fn is_guarded(&self) -> bool {
+    /// Whether JMX has TLS, and also a password or a client certificate.
+    pub(crate) fn is_secure(&self) -> bool {
         self.is_on("ssl") && (self.is_on("authenticate") || self.wants_certificate())
     }
 }

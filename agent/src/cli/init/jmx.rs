@@ -10,10 +10,10 @@ use clap::Args;
 
 use super::{
     pki,
-    plan::{Content, Entry, Owner, Places, Section},
+    plan::{Content, Owner, PlannedFile, TomlTable},
 };
 use crate::{
-    cli::host::JmxFlags,
+    cli::host::{JmxFlags, SERIAL_FILTER, SERIAL_FILTER_KEY, is_allow_list},
     series::Timestamp,
     tls::{Identity, Secret, Store},
 };
@@ -36,67 +36,77 @@ pub(super) struct Options {
     /// The agent's login [default for new settings: monitor]
     #[arg(long, value_name = "NAME")]
     pub username: Option<String>,
-    /// Holds its password [default for new settings: a random one]
+    /// The file with its password [default for new settings: a random one]
     #[arg(long, value_name = "FILE")]
     pub password_file: Option<PathBuf>,
-    /// An existing authority, of the broker's certificate and the agent's
+    /// An existing authority that signed the broker's and the agent's certificates
     #[arg(long, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
     /// An existing certificate for the agent
     #[arg(long, value_name = "FILE", requires_all = ["key_file", "ca_file"])]
     pub cert_file: Option<PathBuf>,
-    /// Its key
+    /// The key of that certificate
     #[arg(long, value_name = "FILE", requires = "cert_file")]
     pub key_file: Option<PathBuf>,
     /// An existing PKCS#12 or JKS key store for the broker to present
     #[arg(long, value_name = "FILE", requires_all = ["broker_keystore_password_file", "ca_file"])]
     pub broker_keystore: Option<PathBuf>,
-    /// Holds its password
+    /// The file with that key store's password
     #[arg(long, value_name = "FILE", requires = "broker_keystore")]
     pub broker_keystore_password_file: Option<PathBuf>,
 }
 
+pub(super) struct JmxInputs<'a> {
+    pub flags: &'a JmxFlags,
+    pub options: &'a Options,
+    pub agent_dir: &'a Path,
+    pub broker_dir: &'a Path,
+    pub now: Timestamp,
+}
+
 #[derive(Default)]
-pub(super) struct Design {
-    pub section: Section,
-    pub files: Vec<Entry>,
-    /// The existing files that each must be able to read.
-    pub borrowed: Vec<(Owner, PathBuf)>,
+pub(super) struct JmxPlan {
+    pub section: TomlTable,
+    pub files: Vec<PlannedFile>,
+    /// Files that already exist, each with the user who must be able to read it.
+    pub existing_files: Vec<(Owner, PathBuf)>,
     /// The broker's new `KAFKA_JMX_OPTS`, and the port that it opens.
-    pub change: Option<(String, u16)>,
+    pub new_options: Option<(String, u16)>,
 }
 
-pub(super) fn design(
-    flags: &JmxFlags,
-    options: &Options,
-    places: &Places,
-    now: Timestamp,
-) -> anyhow::Result<Design> {
-    if let (Some(why), false) = (&flags.unread, options.new_jmx) {
-        bail!("the broker's JMX settings are unknown: {why}; run this as root, or use --new-jmx");
+impl JmxPlan {
+    pub(super) fn new(inputs: &JmxInputs) -> anyhow::Result<Self> {
+        let JmxInputs { flags, options, .. } = *inputs;
+        if let Some(why) = &flags.read_error
+            && !options.new_jmx
+        {
+            bail!(
+                "the broker's JMX settings are unknown: {why}; run this as root, or use --new-jmx"
+            );
+        }
+        let is_secure = flags.port().is_some() && flags.is_secure();
+        let mut plan = Self::default();
+        if options.keep_jmx || (is_secure && !options.new_jmx) {
+            plan.keep_settings(flags, options)?;
+        } else {
+            plan.create_settings(inputs)?;
+        }
+        Ok(plan)
     }
-    let is_secure = flags.port().is_some() && flags.is_guarded();
-    let mut design = Design::default();
-    match options.keep_jmx || (is_secure && !options.new_jmx) {
-        true => design.keep(flags, options)?,
-        false => design.renew(flags, options, places, now)?,
-    }
-    Ok(design)
-}
 
-impl Design {
-    fn keep(&mut self, flags: &JmxFlags, options: &Options) -> anyhow::Result<()> {
-        let port = flags.port().context("the broker has no JMX port to keep; drop --keep-jmx")?;
+    fn keep_settings(&mut self, flags: &JmxFlags, options: &Options) -> anyhow::Result<()> {
+        let port = flags.port().context("the broker has no JMX port to keep; remove --keep-jmx")?;
         let bound = flags.get("host").filter(|&host| host != "localhost").unwrap_or("0.0.0.0");
         let ip = bound.parse().ok().filter(|ip: &IpAddr| ip.is_loopback() || ip.is_unspecified());
         let ip = ip.with_context(|| {
-            format!("the broker's JMX listens only on {bound}, and the agent dials only loopback; use --new-jmx")
+            format!("the broker's JMX listens only on {bound}, and the agent connects only to loopback; use --new-jmx")
         })?;
         let ip = if ip.is_unspecified() { [127, 0, 0, 1].into() } else { ip };
-        let (tls, login) = (flags.is_on("ssl"), flags.is_on("authenticate"));
+        let tls = flags.is_on("ssl");
+        let login = flags.is_on("authenticate");
         ensure!(
             tls || !login,
-            "the broker's JMX wants a password without TLS, and the agent never sends one in clear; drop --keep-jmx"
+            "the broker's JMX requires a password but has no TLS, and the agent never sends a password without TLS; remove --keep-jmx"
         );
         let needed = [
             (tls && options.ca_file.is_none(), "--ca-file"),
@@ -107,45 +117,42 @@ impl Design {
         let needed: Vec<_> = needed.iter().filter(|it| it.0).map(|it| it.1).collect();
         ensure!(
             needed.is_empty(),
-            "the broker's JMX is guarded already; let the agent in with {}, or replace the settings with --new-jmx",
+            "the broker's JMX is already secure; give the agent access with {}, or replace the settings with --new-jmx",
             needed.join(", ")
         );
         self.section.set("address", std::net::SocketAddr::new(ip, port).to_string());
-        if let (Some(user), Some(file), true) = (&options.username, &options.password_file, login) {
+        if login && let (Some(user), Some(file)) = (&options.username, &options.password_file) {
             Secret::read(file)?;
             self.section.set("username", &**user);
-            self.borrow("password_file", file)?;
+            self.use_existing("password_file", file)?;
         }
         if tls {
-            self.borrow_certificates(options)?;
+            self.use_existing_certificates(options)?;
         }
-        if !flags.is_guarded() {
+        if !flags.is_secure() {
             self.section.set("insecure", true);
         }
         Ok(())
     }
 
-    fn renew(
-        &mut self,
-        flags: &JmxFlags,
-        options: &Options,
-        places: &Places,
-        now: Timestamp,
-    ) -> anyhow::Result<()> {
+    fn create_settings(&mut self, inputs: &JmxInputs) -> anyhow::Result<()> {
+        let JmxInputs { flags, options, broker_dir, .. } = *inputs;
         let port = options.jmx_port.or(flags.port()).unwrap_or(DEFAULT_PORT);
         self.section.set("address", format!("127.0.0.1:{port}"));
-        self.add_login(options, places)?;
-        let wants_certificate = self.add_tls(options, places, now)?;
+        self.add_login(inputs)?;
+        let wants_certificate = self.add_tls(inputs)?;
 
-        let folder = &places.broker;
-        let file = |name: &str| folder.join(name).display().to_string();
+        let file = |name: &str| broker_dir.join(name).display().to_string();
         // Kafka's start script splits the variable at spaces, and systemd has escapes of its own.
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+@".contains(c);
         ensure!(
             file("").chars().all(is_plain),
-            "{} cannot go into KAFKA_JMX_OPTS; give --broker-dir a path of letters, digits and /._-",
-            folder.display()
+            "{} has characters that KAFKA_JMX_OPTS cannot hold; set --broker-dir to a path with only letters, digits and /._-",
+            broker_dir.display()
         );
+        // The file replaces the JDK's own, and with it the filter that newer JDKs have there.
+        let in_force = flags.get(SERIAL_FILTER_KEY).filter(|filter| is_allow_list(filter));
+        let filter = escaped(in_force.unwrap_or(SERIAL_FILTER));
         let settings = [
             "host=127.0.0.1".into(),
             format!("port={port}"),
@@ -158,86 +165,78 @@ impl Design {
             format!("password.file={}", file("jmxremote.password")),
             "password.toHashes=false".into(),
             format!("access.file={}", file("jmxremote.access")),
+            format!("{SERIAL_FILTER_KEY}={filter}"),
         ];
         let text = settings.map(|each| format!("com.sun.management.jmxremote.{each}\n")).concat();
-        self.add(Owner::Broker, folder.join("management.properties"), Content::Public(text));
-        let flags = format!(
-            "-Dcom.sun.management.config.file={} -Djava.rmi.server.hostname=127.0.0.1",
-            file("management.properties")
-        );
-        self.change = Some((flags, port));
+        self.add(Owner::Broker, broker_dir.join("management.properties"), Content::Public(text));
+        let config_flag =
+            format!("-Dcom.sun.management.config.file={}", file("management.properties"));
+        let flags = format!("{config_flag} -Djava.rmi.server.hostname=127.0.0.1");
+        self.new_options = Some((flags, port));
         Ok(())
     }
 
-    fn add_login(&mut self, options: &Options, places: &Places) -> anyhow::Result<()> {
+    fn add_login(&mut self, inputs: &JmxInputs) -> anyhow::Result<()> {
+        let JmxInputs { options, agent_dir, broker_dir, .. } = *inputs;
         let user = options.username.as_deref().unwrap_or(DEFAULT_USER);
         let given = options.password_file.as_deref();
         let password = given.map_or_else(pki::password, |file| Ok(Secret::read(file)?))?;
-        let is_word = |text: &str, barred: &str| {
-            !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic() && !barred.contains(c))
+        let is_word = |text: &str, forbidden: &str| {
+            !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic() && !forbidden.contains(c))
         };
-        ensure!(
-            is_word(user, "\\#!:="),
-            "Java cannot take {user:?} as a JMX user; change --username"
-        );
+        ensure!(is_word(user, "\\#!:="), "{user:?} is not a valid JMX user; change --username");
         ensure!(
             is_word(password.reveal(), "\\#") && !password.reveal().starts_with([':', '=']),
-            "a JMX password must be one word of ASCII, with no \\ or # and no : or = in front; change the one in --password-file"
+            "a JMX password must be one word of ASCII, have no \\ or #, and not start with : or =; change the password in --password-file"
         );
         self.section.set("username", user);
         match given {
-            Some(file) => self.borrow("password_file", file)?,
+            Some(file) => self.use_existing("password_file", file)?,
             None => {
-                let text = format!("{}\n", password.reveal());
-                self.give("password_file", places.agent.join("jmx.password"), secret(text));
+                let content = secret(format!("{}\n", password.reveal()));
+                self.add_for_agent("password_file", agent_dir.join("jmx.password"), content);
             }
         }
-        let (login, role) =
-            (format!("{user} {}\n", password.reveal()), format!("{user} readonly\n"));
-        self.add(Owner::Broker, places.broker.join("jmxremote.password"), secret(login));
-        self.add(Owner::Broker, places.broker.join("jmxremote.access"), Content::Public(role));
+        let login = format!("{user} {}\n", password.reveal());
+        let role = format!("{user} readonly\n");
+        self.add(Owner::Broker, broker_dir.join("jmxremote.password"), secret(login));
+        self.add(Owner::Broker, broker_dir.join("jmxremote.access"), Content::Public(role));
         Ok(())
     }
 
     /// Returns whether the agent has a certificate.
-    fn add_tls(
-        &mut self,
-        options: &Options,
-        places: &Places,
-        now: Timestamp,
-    ) -> anyhow::Result<bool> {
+    fn add_tls(&mut self, inputs: &JmxInputs) -> anyhow::Result<bool> {
+        let JmxInputs { options, agent_dir, broker_dir, now, .. } = *inputs;
         let password = pki::password()?;
         let existing =
             options.broker_keystore.as_ref().zip(options.broker_keystore_password_file.as_ref());
         let (keystore, key_password, trusted) = match (&options.ca_file, existing) {
             (None, _) => {
                 let issued = pki::issue(&password, now)?;
-                let agent = |name| places.agent.join(name);
-                self.give("ca_file", agent("ca.pem"), Content::Public(issued.authority_pem));
-                self.give("cert_file", agent("agent.pem"), Content::Public(issued.agent_pem));
-                self.give("key_file", agent("agent.key"), secret(issued.agent_key_pem));
-                let keystore = places.broker.join("keystore.p12");
+                let mut add =
+                    |key, name, content| self.add_for_agent(key, agent_dir.join(name), content);
+                add("ca_file", "ca.pem", Content::Public(issued.authority_pem));
+                add("cert_file", "agent.pem", Content::Public(issued.agent_pem));
+                add("key_file", "agent.key", secret(issued.agent_key_pem));
+                let keystore = broker_dir.join("keystore.p12");
                 self.add(Owner::Broker, keystore.clone(), secret(issued.broker_keystore));
                 (keystore, password.clone(), vec![issued.authority])
             }
             (Some(authority), Some((keystore, password_file))) => {
-                let (keystore, own) = (path::absolute(keystore)?, Secret::read(password_file)?);
+                let keystore = path::absolute(keystore)?;
+                let own = Secret::read(password_file)?;
                 let store = Store::read(&keystore, Some(own.clone()))?;
-                ensure!(
-                    store.is_for_java(),
-                    "{}: Java needs a PKCS#12 or JKS store here",
-                    keystore.display()
-                );
+                ensure!(store.is_for_java(), "--broker-keystore must be a PKCS#12 or JKS store");
                 Identity::new(&store, &store)?;
-                self.borrow_certificates(options)?;
-                self.borrowed.push((Owner::Broker, keystore.clone()));
+                self.use_existing_certificates(options)?;
+                self.existing_files.push((Owner::Broker, keystore.clone()));
                 (keystore, own, Store::read(authority, None)?.certificates()?)
             }
             (Some(_), None) => bail!(
-                "the broker needs a certificate from the authority of --ca-file; give --broker-keystore, or drop --ca-file to have all of them made"
+                "the broker needs a certificate from the authority of --ca-file; give --broker-keystore, or remove --ca-file so that init creates all certificates"
             ),
         };
-        let truststore = places.broker.join("truststore.p12");
+        let truststore = broker_dir.join("truststore.p12");
         let text = [
             property("keyStore", &keystore.to_string_lossy()),
             property("keyStorePassword", key_password.reveal()),
@@ -245,38 +244,38 @@ impl Design {
             property("trustStorePassword", password.reveal()),
         ];
         self.add(Owner::Broker, truststore, secret(pki::truststore(&trusted, &password)?));
-        self.add(Owner::Broker, places.broker.join("ssl.properties"), secret(text.concat()));
+        self.add(Owner::Broker, broker_dir.join("ssl.properties"), secret(text.concat()));
         Ok(options.ca_file.is_none() || options.cert_file.is_some())
     }
 
-    /// They stay where they are, so that whatever renews them goes on working.
-    fn borrow_certificates(&mut self, options: &Options) -> anyhow::Result<()> {
+    /// The files are not copied, so that whatever renews them keeps working.
+    fn use_existing_certificates(&mut self, options: &Options) -> anyhow::Result<()> {
         if let Some(authority) = &options.ca_file {
             Store::read(authority, None)?.certificates()?;
-            self.borrow("ca_file", authority)?;
+            self.use_existing("ca_file", authority)?;
         }
         if let (Some(certificate), Some(key)) = (&options.cert_file, &options.key_file) {
             Identity::new(&Store::read(certificate, None)?, &Store::read(key, None)?)?;
-            self.borrow("cert_file", certificate)?;
-            self.borrow("key_file", key)?;
+            self.use_existing("cert_file", certificate)?;
+            self.use_existing("key_file", key)?;
         }
         Ok(())
     }
 
-    fn borrow(&mut self, key: &str, file: &Path) -> anyhow::Result<()> {
+    fn use_existing(&mut self, key: &str, file: &Path) -> anyhow::Result<()> {
         let file = path::absolute(file)?;
         self.section.set_path(key, &file);
-        self.borrowed.push((Owner::Agent, file));
+        self.existing_files.push((Owner::Agent, file));
         Ok(())
     }
 
-    fn give(&mut self, key: &str, path: PathBuf, content: Content) {
+    fn add_for_agent(&mut self, key: &str, path: PathBuf, content: Content) {
         self.section.set_path(key, &path);
         self.add(Owner::Agent, path, content);
     }
 
     fn add(&mut self, owner: Owner, path: PathBuf, content: Content) {
-        self.files.push(Entry { path, owner, mode: 0o400, content });
+        self.files.push(PlannedFile { path, owner, mode: 0o400, content });
     }
 }
 
@@ -284,11 +283,15 @@ fn secret(bytes: impl Into<Vec<u8>>) -> Content {
     Content::Secret(bytes.into())
 }
 
-/// A line of a properties file, which Java reads as Latin-1 with escapes.
 fn property(key: &str, value: &str) -> String {
+    format!("javax.net.ssl.{key}={}\n", escaped(value))
+}
+
+/// Escapes a value for a properties file, which Java reads as Latin-1.
+fn escaped(value: &str) -> String {
     let escaped = value.encode_utf16().map(|unit| match u8::try_from(unit) {
         Ok(byte) if byte.is_ascii_graphic() && byte != b'\\' => char::from(byte).into(),
         _ => format!("\\u{unit:04x}"),
     });
-    format!("javax.net.ssl.{key}={}\n", escaped.collect::<String>())
+    escaped.collect()
 }

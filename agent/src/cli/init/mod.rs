@@ -1,4 +1,4 @@
-//! From a broker on this host to a working config.
+//! Writes a working config for a broker on this host.
 //!
 //! It connects to nothing, asks no question, overwrites nothing and restarts nothing. [`broker`]
 //! reads the host, [`plan`] decides, and [`write`] makes all of the files or none.
@@ -6,24 +6,24 @@
 mod broker;
 mod jmx;
 mod listeners;
+mod log_dirs;
 mod pki;
 mod plan;
+mod process;
 mod write;
 
-use std::{
-    path::{self, Path, PathBuf},
-    time::SystemTime,
-};
+use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use broker::Broker;
 use clap::Args;
-use plan::{Entry, Plan};
+use plan::{Plan, PlannedFile};
 
 use super::{
     Output,
     host::{self, Account},
 };
+use crate::series::WallTime;
 
 #[derive(Args, Default)]
 pub(super) struct Options {
@@ -40,7 +40,7 @@ pub(super) struct Options {
     /// Where the broker's JMX files go [default: /etc/brokerguard-jmx]
     #[arg(long, value_name = "DIR", help_heading = BROKER)]
     broker_dir: Option<PathBuf>,
-    /// The listener for the agent [default: the first that fits]
+    /// The listener for the agent [default: one that fits, and is meant for clients]
     #[arg(long, value_name = "NAME", help_heading = BROKER)]
     listener: Option<String>,
     /// The agent's TLS and login for that listener, as Kafka's tools take them
@@ -53,10 +53,10 @@ pub(super) struct Options {
     /// The user that the agent runs as [default: brokerguard]
     #[arg(long, value_name = "USER", help_heading = AGENT)]
     agent_user: Option<String>,
-    /// The OpenTelemetry collector [default: http://127.0.0.1:4318]
+    /// The OpenTelemetry collector [default: the agent's OTEL_* variables decide]
     #[arg(long, value_name = "URL", help_heading = AGENT)]
     otlp_endpoint: Option<reqwest::Url>,
-    /// An Alertmanager to tell of findings; may be given several times
+    /// An Alertmanager to notify of findings; may be given several times
     #[arg(long, value_name = "URL", help_heading = AGENT)]
     alertmanager: Vec<reqwest::Url>,
 
@@ -73,47 +73,59 @@ const OUTPUT: &str = "Output";
 
 pub(super) fn run(config: &Path, options: &Options) -> anyhow::Result<()> {
     let broker = match &options.properties {
-        Some(file) => Broker::described_by(file)?,
+        Some(file) => Broker::from_file(file)?,
         None => Broker::find(Path::new("/proc"), options.pid)?,
     };
-    let (config, caller) = (path::absolute(config)?, Account::current()?);
-    let mut plan = Plan::new(&config, &broker, &caller.name, options, SystemTime::now().into())?;
+    let config = path::absolute(config)?;
+    let caller = Account::current()?;
+    let mut plan = Plan::new(&config, &broker, &caller.name, options, WallTime::now().to_steady())?;
     // A JVM that cannot have its JMX port does not start.
     if let Some(port) = plan.new_port
         && host::listening(port).is_ok_and(|addresses| !addresses.is_empty())
     {
-        let taken = format!("something listens on port {port}");
-        ensure!(options.jmx.jmx_port.is_some(), "{taken}; choose one with --jmx-port");
-        plan.notes.push(format!("Unless it is the broker, stop that first: {taken}."));
+        if options.jmx.jmx_port.is_none() {
+            bail!("port {port} is in use; choose one with --jmx-port");
+        }
+        plan.note(format!("Port {port} is in use. If the broker is not using it, free it first."));
+    }
+    if let Some(port) = plan.kafka_port
+        && broker.process.is_some()
+        && !broker.has_own_network
+        && host::listening(port).is_ok_and(|addresses| addresses.is_empty())
+    {
+        plan.note(format!(
+            "Nothing listens on port {port}, the port of kafka.bootstrap. Either the broker is still starting, or its listeners were changed in the file after it started. Check kafka.bootstrap."
+        ));
     }
     if options.print {
         return Ok(options.output.print(&plan, preview)?);
     }
-    let agent = account(&plan.agent_user, "create it, as the package does, or use --agent-user")?;
+    let agent = account(&plan.agent_user, "create that user, or use --agent-user")?;
     let brokers = match (&broker.account, &options.broker_user) {
         (Some(own), None) => own.clone(),
         _ => account(&plan.broker_user, "correct --broker-user")?,
     };
-    write::all(&plan, &write::Users { caller, agent: agent.clone(), broker: brokers })?;
-    plan.notes.extend(broker.closed_log_dir(&agent));
-    Ok(options.output.print(&plan, |plan| report(plan, "Wrote"))?)
+    write::all(&plan, &write::Users { caller, agent, broker: brokers })?;
+    Ok(options.output.print(&plan, |plan| summary(plan, "Wrote"))?)
 }
 
 fn account(user: &str, fix: &str) -> anyhow::Result<Account> {
     Account::named(user).with_context(|| format!("there is no user {user:?}; {fix}"))
 }
 
-fn report(plan: &Plan, verb: &str) -> Vec<String> {
+fn summary(plan: &Plan, verb: &str) -> Vec<String> {
     let mut lines = plan.found.clone();
     lines.extend([String::new(), format!("{verb}:")]);
     let width = plan.files.iter().map(|entry| plan.user(entry.owner).len()).max().unwrap_or(0);
-    lines.extend(plan.files.iter().map(|Entry { path, owner, mode, .. }| {
+    lines.extend(plan.files.iter().map(|PlannedFile { path, owner, mode, .. }| {
         format!("  {mode:04o} {:width$}  {}", plan.user(*owner), path.display())
     }));
     lines.extend([String::new(), "Next:".into()]);
     for (number, step) in (1..).zip(&plan.steps) {
         lines.extend(host::wrapped(&step.text, &format!("  {number}. ")));
-        lines.extend(step.command.iter().map(|command| format!("       {command}")));
+        if let Some(command) = &step.command {
+            lines.push(format!("       {command}"));
+        }
     }
     if !plan.notes.is_empty() {
         lines.extend([String::new(), "Note:".into()]);
@@ -122,11 +134,13 @@ fn report(plan: &Plan, verb: &str) -> Vec<String> {
     lines
 }
 
-/// Valid TOML, so that it can be saved as it is.
+/// The preview is valid TOML, so that it can be saved as it is.
 fn preview(plan: &Plan) -> Vec<String> {
-    let mut rest = report(plan, "Would write");
-    for entry in plan.files.iter().filter(|entry| entry.owner == plan::Owner::Broker) {
-        if let Some(text) = entry.content.public() {
+    let mut rest = summary(plan, "Would write");
+    for entry in plan.files.iter().filter(|entry| entry.owner != plan::Owner::Agent) {
+        if entry.path != plan.config_path
+            && let Some(text) = entry.content.public()
+        {
             rest.extend([String::new(), format!("{}:", entry.path.display())]);
             rest.extend(text.lines().map(|line| format!("  {line}")));
         }

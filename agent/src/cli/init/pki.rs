@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use anyhow::Context;
 use base64::prelude::*;
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKey, PrivateKeyChain};
 use rcgen::{
@@ -17,7 +18,7 @@ const DAY: Duration = Duration::from_secs(86_400);
 const VALID_DAYS: u32 = 3650;
 
 /// The authority's key is not kept, so it can never sign a third certificate.
-pub(super) struct Issued {
+pub(super) struct IssuedCertificates {
     pub authority: CertificateDer<'static>,
     pub authority_pem: String,
     pub agent_pem: String,
@@ -25,7 +26,7 @@ pub(super) struct Issued {
     pub broker_keystore: Vec<u8>,
 }
 
-pub(super) fn issue(store_password: &Secret, now: Timestamp) -> anyhow::Result<Issued> {
+pub(super) fn issue(store_password: &Secret, now: Timestamp) -> anyhow::Result<IssuedCertificates> {
     let params = |name: &str, hosts: &[&str]| -> anyhow::Result<CertificateParams> {
         let mut params = CertificateParams::new(Vec::from_iter(hosts.iter().map(|&it| it.into())))?;
         params.distinguished_name.push(DnType::CommonName, name);
@@ -38,7 +39,8 @@ pub(super) fn issue(store_password: &Secret, now: Timestamp) -> anyhow::Result<I
     own.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(own, KeyPair::generate()?)?;
     let sign = |name, hosts, purpose| -> anyhow::Result<_> {
-        let (mut params, key) = (params(name, hosts)?, KeyPair::generate()?);
+        let mut params = params(name, hosts)?;
+        let key = KeyPair::generate()?;
         params.extended_key_usages = vec![purpose];
         Ok((params.signed_by(&key, &authority)?, key))
     };
@@ -49,35 +51,29 @@ pub(super) fn issue(store_password: &Secret, now: Timestamp) -> anyhow::Result<I
 
     let chain = [Certificate::from_der(broker.der())?, Certificate::from_der(authority.der())?];
     let key = PrivateKey::from_der(&broker_key.serialize_der())?;
-    let entry =
-        KeyStoreEntry::PrivateKeyChain(PrivateKeyChain::new(b"broker".to_vec(), key, chain));
-    Ok(Issued {
+    let entry = PrivateKeyChain::new(b"broker".to_vec(), key, chain);
+    Ok(IssuedCertificates {
         authority: authority.der().clone(),
         authority_pem: authority.pem(),
         agent_pem: agent.pem(),
         agent_key_pem: agent_key.serialize_pem(),
-        broker_keystore: pkcs12([entry], store_password)?,
+        broker_keystore: pkcs12(vec![KeyStoreEntry::PrivateKeyChain(entry)], store_password)?,
     })
 }
 
 pub(super) fn truststore(trusted: &[CertificateDer], password: &Secret) -> anyhow::Result<Vec<u8>> {
-    let entries =
-        trusted.iter().map(|der| Certificate::from_der(der).map(KeyStoreEntry::Certificate));
-    pkcs12(entries.collect::<Result<Vec<_>, _>>()?, password)
+    let entry = |der: &CertificateDer| Certificate::from_der(der).map(KeyStoreEntry::Certificate);
+    pkcs12(trusted.iter().map(entry).collect::<Result<_, _>>()?, password)
 }
 
-/// 192 random bits, in characters that no file of Java's takes for syntax.
+/// Returns 192 random bits, in characters that have no special meaning in Java's files.
 pub(super) fn password() -> anyhow::Result<Secret> {
     let mut bytes = [0; 24];
-    aws_lc_rs::rand::fill(&mut bytes)
-        .map_err(|_| anyhow::anyhow!("no random numbers to be had"))?;
+    aws_lc_rs::rand::fill(&mut bytes).context("cannot get random numbers")?;
     Ok(Secret::new(BASE64_URL_SAFE.encode(bytes)))
 }
 
-fn pkcs12(
-    entries: impl IntoIterator<Item = KeyStoreEntry>,
-    password: &Secret,
-) -> anyhow::Result<Vec<u8>> {
+fn pkcs12(entries: Vec<KeyStoreEntry>, password: &Secret) -> anyhow::Result<Vec<u8>> {
     let mut store = KeyStore::new();
     for (number, entry) in (1..).zip(entries) {
         store.add_entry(&format!("jmx-{number}"), entry);

@@ -8,22 +8,22 @@ use std::{
 use anyhow::{Context, ensure};
 use serde::{Serialize, Serializer};
 
-use super::{Options, broker::Broker, jmx, listeners};
+use super::{Options, broker::Broker, jmx, listeners, log_dirs};
 use crate::{
-    cli::host::AGENT_USER, config::DEFAULT_PATH, files, model::text::quoted, series::Timestamp,
+    cli::host::AGENT_USER, config::DEFAULT_PATH, kafka::ClientFile, model::text::quoted,
+    series::Timestamp,
 };
 
-/// Apart from the agent's folder and from Kafka's: the broker does not start without it, so it
-/// must outlive the removal of the one and the upgrade of the other.
+/// The broker does not start without these files. They are outside the agent's folder and Kafka's,
+/// so that they survive removing the agent and upgrading Kafka.
 const BROKER_DIR: &str = "/etc/brokerguard-jmx";
-const COLLECTOR: &str = "http://127.0.0.1:4318";
 const VARIABLE: &str = "KAFKA_JMX_OPTS";
 
 #[derive(Default, Serialize)]
 pub(super) struct Plan {
     pub found: Vec<String>,
     pub config: String,
-    pub files: Vec<Entry>,
+    pub files: Vec<PlannedFile>,
     pub agent_user: String,
     pub broker_user: String,
     /// What the broker needs in its environment. With nothing here, it needs no restart.
@@ -33,14 +33,19 @@ pub(super) struct Plan {
     #[serde(skip)]
     pub caller: String,
     #[serde(skip)]
-    pub borrowed: Vec<(Owner, PathBuf)>,
+    pub existing_files: Vec<(Owner, PathBuf)>,
     /// A port that the broker is to open, and does not have now.
     #[serde(skip)]
     pub new_port: Option<u16>,
+    /// The port of `kafka.bootstrap`.
+    #[serde(skip)]
+    pub kafka_port: Option<u16>,
+    #[serde(skip)]
+    pub config_path: PathBuf,
 }
 
 #[derive(Serialize)]
-pub(super) struct Entry {
+pub(super) struct PlannedFile {
     pub path: PathBuf,
     pub owner: Owner,
     #[serde(serialize_with = "octal")]
@@ -71,18 +76,11 @@ pub(super) struct Step {
     pub command: Option<String>,
 }
 
-/// The folders of the agent's files and of the broker's.
-pub(super) struct Places {
-    pub agent: PathBuf,
-    pub broker: PathBuf,
-}
-
-/// The lines of one TOML table.
 #[derive(Default)]
-pub(super) struct Section(String);
+pub(super) struct TomlTable(pub String);
 
 impl Plan {
-    /// A config in `/etc/brokerguard` is the service's. Any other gets a folder that holds everything.
+    /// A config in `/etc/brokerguard` is the service's. Any other keeps everything in its folder.
     pub(super) fn new(
         config: &Path,
         broker: &Broker,
@@ -93,19 +91,23 @@ impl Plan {
         let folder = config.parent().context("--config must name a file")?;
         let is_service = config == Path::new(DEFAULT_PATH);
         let usual = if is_service { BROKER_DIR.into() } else { folder.join("broker-jmx") };
-        let places = Places {
-            agent: folder.into(),
-            broker: path::absolute(options.broker_dir.as_ref().unwrap_or(&usual))?,
-        };
-        let jmx = jmx::design(&broker.jmx, &options.jmx, &places, now)?;
+        let broker_dir = path::absolute(options.broker_dir.as_ref().unwrap_or(&usual))?;
+        let jmx = jmx::JmxPlan::new(&jmx::JmxInputs {
+            flags: &broker.jmx,
+            options: &options.jmx,
+            agent_dir: folder,
+            broker_dir: &broker_dir,
+            now,
+        })?;
         let own_user = broker.account.as_ref().map(|account| account.name.clone());
         let usual_agent = if is_service { AGENT_USER } else { caller };
         let mut plan = Self {
             agent_user: options.agent_user.clone().unwrap_or(usual_agent.into()),
             broker_user: (options.broker_user.clone().or(own_user))
-                .context("cannot tell the broker's user; give --broker-user")?,
+                .context("the broker's user is unknown; give --broker-user")?,
             caller: caller.into(),
-            borrowed: jmx.borrowed,
+            existing_files: jmx.existing_files,
+            config_path: config.into(),
             ..Self::default()
         };
         plan.describe(broker);
@@ -114,22 +116,23 @@ impl Plan {
         if !is_service {
             plan.keep_all_in(folder);
         }
+        log_dirs::add_to_plan(&mut plan, broker, (!is_service).then_some(folder))?;
         plan.config += &format!("\n[jmx]\n{}", jmx.section.0);
         plan.add_kafka(broker, options)?;
         plan.add_receivers(options)?;
-        let content = Content::Public(plan.config.clone());
-        plan.files.push(Entry { path: config.into(), owner: Owner::Caller, mode: 0o640, content });
+        plan.add_public_file(config.into(), 0o640, plan.config.clone());
         let (agents, brokers): (Vec<_>, _) =
             jmx.files.into_iter().partition(|entry| entry.owner == Owner::Agent);
         plan.files.extend(agents);
-        if let Some((flags, port)) = jmx.change {
-            plan.add_folder(places.broker, Owner::Broker, 0o700);
+        if let Some((flags, port)) = jmx.new_options {
+            plan.add_folder(broker_dir, Owner::Broker, 0o700);
             plan.files.extend(brokers);
-            plan.new_port =
-                Some(port).filter(|_| broker.pid.is_some() && broker.jmx.port() != Some(port));
+            if broker.process.is_some() && broker.jmx.port() != Some(port) {
+                plan.new_port = Some(port);
+            }
             plan.change_the_broker(broker, flags);
-        } else if !broker.jmx.is_guarded() {
-            plan.notes.push("JMX stays open, so the config has jmx.insecure = true.".into());
+        } else if !broker.jmx.is_secure() {
+            plan.note("JMX stays open, so the config has jmx.insecure = true.");
         }
         plan.start_the_agent(config, is_service);
         Ok(plan)
@@ -146,14 +149,15 @@ impl Plan {
     fn describe(&mut self, broker: &Broker) {
         let role = if broker.is_only_a_controller() { "controller" } else { "broker" };
         let id = broker.get("node.id").or(broker.get("broker.id")).unwrap_or("with no fixed id");
-        let process = broker.pid.map(|pid| format!(", process {pid}")).unwrap_or_default();
+        let process =
+            broker.process.as_ref().map_or("".into(), |it| format!(", process {}", it.pid));
         let flags = &broker.jmx;
-        let jmx = match (flags.port(), flags.is_on("ssl"), flags.is_guarded()) {
-            _ if broker.pid.is_none() || flags.unread.is_some() => "not known".into(),
+        let jmx = match (flags.port(), flags.is_on("ssl"), flags.is_secure()) {
+            _ if broker.process.is_none() || flags.read_error.is_some() => "not known".into(),
             (None, ..) => "off".into(),
             (Some(port), false, _) => format!("open on port {port}, with no TLS"),
             (Some(port), _, false) => format!("open on port {port}, with no login"),
-            (Some(port), ..) => format!("guarded, on port {port}"),
+            (Some(port), ..) => format!("secure, on port {port}"),
         };
         self.found = vec![
             format!("Found {role} {id}{process}, user {}:", self.broker_user),
@@ -162,12 +166,12 @@ impl Plan {
             format!("  JMX        {jmx}"),
         ];
         if broker.has_own_network {
-            self.notes.push("The broker has a network of its own, as in a container. Run the agent in that network, and mount the broker's JMX files there at the same path.".into());
+            self.note("The broker has its own network, as in a container. Run the agent in that network, and mount the broker's JMX files there at the same path.");
         }
     }
 
     fn keep_all_in(&mut self, folder: &Path) {
-        let mut paths = Section::default();
+        let mut paths = TomlTable::default();
         paths.set_path("state_dir", &folder.join("state"));
         paths.set_path("socket", &folder.join("run/control.sock"));
         paths.set_path("plugin_dir", &folder.join("plugins"));
@@ -178,55 +182,63 @@ impl Plan {
 
     fn add_kafka(&mut self, broker: &Broker, options: &Options) -> anyhow::Result<()> {
         if broker.is_only_a_controller() {
-            self.notes.push("For `brokerguard check` to see the quorum from a controller, add [kafka] with any broker as its bootstrap.".into());
+            self.note("`brokerguard check` cannot see the quorum from this controller yet. Add [kafka], and set its bootstrap to any broker.");
             return Ok(());
         }
         let all = listeners::all(broker)?;
         self.found.push(format!("  listeners  {}", listeners::describe(&all)));
         let file = options.client_properties.as_deref().map(path::absolute).transpose()?;
-        let protocol = file.as_deref().map(protocol_of).transpose()?;
-        let Some(listener) =
-            listeners::choose(&all, options.listener.as_deref(), protocol.as_deref())?
-        else {
-            self.notes.push("Every listener needs TLS or a login, so the config has no [kafka]: no consumer lag, exact copy lag, restart checks or actions. Add it with a properties_file, as --client-properties does.".into());
+        let client = file.as_deref().map(ClientFile::read).transpose()?;
+        let name = options.listener.as_deref();
+        let Some(listener) = listeners::choose(&all, broker, name, client.as_ref())? else {
+            self.note("Every listener needs TLS or a login, so the config has no [kafka]. Consumer lag, exact copy lag, restart checks and actions are off. To turn them on, add [kafka] with a properties_file, or run init with --client-properties.");
             return Ok(());
         };
-        let mut section = Section::default();
-        section.set("bootstrap", &*listener.address);
-        listener.server_name.iter().for_each(|name| section.set("server_name", &**name));
-        file.iter().for_each(|file| section.set_path("properties_file", file));
-        self.borrowed.extend(file.map(|file| (Owner::Agent, file)));
+        let mut section = TomlTable::default();
+        section.set("bootstrap", listener.address.to_string());
+        self.kafka_port = Some(listener.address.port);
+        if let Some(name) = listener.server_name(broker)? {
+            section.set("server_name", name);
+        }
+        if let Some((file, client)) = file.zip(client) {
+            section.set_path("properties_file", &file);
+            let files = [vec![file], client.stores, client.secrets].concat();
+            self.existing_files.extend(files.into_iter().map(|file| (Owner::Agent, file)));
+        }
         self.config += &format!("\n[kafka]\n{}", section.0);
         if broker.get("authorizer.class.name").is_some() {
-            self.notes.push(
-                "The broker checks ACLs. `doctor` prints the grants that the agent lacks.".into(),
-            );
+            self.note("The broker checks ACLs. `doctor` prints the grants that the agent lacks.");
         }
         Ok(())
     }
 
     fn add_receivers(&mut self, options: &Options) -> anyhow::Result<()> {
         for url in options.otlp_endpoint.iter().chain(&options.alertmanager) {
+            let has_login = !url.username().is_empty() || url.password().is_some();
             ensure!(
-                matches!(url.scheme(), "http" | "https")
-                    && url.username().is_empty()
-                    && url.password().is_none(),
+                matches!(url.scheme(), "http" | "https") && !has_login,
                 "--otlp-endpoint and --alertmanager take a URL such as http://HOST:PORT, with no password in it"
             );
         }
-        let (mut otlp, endpoint) = (Section::default(), options.otlp_endpoint.as_ref());
         let text = |url: &reqwest::Url| url.as_str().trim_end_matches('/').to_owned();
-        otlp.set("endpoint", endpoint.map_or(COLLECTOR.into(), text));
-        if endpoint.is_some_and(|url| url.port() == Some(4317)) {
-            otlp.set("protocol", "grpc");
+        if let Some(endpoint) = &options.otlp_endpoint {
+            let mut otlp = TomlTable::default();
+            otlp.set("endpoint", text(endpoint));
+            if endpoint.port() == Some(4317) {
+                otlp.set("protocol", "grpc");
+            }
+            self.config += &format!("\n[otlp]\n{}\n", otlp.0);
+        } else {
+            self.config += "\n# Where metrics go. This overrides OTEL_EXPORTER_OTLP_ENDPOINT.\n\
+                            # [otlp]\n# endpoint = \"http://127.0.0.1:4318\"\n\n";
+            self.note("Nothing is exported until you set otlp.endpoint, or OTEL_EXPORTER_OTLP_ENDPOINT for the agent.");
         }
-        self.config += &format!("\n[otlp]\n{}\n", otlp.0);
-        let mut route = Section::default();
-        route.set("alertmanager_urls", Vec::from_iter(options.alertmanager.iter().map(text)));
-        self.config += &match options.alertmanager.is_empty() {
-            true => "# Who is told of findings.\n# [[route]]\n# alertmanager_urls = [\"http://alerts.example:9093\"]\n".into(),
-            false => format!("[[route]]\n{}", route.0),
-        };
+        if options.alertmanager.is_empty() {
+            self.config += "# Where alerts go.\n# [[route]]\n# alertmanager_urls = [\"http://alerts.example:9093\"]\n";
+        } else {
+            let urls = toml::Value::from(Vec::from_iter(options.alertmanager.iter().map(text)));
+            self.config += &format!("[[route]]\nalertmanager_urls = {urls}\n");
+        }
         Ok(())
     }
 
@@ -238,45 +250,51 @@ impl Plan {
             None => "the broker's environment, but not in a shell that runs Kafka's tools".into(),
         };
         let text = format!(
-            "Set this in {place}. Drop JMX_PORT and every other com.sun.management flag, since they would override it."
+            "Set this in {place}. Remove JMX_PORT and every other com.sun.management flag, because they would override it."
         );
         self.step(text, Some(format!("{VARIABLE}=\"{flags}\"")));
         self.environment.insert(VARIABLE, flags);
         let restart =
             broker.unit.as_ref().map(|unit| format!("systemctl restart {}", quoted(unit)));
-        self.step("Restart the broker, when the cluster can spare it.".into(), restart);
+        self.step("Restart the broker when it is safe to stop.", restart);
         if let Some(port) = broker.jmx.port() {
-            self.notes.push(format!(
-                "After the restart, whatever else reads JMX on port {port} is locked out."
+            self.note(format!(
+                "After the restart, other JMX clients can no longer connect to port {port} with their old settings."
             ));
         }
     }
 
     fn start_the_agent(&mut self, config: &Path, is_service: bool) {
-        let (start, doctor) = match quoted(&config.to_string_lossy()) {
-            _ if is_service => {
-                ("systemctl enable --now brokerguard".into(), "brokerguard doctor".into())
-            }
-            path => (
-                format!("brokerguard run --config {path}"),
-                format!("brokerguard doctor --config {path}"),
-            ),
-        };
-        let as_user = if is_service { String::new() } else { format!(", as {}", self.agent_user) };
-        self.step(format!("Start the agent{as_user}."), Some(start));
-        self.step("Check every link.".into(), Some(doctor));
+        let flag = format!("--config {}", quoted(&config.to_string_lossy()));
+        if is_service {
+            self.step("Start the agent.", Some("systemctl enable --now brokerguard".into()));
+            self.step("Check the setup.", Some("brokerguard doctor".into()));
+        } else {
+            let start = format!("Start the agent, as {}.", self.agent_user);
+            self.step(start, Some(format!("brokerguard run {flag}")));
+            self.step("Check the setup.", Some(format!("brokerguard doctor {flag}")));
+        }
     }
 
-    fn step(&mut self, text: String, command: Option<String>) {
-        self.steps.push(Step { text, command });
+    pub(super) fn note(&mut self, text: impl Into<String>) {
+        self.notes.push(text.into());
     }
 
-    fn add_folder(&mut self, path: PathBuf, owner: Owner, mode: u32) {
-        self.files.push(Entry { path, owner, mode, content: Content::Folder });
+    pub(super) fn step(&mut self, text: impl Into<String>, command: Option<String>) {
+        self.steps.push(Step { text: text.into(), command });
+    }
+
+    pub(super) fn add_public_file(&mut self, path: PathBuf, mode: u32, text: String) {
+        let content = Content::Public(text);
+        self.files.push(PlannedFile { path, owner: Owner::Caller, mode, content });
+    }
+
+    pub(super) fn add_folder(&mut self, path: PathBuf, owner: Owner, mode: u32) {
+        self.files.push(PlannedFile { path, owner, mode, content: Content::Folder });
     }
 }
 
-impl Section {
+impl TomlTable {
     pub(super) fn set(&mut self, key: &str, value: impl Into<toml::Value>) {
         self.0 += &format!("{key} = {}\n", value.into());
     }
@@ -290,12 +308,6 @@ impl Content {
     pub(super) fn public(&self) -> Option<&str> {
         if let Self::Public(text) = self { Some(text) } else { None }
     }
-}
-
-fn protocol_of(file: &Path) -> anyhow::Result<String> {
-    let properties =
-        files::read_properties(file).with_context(|| format!("cannot read {}", file.display()))?;
-    Ok(properties.get("security.protocol").map_or("PLAINTEXT", |it| it.trim()).to_uppercase())
 }
 
 fn octal<S: Serializer>(mode: &u32, serializer: S) -> Result<S::Ok, S::Error> {

@@ -6,18 +6,15 @@ use std::{
 use tempfile::TempDir;
 
 use super::{plan::Owner, *};
-use crate::{
-    config::{self, Config},
-    series::Timestamp,
-};
+use crate::config::{self, Config};
 
 const KRAFT: &str = "node.id=1\nprocess.roles=broker\ncontroller.listener.names=CTRL\n";
 const OPEN: &str = "authenticate=false ssl=false port=7199";
 
 /// A stand-in for `/proc`, and a folder for the config.
-struct Host(TempDir);
+struct FakeHost(TempDir);
 
-impl Host {
+impl FakeHost {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
@@ -38,7 +35,8 @@ impl Host {
     fn with(jmx: &str, properties: &str) -> Self {
         let flags =
             jmx.split_whitespace().map(|it| format!("-Dcom.sun.management.jmxremote.{it} "));
-        let (host, flags) = (Self::new(), flags.collect::<String>());
+        let host = Self::new();
+        let flags = flags.collect::<String>();
         host.launch(
             7,
             &format!("/bin/java {flags}kafka.Kafka s.properties"),
@@ -52,7 +50,7 @@ impl Host {
     }
 
     fn plan(&self, config: &Path, options: &Options) -> Result<Plan, String> {
-        let now = Timestamp::from(SystemTime::now());
+        let now = WallTime::now().to_steady();
         Plan::new(config, &self.find(None)?, "me", options, now)
             .map_err(|error| format!("{error:#}"))
     }
@@ -62,7 +60,8 @@ impl Host {
     }
 
     fn init_for(&self, agent: Account, options: &Options) -> Result<Config, String> {
-        let (path, caller) = (self.path("etc/bg.toml"), Account::current().unwrap());
+        let path = self.path("etc/bg.toml");
+        let caller = Account::current().unwrap();
         let users = write::Users { broker: caller.clone(), agent, caller };
         write::all(&self.plan(&path, options)?, &users).map_err(|error| format!("{error:#}"))?;
         Ok(Config::load(&path).unwrap())
@@ -80,13 +79,17 @@ fn assert_refused<T>(result: Result<T, String>, words: &str) {
 }
 
 #[test]
-fn the_only_broker_is_taken_and_one_of_several_must_be_named() {
-    let host = Host::new();
+fn a_process_that_is_not_a_broker_is_ignored() {
+    let host = FakeHost::new();
     host.launch(3, "sudo java kafka.Kafka s.properties", KRAFT);
     host.launch(4, "java kafka.tools.StorageTool s.properties", KRAFT);
-    assert_refused(host.find(None), "no Kafka broker is in sight");
+    assert_refused(host.find(None), "no running Kafka broker");
     assert_refused(host.find(Some(4)), "no process 4 that runs kafka.Kafka");
+}
 
+#[test]
+fn overrides_on_the_command_line_replace_the_files_values() {
+    let host = FakeHost::new();
     host.launch(
         10,
         "java kafka.Kafka s.properties --override node.id=5 --override=log.dirs=/a,/b",
@@ -94,16 +97,22 @@ fn the_only_broker_is_taken_and_one_of_several_must_be_named() {
     );
     let broker = host.find(None).unwrap();
     assert_eq!((broker.get("node.id"), broker.log_dirs()), (Some("5"), vec!["/a", "/b"]));
+}
 
+#[test]
+fn one_of_several_brokers_must_be_named() {
+    let host = FakeHost::new();
+    host.launch(10, "java kafka.Kafka s.properties", KRAFT);
     host.launch(9, "java kafka.Kafka s.properties", "acks=all");
-    assert_refused(host.find(None), "say which: --pid 9 for s.properties, --pid 10 for");
-    assert_eq!(host.find(Some(10)).unwrap().pid, Some(10));
+    assert_refused(host.find(None), "--pid 9 for s.properties, --pid 10 for");
+    assert_eq!(host.find(Some(10)).unwrap().process.unwrap().pid, 10);
     assert_refused(host.find(Some(9)), "neither process.roles nor zookeeper.connect");
 }
 
 #[test]
-fn a_flag_overrides_the_environment_and_both_the_management_file() {
-    let (host, key) = (Host::new(), "com.sun.management.jmxremote");
+fn jmx_settings_have_the_precedence_that_the_jvm_gives_them() {
+    let host = FakeHost::new();
+    let key = "com.sun.management.jmxremote";
     let command =
         format!("java -Dcom.sun.management.config.file=m -D{key}.port=3 kafka.Kafka s.properties");
     host.launch(7, &command, KRAFT);
@@ -120,8 +129,8 @@ fn a_flag_overrides_the_environment_and_both_the_management_file() {
 }
 
 #[test]
-fn each_secret_is_for_one_user_and_is_never_shown() {
-    let host = Host::with(OPEN, "");
+fn each_secret_is_readable_by_one_user() {
+    let host = FakeHost::with(OPEN, "");
     let plan = host.plan(config::DEFAULT_PATH.as_ref(), &Options::default()).unwrap();
     let listed =
         plan.files.iter().map(|it| format!("{:o} {:?} {}", it.mode, it.owner, it.path.display()));
@@ -134,7 +143,12 @@ fn each_secret_is_for_one_user_and_is_never_shown() {
          400 Broker -jmx/ssl.properties\n400 Broker -jmx/management.properties"
     );
     assert_eq!((plan.user(Owner::Agent), plan.new_port), ("brokerguard", None));
+}
 
+#[test]
+fn no_secret_is_printed() {
+    let host = FakeHost::with(OPEN, "");
+    let plan = host.plan(config::DEFAULT_PATH.as_ref(), &Options::default()).unwrap();
     let printed = preview(&plan).join("\n");
     let parsed: Config = toml::from_str(&printed).unwrap();
     assert_eq!((parsed.jmx.address.port(), parsed.socket), (7199, Config::default().socket));
@@ -151,8 +165,8 @@ fn each_secret_is_for_one_user_and_is_never_shown() {
 }
 
 #[test]
-fn nothing_is_overwritten_and_a_failure_leaves_nothing() {
-    let host = Host::with("", "");
+fn an_existing_file_is_never_overwritten() {
+    let host = FakeHost::with("", "");
     fs::create_dir_all(host.path("etc/broker-jmx")).unwrap();
     symlink("elsewhere", host.path("etc/broker-jmx/ssl.properties")).unwrap();
     let left = || fs::read_dir(host.path("etc")).unwrap().count();
@@ -161,9 +175,13 @@ fn nothing_is_overwritten_and_a_failure_leaves_nothing() {
         "ssl.properties exists, and init overwrites nothing",
     );
     assert_eq!(left(), 1);
+}
 
-    fs::remove_dir_all(host.path("etc/broker-jmx")).unwrap();
-    fs::create_dir(host.path("etc/conf.d")).unwrap();
+#[test]
+fn a_failure_leaves_no_file_behind() {
+    let host = FakeHost::with("", "");
+    let left = || fs::read_dir(host.path("etc")).unwrap().count();
+    fs::create_dir_all(host.path("etc/conf.d")).unwrap();
     fs::write(host.path("etc/conf.d/a.toml"), "intervall = 1").unwrap();
     assert_refused(host.init(&Options::default()), "nothing was written: ");
     assert_eq!(left(), 1);
@@ -177,8 +195,9 @@ fn nothing_is_overwritten_and_a_failure_leaves_nothing() {
 }
 
 #[test]
-fn files_for_another_user_take_root_and_a_place_that_it_can_reach() {
-    let (host, nobody) = (Host::with(OPEN, ""), Account::named("nobody").unwrap());
+fn files_for_another_user_are_written_only_if_that_user_can_read_them() {
+    let host = FakeHost::with(OPEN, "");
+    let nobody = Account::named("nobody").unwrap();
     let open =
         |mode| fs::set_permissions(&host.0, std::os::unix::fs::PermissionsExt::from_mode(mode));
     let options = Options::default();
@@ -203,11 +222,11 @@ fn files_for_another_user_take_root_and_a_place_that_it_can_reach() {
 #[test]
 fn jmx_is_kept_only_where_the_agent_can_get_in() {
     let keep = || jmx(jmx::Options { keep_jmx: true, ..Default::default() });
-    let config = Host::with(OPEN, "").init(&keep()).unwrap();
+    let config = FakeHost::with(OPEN, "").init(&keep()).unwrap();
     assert!(config.jmx.insecure && !config.jmx.uses_tls());
     for (flags, options, words) in [
         ("", keep(), "no JMX port to keep"),
-        ("port=1 ssl=false", keep(), "never sends one in clear"),
+        ("port=1 ssl=false", keep(), "without TLS"),
         ("port=1 host=192.0.2.1", keep(), "listens only on 192.0.2.1"),
         ("port=1", Options::default(), "with --ca-file, --username, --password-file, or"),
         (
@@ -225,23 +244,19 @@ fn jmx_is_kept_only_where_the_agent_can_get_in() {
             jmx(jmx::Options { username: Some("a b".into()), ..Default::default() }),
             "change --username",
         ),
-        (
-            OPEN,
-            Options { broker_dir: Some("/a b".into()), ..Options::default() },
-            "cannot go into KAFKA_JMX_OPTS",
-        ),
+        (OPEN, Options { broker_dir: Some("/a b".into()), ..Options::default() }, "--broker-dir"),
     ] {
-        assert_refused(Host::with(flags, "").init(&options), words);
+        assert_refused(FakeHost::with(flags, "").init(&options), words);
     }
-    let renewed =
-        Host::with("port=1", "").init(&jmx(jmx::Options { new_jmx: true, ..Default::default() }));
+    let renewed = FakeHost::with("port=1", "")
+        .init(&jmx(jmx::Options { new_jmx: true, ..Default::default() }));
     assert!(renewed.unwrap().jmx.has_certificate());
 }
 
 #[test]
 fn a_password_file_means_the_same_however_it_was_saved() {
     for saved in ["word", "word\n", "\u{feff}word\r\n", "word \t\n  \n\n"] {
-        let host = Host::with(OPEN, "");
+        let host = FakeHost::with(OPEN, "");
         fs::write(host.path("password"), saved).unwrap();
         let password_file = Some(host.path("password"));
         host.init(&jmx(jmx::Options { password_file, ..Default::default() })).unwrap();
@@ -253,7 +268,7 @@ fn a_password_file_means_the_same_however_it_was_saved() {
 #[test]
 fn the_listener_is_one_that_the_agent_can_use() {
     let chosen = |properties: &str, client: Option<&str>, name: Option<&str>| {
-        let host = Host::with(OPEN, properties);
+        let host = FakeHost::with(OPEN, properties);
         fs::write(host.path("client"), format!("security.protocol={}", client.unwrap_or("")))
             .unwrap();
         let client_properties = client.map(|_| host.path("client"));
@@ -284,4 +299,156 @@ fn the_listener_is_one_that_the_agent_can_use() {
         chosen("listeners=9092", None, None),
         "listeners: \"9092\" is not NAME://HOST:PORT",
     );
+}
+
+const PROVIDERS: &str = "config.providers=env,file,vault\n\
+    config.providers.env.class=org.apache.kafka.common.config.provider.EnvVarConfigProvider\n\
+    config.providers.file.class=org.apache.kafka.common.config.provider.FileConfigProvider\n\
+    config.providers.vault.class=com.example.Vault\n";
+
+impl FakeHost {
+    /// The `[kafka]` for a client with these properties, as its port and its `server_name`.
+    fn listener_for(&self, client: &str) -> Result<(u16, Option<String>), String> {
+        fs::write(self.path("client"), client).unwrap();
+        let options =
+            Options { client_properties: Some(self.path("client")), ..Options::default() };
+        let plan = self.plan(&self.path("bg.toml"), &options)?;
+        let kafka = toml::from_str::<Config>(&plan.config).unwrap().kafka.unwrap();
+        Ok((kafka.bootstrap.1, kafka.server_name.map(|name| name.to_str().into_owned())))
+    }
+
+    /// The file that `init` would write for the service under this name.
+    fn planned(&self, name: &str) -> Option<String> {
+        let plan = self.plan(config::DEFAULT_PATH.as_ref(), &Options::default()).unwrap();
+        let entry = plan.files.iter().find(|entry| entry.path.ends_with(name))?;
+        entry.content.public().map(String::from)
+    }
+}
+
+#[test]
+fn references_are_filled_in_as_the_running_broker_fills_them() {
+    let listeners = "listeners=SSL://${env:BIND}:${file:ports:ssl}\n\
+                     advertised.listeners=${env:PUBLIC}\nssl.key.password=${vault:a:b}";
+    let host = FakeHost::with(OPEN, &format!("{PROVIDERS}{listeners}"));
+    fs::write(host.path("proc/7/home/ports"), "ssl=9094").unwrap();
+    fs::write(host.path("proc/7/environ"), "BIND=0.0.0.0\0PUBLIC=SSL://k.example:1\0").unwrap();
+    assert_eq!(host.listener_for("security.protocol=SSL"), Ok((9094, Some("k.example".into()))));
+
+    fs::write(host.path("proc/7/environ"), "BIND=0.0.0.0\0").unwrap();
+    assert_refused(host.listener_for("security.protocol=SSL"), "${env:PUBLIC} cannot be read");
+}
+
+#[test]
+fn a_reference_is_never_written_as_a_host() {
+    for (listeners, words) in [
+        ("${env:BIND}", "listeners: ${env:BIND} cannot be read: the variable is not set"),
+        ("${vault:a:b}", "needs the Java class com.example.Vault"),
+        ("${other:BIND}", "declare its provider"),
+    ] {
+        let host = FakeHost::with(OPEN, &format!("{PROVIDERS}listeners=PLAINTEXT://{listeners}:1"));
+        assert_refused(host.listener_for(""), words);
+    }
+}
+
+#[test]
+fn quotes_around_a_value_are_named_as_the_cause() {
+    assert_refused(FakeHost::with(OPEN, "listeners=\"SSL://:1\"").listener_for(""), "no quotes");
+    assert_refused(FakeHost::with(OPEN, "").listener_for("security.protocol='SSL'"), "no quotes");
+}
+
+#[test]
+fn a_plaintext_listener_needs_no_advertised_host() {
+    let host = FakeHost::with(OPEN, &format!("{PROVIDERS}advertised.listeners=${{vault:a:b}}"));
+    assert_eq!(host.listener_for(""), Ok((9092, None)));
+}
+
+#[test]
+fn of_two_listeners_the_one_that_serves_this_client_is_chosen() {
+    let tls = "security.protocol=SSL";
+    let scram = "security.protocol=SASL_SSL\nsasl.mechanism=SCRAM-SHA-512";
+    for (client, properties, port) in [
+        (tls, "", 1),
+        (tls, "inter.broker.listener.name=a", 2),
+        (tls, "ssl.client.auth=required\nlistener.name.b.ssl.client.auth=none", 2),
+        (tls, "inter.broker.listener.name=A\nlistener.name.b.ssl.client.auth=required", 1),
+        (tls, "advertised.listeners=B://k.example:2", 2),
+        (tls, "advertised.listeners=A://localhost:1,B://k.example:2", 2),
+        (scram, "listener.name.b.sasl.enabled.mechanisms=PLAIN, SCRAM-SHA-512", 2),
+    ] {
+        let protocol = if client == tls { "SSL" } else { "SASL_SSL" };
+        let both = format!(
+            "listeners=A://k.example:1,B://k.example:2\n\
+             listener.security.protocol.map=A:{protocol},B:{protocol}\n{properties}"
+        );
+        assert_eq!(
+            FakeHost::with(OPEN, &both).listener_for(client),
+            Ok((port, None)),
+            "{properties}"
+        );
+    }
+}
+
+#[test]
+fn a_broker_in_a_container_is_known_by_the_containers_name() {
+    let host = FakeHost::with(OPEN, "listeners=SSL://:1");
+    for (process, namespace) in [("7", "uts:[1]"), ("self", "uts:[2]")] {
+        fs::create_dir_all(host.path(&format!("proc/{process}/ns"))).unwrap();
+        symlink(namespace, host.path(&format!("proc/{process}/ns/uts"))).unwrap();
+    }
+    fs::create_dir_all(host.path("proc/7/root/etc")).unwrap();
+    fs::write(host.path("proc/7/root/etc/hostname"), "kafka-0\n").unwrap();
+    assert_eq!(host.listener_for("security.protocol=SSL"), Ok((1, Some("kafka-0".into()))));
+}
+
+#[test]
+fn the_last_variable_overrides_an_argument_file() {
+    let host = FakeHost::new();
+    let key = "-Dcom.sun.management.jmxremote";
+    host.launch(7, "java @flags kafka.Kafka s.properties -override node.id=5", KRAFT);
+    let flags = format!("# JMX\r\n{key}.port=1\r\n{key}.ssl=true\r\n");
+    fs::write(host.path("proc/7/home/flags"), flags).unwrap();
+    fs::write(host.path("proc/7/environ"), format!("_JAVA_OPTIONS={key}.ssl=false\0")).unwrap();
+    let broker = host.find(None).unwrap();
+    assert_eq!((broker.jmx.port(), broker.jmx.is_on("ssl")), (Some(1), false));
+    assert_eq!(broker.get("node.id"), Some("5"));
+}
+
+#[test]
+fn new_jmx_settings_always_have_a_deserialization_filter() {
+    let filter = |flags: &str| {
+        let text = FakeHost::with(flags, "").planned("management.properties").unwrap();
+        text.split_once("serial.filter.pattern=").unwrap().1.trim().to_owned()
+    };
+    assert_eq!(filter(""), host::SERIAL_FILTER);
+    assert_eq!(filter("serial.filter.pattern=!com.bad.*"), host::SERIAL_FILTER);
+    assert_eq!(filter("serial.filter.pattern=java.**;javax.**;!*"), "java.**;javax.**;!*");
+}
+
+#[test]
+fn a_collector_is_written_only_when_asked() {
+    let endpoint = |asked: Option<&str>| {
+        let otlp_endpoint = asked.map(|url| url.parse().unwrap());
+        let options = Options { otlp_endpoint, ..Options::default() };
+        FakeHost::with(OPEN, "").init(&options).unwrap().otlp.endpoint
+    };
+    assert_eq!(endpoint(None), None);
+    assert_eq!(endpoint(Some("http://c.example:4318")).unwrap(), "http://c.example:4318");
+}
+
+#[test]
+fn closed_log_dirs_of_a_tiered_broker_get_a_unit_that_lists_them() {
+    let dirs = "log.dirs=/closed/a, /closed/100% $b\n";
+    assert_eq!(FakeHost::with(OPEN, dirs).planned("brokerguard-log-dirs.service"), None);
+
+    let host = FakeHost::with(OPEN, &format!("{dirs}remote.log.storage.system.enable=TRUE"));
+    let socket = "/run/brokerguard-log-dirs/socket";
+    let unit = host.planned("brokerguard-log-dirs.service").unwrap();
+    let user = Account::current().unwrap();
+    let end = format!(
+        " serve-log-dirs --socket {socket} --agent-user brokerguard /closed/a \"/closed/100%% $$b\"\nUser={user}\n"
+    );
+    assert!(unit.contains(&end), "{unit}");
+    assert!(host.planned("log-dirs.conf").unwrap().contains("Wants=brokerguard-log-dirs.service"));
+    let config: Config = toml::from_str(&host.planned("brokerguard.toml").unwrap()).unwrap();
+    assert_eq!(config.log_dirs_socket, Some(socket.into()));
 }

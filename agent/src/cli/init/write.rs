@@ -9,9 +9,9 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 
-use super::plan::{Content, Entry, Owner, Plan};
+use super::plan::{Content, Owner, Plan, PlannedFile};
 use crate::{
-    cli::host::{Account, Leave},
+    cli::host::{Account, Permission},
     daemon::Setup,
 };
 
@@ -33,7 +33,7 @@ impl Users {
 }
 
 pub(super) fn all(plan: &Plan, users: &Users) -> anyhow::Result<()> {
-    for Entry { path, owner, content, .. } in &plan.files {
+    for PlannedFile { path, owner, content, .. } in &plan.files {
         let is_reused = matches!(content, Content::Folder) && path.is_dir();
         ensure!(
             is_reused || fs::symlink_metadata(path).is_err(),
@@ -62,46 +62,44 @@ fn make(plan: &Plan, users: &Users, made: &mut Vec<PathBuf>) -> anyhow::Result<(
             .with_context(|| format!("cannot write {}", entry.path.display()))?;
     }
     let own = plan.files.iter().map(|entry| (entry.owner, &entry.path));
-    for (owner, path) in own.chain(plan.borrowed.iter().map(|(owner, path)| (*owner, path))) {
-        let (reader, leave) =
-            (users.reader(owner), if path.is_dir() { Leave::Pass } else { Leave::Read });
-        if let Some(shut) = reader.obstacle(path, leave) {
+    for (owner, path) in own.chain(plan.existing_files.iter().map(|(owner, path)| (*owner, path))) {
+        let reader = users.reader(owner);
+        let permission = if path.is_dir() { Permission::Traverse } else { Permission::Read };
+        if let Some(closed) = reader.obstacle(path, permission) {
             bail!(
-                "the user {reader} must read {}, but {} is closed to it; open that to the user, or choose another place",
+                "the user {reader} must read {}, but {} is closed to it; give that user access, or choose another path",
                 path.display(),
-                shut.display()
+                closed.display()
             );
         }
     }
     // The files of a conf.d, and the OTEL variables, count too.
-    let configs = plan.files.iter().filter(|entry| entry.owner == Owner::Caller);
-    Ok(configs.into_iter().try_for_each(|config| Setup::load(&config.path).map(drop))?)
+    Setup::load(&plan.config_path)?;
+    Ok(())
 }
 
-/// It is private from its first moment, and gets its owner through its handle, never its name.
-fn create(entry: &Entry, (uid, gid): (u32, u32), made: &mut Vec<PathBuf>) -> io::Result<()> {
-    let Entry { path, mode, content, .. } = entry;
+/// A file is private from the start, and gets its owner through its handle, never its name.
+fn create(entry: &PlannedFile, (uid, gid): (u32, u32), made: &mut Vec<PathBuf>) -> io::Result<()> {
+    let PlannedFile { path, mode, content, .. } = entry;
     let missing: Vec<_> = path.ancestors().skip(1).take_while(|it| !it.exists()).collect();
     for parent in missing.into_iter().rev() {
         create_folder(parent, made)?.set_permissions(Permissions::from_mode(0o755))?;
     }
-    let bytes = match content {
+    let handle = match content {
         Content::Folder if path.is_dir() => return Ok(()),
-        Content::Folder => None,
-        Content::Public(text) => Some(text.as_bytes()),
-        Content::Secret(bytes) => Some(&bytes[..]),
-    };
-    let handle = match bytes {
-        None => create_folder(path, made)?,
-        Some(bytes) => {
-            let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-            made.push(path.clone());
-            file.write_all(bytes).map(|()| file)?
-        }
+        Content::Folder => create_folder(path, made)?,
+        Content::Public(text) => create_file(path, text.as_bytes(), made)?,
+        Content::Secret(bytes) => create_file(path, bytes, made)?,
     };
     fchown(&handle, Some(uid), Some(gid))?;
     handle.set_permissions(Permissions::from_mode(*mode))?;
     handle.sync_all()
+}
+
+fn create_file(path: &Path, bytes: &[u8], made: &mut Vec<PathBuf>) -> io::Result<File> {
+    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    made.push(path.into());
+    file.write_all(bytes).map(|()| file)
 }
 
 fn create_folder(path: &Path, made: &mut Vec<PathBuf>) -> io::Result<File> {

@@ -32,9 +32,13 @@ pub(super) fn write(root: Command, out: &mut dyn Write) -> io::Result<()> {
 
     let mut page = Roff::new();
     page.control("SH", ["COMMANDS"]);
-    root.get_subcommands().for_each(|command| describe(command, &mut page));
+    for command in root.get_subcommands() {
+        describe(command, &mut page);
+    }
     page.control("SH", ["EXIT STATUS"]);
-    EXIT_CODES.iter().for_each(|(code, meaning)| define(&code.to_string(), meaning, &mut page));
+    for (code, meaning) in EXIT_CODES {
+        define(&code.to_string(), meaning, &mut page);
+    }
     page.control("SH", ["FILES"]);
     define(config::DEFAULT_PATH, "The config. Files in conf.d beside it are merged in.", &mut page);
     page.to_writer(out)
@@ -45,7 +49,10 @@ fn describe(command: &Command, page: &mut Roff) {
         return;
     }
     if command.has_subcommands() {
-        return command.get_subcommands().for_each(|inner| describe(inner, page));
+        for inner in command.get_subcommands() {
+            describe(inner, page);
+        }
+        return;
     }
     let usage = command.clone().render_usage().to_string();
     page.control("SS", [usage.trim_start_matches("Usage: ")]);
@@ -68,7 +75,9 @@ fn meaning(arg: &Arg) -> String {
     if arg.get_action().takes_values() {
         let values = arg.get_possible_values();
         let names: Vec<_> = values.iter().map(|value| value.get_name()).collect();
-        parts.extend((!names.is_empty()).then(|| format!("[one of: {}]", names.join(", "))));
+        if !names.is_empty() {
+            parts.push(format!("[one of: {}]", names.join(", ")));
+        }
         let defaults = arg.get_default_values().iter();
         parts.extend(defaults.map(|value| format!("[default: {}]", value.display())));
     }

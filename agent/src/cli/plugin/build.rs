@@ -8,12 +8,12 @@ use bytesize::ByteSize;
 use clap::Args;
 use serde_json::json;
 
-use super::{inspect, python, subject};
+use super::{inspect, load, python};
 use crate::{
     cli::{Output, complain},
     config::Config,
     files,
-    policy::{Candidate, Manifest, Source, build::rust_component},
+    policy::{CompiledPolicy, Manifest, Source, build::rust_component},
 };
 
 #[derive(Args)]
@@ -34,26 +34,26 @@ pub(super) fn run(options: &Options) -> anyhow::Result<()> {
         bail!("{} is not a regular file; name the .wasm file to write", out.display());
     }
     let wasm = component(&options.dir, true)?;
-    let (candidate, manifest) = check(&wasm)?;
-    let warnings = inspect::warnings(&candidate, &manifest, &Config::default())?;
-    warnings.iter().for_each(|warning| complain(&format!("warning: {warning}")));
+    let (compiled, manifest) = check(&wasm)?;
+    for warning in inspect::warnings(&compiled, &manifest, &Config::default())? {
+        complain(&format!("warning: {warning}"));
+    }
 
-    let (name, digest) = (&manifest.name, candidate.digest());
-    let usual = options.dir.join(format!("{name}.wasm"));
-    let out = options.out.as_ref().unwrap_or(&usual);
+    let (name, digest) = (&manifest.name, &compiled.digest);
+    let out = &options.out.clone().unwrap_or(options.dir.join(format!("{name}.wasm")));
     files::replace(out, &wasm, 0o644).with_context(|| format!("cannot write {}", out.display()))?;
     let file = out.to_string_lossy();
-    let report = json!({"name": name, "file": file, "bytes": wasm.len(), "digest": digest});
+    let json = json!({"name": name, "file": file, "bytes": wasm.len(), "digest": digest});
     let size = ByteSize(wasm.len() as u64);
-    Ok(options.output.print(&report, |_| vec![format!("built {file} ({size}, {digest})")])?)
+    Ok(options.output.print(&json, |_| vec![format!("built {file} ({size}, {digest})")])?)
 }
 
-/// Unless `afresh`, a Python policy whose own files are unchanged is not built again.
-pub(super) fn component(folder: &Path, afresh: bool) -> anyhow::Result<Vec<u8>> {
+/// Unless `rebuild` is set, a Python policy whose own files are unchanged is not built again.
+pub(super) fn component(folder: &Path, rebuild: bool) -> anyhow::Result<Vec<u8>> {
     if folder.join("Cargo.toml").exists() {
         Ok(rust_component(folder)?)
     } else if folder.join(python::PROJECT).exists() {
-        python::component(folder, afresh)
+        python::component(folder, rebuild)
     } else {
         bail!(
             "{} has no Cargo.toml or {}; name a policy's folder, or start one with `brokerguard plugin new NAME`",
@@ -63,13 +63,12 @@ pub(super) fn component(folder: &Path, afresh: bool) -> anyhow::Result<Vec<u8>> 
     }
 }
 
-/// Loads it as the agent would.
-pub(super) fn check(wasm: &[u8]) -> anyhow::Result<(Candidate, Manifest)> {
+/// Loads the component as the agent would.
+pub(super) fn check(wasm: &[u8]) -> anyhow::Result<(CompiledPolicy, Manifest)> {
+    const REFUSED: &str = "the agent would refuse the plugin that was built";
     let file = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
     fs::write(&file, wasm).context("cannot write a temporary file")?;
-    let loaded = subject::loader().candidate(Source::File(file.path().into())).and_then(|it| {
-        let manifest = it.describe(&Default::default())?;
-        Ok((it, manifest))
-    });
-    loaded.context("the agent would refuse what was built")
+    let compiled = load::loader().compile(Source::File(file.path().into())).context(REFUSED)?;
+    let manifest = compiled.describe(&Default::default()).context(REFUSED)?;
+    Ok((compiled, manifest))
 }

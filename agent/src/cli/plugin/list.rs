@@ -1,47 +1,36 @@
-use std::sync::Arc;
+use serde_json::json;
 
-use serde::Serialize;
-
-use super::subject;
+use super::load;
 use crate::{
     cli::{Output, complain},
     collect::catalog::Catalog,
     config::Config,
     daemon::known_series,
-    model::Mode,
-    policy::Plugin,
+    policy::Manifest,
 };
-
-#[derive(Serialize)]
-struct Entry {
-    name: Arc<str>,
-    version: String,
-    summary: String,
-    mode: Mode,
-    source: String,
-    digest: String,
-}
 
 pub(super) fn run(output: &Output, config: &Config) -> anyhow::Result<()> {
     let catalog = Catalog::with_beans(&config.beans).map_err(|it| config.origin.error(it))?;
-    let mut loader = subject::loader();
+    let mut loader = load::loader();
     loader.set_known_series(known_series(&catalog));
-    let lineup = loader.scan_to_end(&config.plugin_dir, &config.policies());
-    lineup.errors().for_each(|error| complain(&format!("warning: {error}")));
-    let entry = |plugin: &Plugin| Entry {
-        name: plugin.manifest().name.clone(),
-        version: plugin.manifest().version.clone(),
-        summary: plugin.manifest().summary.clone(),
-        mode: plugin.mode(),
-        source: plugin.source().to_string(),
-        digest: plugin.digest().into(),
-    };
-    let lines = |Entry { name, version, summary, mode, source, .. }: &Entry| {
-        [
-            format!("{name:<22} {version:<8} {:<8} {source}", mode.to_string()),
-            format!("  {summary}"),
-        ]
-    };
-    let entries: Vec<_> = lineup.plugins().map(entry).collect();
-    Ok(output.print(&entries, |entries| entries.iter().flat_map(lines).collect())?)
+    let set = loader.scan_to_end(&config.plugin_dir, &config.policies());
+    for error in set.errors() {
+        complain(&format!("warning: {error}"));
+    }
+    let (mut json, mut lines) = (Vec::new(), Vec::new());
+    for plugin in set.plugins() {
+        let Manifest { name, version, summary, .. } = plugin.manifest();
+        let (mode, source) = (plugin.mode().to_string(), plugin.source().to_string());
+        lines.push(format!("{name:<22} {version:<8} {mode:<8} {source}"));
+        lines.push(format!("  {summary}"));
+        json.push(json!({
+            "name": name,
+            "version": version,
+            "summary": summary,
+            "mode": plugin.mode(),
+            "source": source,
+            "digest": plugin.digest(),
+        }));
+    }
+    Ok(output.print(&json, |_| lines)?)
 }

@@ -3,10 +3,10 @@
 mod build;
 mod inspect;
 mod list;
+mod load;
 mod new;
 mod python;
 mod replay;
-mod subject;
 mod test;
 
 use std::{fs::File, path::Path, process::ExitCode};
@@ -17,9 +17,8 @@ use clap::Subcommand;
 use super::Output;
 use crate::{
     config::{self, Config, toml_file},
-    policy::LoadError,
-    rehearsal::Timeline,
     series::Timestamp,
+    simulation::Timeline,
 };
 
 #[derive(Subcommand)]
@@ -30,7 +29,7 @@ pub(super) enum Command {
     Build(build::Options),
     /// Run a policy through scenarios, on simulated time
     Test(test::Options),
-    /// Show what a policy would have made of a recording
+    /// Run a policy over a recording, and show what it finds
     Replay(replay::Options),
     /// Show what a policy reads, raises, emits and may do
     Inspect(inspect::Options),
@@ -62,20 +61,13 @@ fn optional_config(path: &Path) -> Result<Config, config::Error> {
     Ok(Config { origin, ..config })
 }
 
-/// Points at the config's line, if the fault has one.
-fn explain(error: LoadError, config: &Config) -> anyhow::Error {
-    match error {
-        LoadError::Config(invalid) if config.origin.has(&invalid.key) => {
-            config.origin.error(invalid).into()
-        }
-        other => other.into(),
-    }
-}
-
 fn events(timeline: &Timeline, time: impl Fn(Timestamp) -> String) -> Vec<String> {
-    let lines = timeline.events.iter().map(|event| format!("{}  {}", time(event.at), event.change));
-    let left_out = timeline.events_left_out;
-    lines.chain((left_out > 0).then(|| format!("and {left_out} more events"))).collect()
+    let events = timeline.events.iter();
+    let mut lines = Vec::from_iter(events.map(|it| format!("{}  {}", time(it.at), it.change)));
+    if timeline.events_left_out > 0 {
+        lines.push(format!("and {} more events", timeline.events_left_out));
+    }
+    lines
 }
 
 fn usage(Timeline { fuel, memory, .. }: &Timeline) -> String {

@@ -21,7 +21,7 @@ static RUST_SDK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../sdk/src");
 static PYTHON_SDK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../sdk/python/brokerguard_sdk");
 const RUST_SDK_MANIFEST: &str = include_str!("../../../../sdk/Cargo.toml");
 const WIT: &str = include_str!("../../../../sdk/wit/policy.wit");
-/// The name that the templates go by.
+/// The templates use this name for the policy.
 const PLACEHOLDER: &str = "my-policy";
 
 #[derive(Args)]
@@ -68,10 +68,9 @@ fn check_name(name: &str) -> anyhow::Result<()> {
     let is_word = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
     };
+    let starts_with_letter = name.starts_with(|first: char| first.is_ascii_lowercase());
     ensure!(
-        name.len() <= limits::NAME_BYTES
-            && name.starts_with(|first: char| first.is_ascii_lowercase())
-            && name.split('-').all(is_word),
+        starts_with_letter && name.len() <= limits::NAME_BYTES && name.split('-').all(is_word),
         "{name:?} cannot name a policy; use up to {} lower-case letters, digits and single '-', beginning with a letter, such as hot-topics",
         limits::NAME_BYTES
     );
@@ -81,34 +80,29 @@ fn check_name(name: &str) -> anyhow::Result<()> {
 }
 
 fn project(name: &str, language: Language) -> Vec<(PathBuf, String)> {
-    let (template, mut files) = match language {
-        Language::Rust => {
-            let rest = [("sdk/Cargo.toml", RUST_SDK_MANIFEST), ("sdk/wit/policy.wit", WIT)];
-            let rest = rest.map(|(path, text)| (path.into(), text.into()));
-            ("rust", [texts(&RUST_SDK, Path::new("sdk/src")), rest.into()].concat())
-        }
-        Language::Python => {
-            let sdk = Path::new(python::SDK);
-            (
-                "python",
-                [texts(&PYTHON_SDK, sdk), vec![(sdk.join("policy.wit"), WIT.into())]].concat(),
-            )
-        }
+    let (template, sdk, sdk_folder, wit) = match language {
+        Language::Rust => ("rust", &RUST_SDK, "sdk/src", "sdk/wit"),
+        Language::Python => ("python", &PYTHON_SDK, python::SDK, python::SDK),
     };
+    let mut files = texts(sdk, Path::new(sdk_folder));
+    files.push((Path::new(wit).join("policy.wit"), WIT.into()));
+    if let Language::Rust = language {
+        files.push(("sdk/Cargo.toml".into(), RUST_SDK_MANIFEST.into()));
+    }
     for folder in ["common", template].into_iter().filter_map(|each| TEMPLATES.get_dir(each)) {
         for (path, text) in texts(folder, Path::new("")) {
-            // Under their own names, cargo and git would heed these files where they are kept.
-            let is_disguised = path.extension().is_some_and(|extension| extension == "in");
-            let path = if is_disguised { path.with_extension("") } else { path };
+            // Under their own names, cargo and git would honour these files in the templates.
+            let has_suffix = path.extension().is_some_and(|extension| extension == "in");
+            let path = if has_suffix { path.with_extension("") } else { path };
             files.push((path, text.replace(PLACEHOLDER, name)));
         }
     }
     files
 }
 
-/// Every text file of `folder`, with its path once the folder is `into`.
+/// Returns every text file of `folder`, with the path that it gets under `into`.
 fn texts(folder: &Dir, into: &Path) -> Vec<(PathBuf, String)> {
-    let place = |path: &Path| into.join(path.file_name().unwrap_or_default());
-    let own = folder.files().filter_map(|it| Some((place(it.path()), it.contents_utf8()?.into())));
-    own.chain(folder.dirs().flat_map(|inner| texts(inner, &place(inner.path())))).collect()
+    let target = |path: &Path| into.join(path.file_name().unwrap_or_default());
+    let own = folder.files().filter_map(|it| Some((target(it.path()), it.contents_utf8()?.into())));
+    own.chain(folder.dirs().flat_map(|inner| texts(inner, &target(inner.path())))).collect()
 }

@@ -1,17 +1,18 @@
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::Args;
 
-use super::{events, explain, subject, usage};
+use super::{events, load, usage};
 use crate::{
     cli::{Output, complain},
     config::Config,
     daemon,
     model::text::suggestion,
+    policy::LoadError,
     recording::Reader,
-    rehearsal::{
-        load_anywhere,
+    simulation::{
+        load_for_simulation,
         replay::{self, Replay},
     },
 };
@@ -22,7 +23,7 @@ pub(in crate::cli) struct Options {
     plugin: PathBuf,
     /// A file made by `brokerguard record`
     recording: PathBuf,
-    /// One of the policy's settings, in place of the config's
+    /// Set one of the policy's settings, instead of the config's value
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     set: Vec<(String, toml::Value)>,
     /// Show the policy's log
@@ -33,16 +34,16 @@ pub(in crate::cli) struct Options {
 }
 
 /// What is not a TOML value is text, so that `limit=10MiB` needs no quotes.
-fn setting(text: &str) -> Result<(String, toml::Value), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+fn setting(text: &str) -> anyhow::Result<(String, toml::Value)> {
+    let (key, value) = text.split_once('=').context("write it as KEY=VALUE")?;
     Ok((key.trim().into(), value.trim().parse().unwrap_or_else(|_| value.trim().into())))
 }
 
 pub(super) fn run(options: &Options, mut config: Config) -> anyhow::Result<ExitCode> {
     let file = || options.recording.display().to_string();
     let recording = Reader::open(&options.recording).with_context(file)?;
-    let candidate = subject::open_or_build(&options.plugin)?;
-    let name = candidate.describe(&config.policies())?.name;
+    let compiled = load::open_or_build(&options.plugin)?;
+    let name = compiled.describe(&config.policies())?.name;
     if config.policy.keys().all(|key| *key != *name) {
         let near_miss = suggestion(&name, config.policy.keys().map(String::as_str));
         if !near_miss.is_empty() {
@@ -50,12 +51,15 @@ pub(super) fn run(options: &Options, mut config: Config) -> anyhow::Result<ExitC
         }
     }
     config.policy.entry(name.to_string()).or_default().settings.extend(options.set.clone());
-    let plugin = load_anywhere(&candidate, &config).map_err(|error| explain(error, &config))?;
+    let plugin = load_for_simulation(&compiled, &config).map_err(|error| match error {
+        LoadError::Config(it) if config.origin.has(&it.key) => anyhow!(config.origin.error(it)),
+        other => anyhow!(other),
+    })?;
     if options.verbose {
         daemon::log::start_unabridged();
     }
     let replay = replay::run(plugin, config, recording).with_context(file)?;
-    anyhow::ensure!(replay.timeline.rounds > 0, "{}: it holds no whole round", file());
+    anyhow::ensure!(replay.timeline.rounds > 0, "{}: no round is complete; record again", file());
     options.output.print(&replay, lines)?;
     Ok(if replay.timeline.failed_rounds == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -70,9 +74,11 @@ fn lines(replay: &Replay) -> Vec<String> {
     lines.push(usage(timeline));
     for (name, lacking) in &replay.missing {
         lines.push(format!(
-            "warning: it reads {name}, which {lacking} of the {rounds} rounds lack; record with --series {name}"
+            "warning: the policy reads {name}, but {lacking} of the {rounds} rounds do not have it; record with --series {name}"
         ));
     }
-    lines.extend(replay.torn.iter().map(|torn| format!("warning: {torn}")));
+    if let Some(torn) = &replay.torn {
+        lines.push(format!("warning: {torn}"));
+    }
     lines
 }

@@ -7,11 +7,11 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use serde::Serialize;
 
-use super::{events, subject, usage};
+use super::{events, load, usage};
 use crate::{
     cli::{EX_CONFIG, Output},
     daemon, files,
-    rehearsal::scenario::{self, Report, clock},
+    simulation::scenario::{self, ScenarioResult, format_time},
 };
 
 #[derive(Args)]
@@ -29,47 +29,39 @@ pub(in crate::cli) struct Options {
 }
 
 #[derive(Serialize)]
-struct Summary {
-    passed: bool,
-    scenarios: Vec<Played>,
-}
-
-#[derive(Serialize)]
-struct Played {
+struct FileResult {
     file: String,
     passed: bool,
-    /// Why it could not be run.
+    /// This says why the scenario could not be run.
     error: Option<String>,
     #[serde(flatten)]
-    report: Report,
+    result: ScenarioResult,
 }
 
 pub(super) fn run(options: &Options) -> anyhow::Result<ExitCode> {
-    ensure!(
-        options.plugin.extension().is_none_or(|extension| extension != "toml"),
-        "name the policy before the scenario, as in `plugin test . {}`",
-        options.plugin.display()
-    );
-    let candidate = subject::open_or_build(&options.plugin)?;
+    let shown = options.plugin.display();
+    let is_scenario = options.plugin.extension().is_some_and(|extension| extension == "toml");
+    ensure!(!is_scenario, "name the policy before the scenario, as in `plugin test . {shown}`");
+    let compiled = load::open_or_build(&options.plugin)?;
     if options.verbose {
         daemon::log::start_unabridged();
     }
-    let play = |path: &PathBuf| {
-        let (report, error) = match scenario::run(&candidate, path) {
-            Ok(report) => (report, None),
-            Err(error) => (Report::default(), Some(error.to_string())),
+    let run_file = |path: &PathBuf| {
+        let (result, error) = match scenario::run(&compiled, path) {
+            Ok(result) => (result, None),
+            Err(error) => (ScenarioResult::default(), Some(error.to_string())),
         };
-        let passed = error.is_none() && report.failures.is_empty();
-        Played { file: path.display().to_string(), passed, error, report }
+        let passed = error.is_none() && result.failures.is_empty();
+        FileResult { file: path.display().to_string(), passed, error, result }
     };
-    let scenarios: Vec<_> = scenario_files(options)?.iter().map(play).collect();
-    let summary = Summary { passed: scenarios.iter().all(|each| each.passed), scenarios };
-    options.output.print(&summary, |summary| lines(summary, options.verbose))?;
-    Ok(match summary.scenarios.iter().any(|each| each.error.is_some()) {
-        true => EX_CONFIG.into(),
-        false if summary.passed => ExitCode::SUCCESS,
-        false => ExitCode::FAILURE,
-    })
+    let scenarios: Vec<_> = scenario_files(options)?.iter().map(run_file).collect();
+    let passed = scenarios.iter().all(|each| each.passed);
+    let json = serde_json::json!({"passed": passed, "scenarios": scenarios});
+    options.output.print(&json, |_| lines(&scenarios, options.verbose))?;
+    if scenarios.iter().any(|each| each.error.is_some()) {
+        return Ok(EX_CONFIG.into());
+    }
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn scenario_files(Options { plugin, scenarios, .. }: &Options) -> anyhow::Result<Vec<PathBuf>> {
@@ -89,20 +81,20 @@ fn scenario_files(Options { plugin, scenarios, .. }: &Options) -> anyhow::Result
     Ok(paths)
 }
 
-fn lines(summary: &Summary, verbose: bool) -> Vec<String> {
+fn lines(scenarios: &[FileResult], verbose: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    for Played { file, passed, error, report } in &summary.scenarios {
+    for FileResult { file, passed, error, result } in scenarios {
         lines.push(format!("{:<4} {file}", if *passed { "ok" } else { "FAIL" }));
-        let mut notes: Vec<_> = error.iter().chain(&report.failures).cloned().collect();
-        notes.extend(report.warnings.iter().map(|warning| format!("warning: {warning}")));
+        let mut notes: Vec<_> = error.iter().chain(&result.failures).cloned().collect();
+        notes.extend(result.warnings.iter().map(|warning| format!("warning: {warning}")));
         if verbose && error.is_none() {
-            let time = |at: crate::series::Timestamp| clock(at.since(scenario::start()));
-            notes.extend(events(&report.timeline, |at| format!("{:>10}", time(at))));
-            notes.push(format!("{} rounds; {}", report.timeline.rounds, usage(&report.timeline)));
+            let time = |at: crate::series::Timestamp| format_time(at.since(scenario::start()));
+            notes.extend(events(&result.timeline, |at| format!("{:>10}", time(at))));
+            notes.push(format!("{} rounds; {}", result.timeline.rounds, usage(&result.timeline)));
         }
         lines.extend(notes.iter().map(|note| format!("     {note}")));
     }
-    let passed = summary.scenarios.iter().filter(|each| each.passed).count();
-    lines.push(format!("{passed} passed, {} failed", summary.scenarios.len() - passed));
+    let passed = scenarios.iter().filter(|each| each.passed).count();
+    lines.push(format!("{passed} passed, {} failed", scenarios.len() - passed));
     lines
 }

@@ -1,6 +1,6 @@
 //! The view of `status`, kept live.
 
-mod news;
+mod input;
 mod screen;
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Context;
 use brokerguard_sdk::human;
-use news::{ASK_EVERY, News, Sources};
+use input::{ASK_EVERY, Input, InputThreads};
 use ratatui::{
     Frame,
     crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers},
@@ -22,9 +22,12 @@ use screen::Screen;
 
 use super::{
     status::{self, Options},
-    view::{Extent, Look, View},
+    view::{Extent, View, ViewOptions},
 };
-use crate::daemon::{Broker, Status, control};
+use crate::daemon::{
+    Broker, Status,
+    control::{self, Unanswered},
+};
 
 /// An answer older than this is no longer shown as the present.
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
@@ -34,32 +37,32 @@ pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<()> {
         return status::run(socket, options);
     }
     let mut top = Top::new(control::status(socket)?, options.all, Instant::now());
-    let sources = Sources::catch_signals()?;
+    let threads = InputThreads::catch_signals()?;
     let mut screen =
         Screen::take().context("cannot use this terminal; try `brokerguard status`")?;
-    let news = sources.listen(socket.into())?;
+    let input = threads.listen(socket.into())?;
     loop {
         screen.draw(|frame| top.draw(frame, status::has_colour(), Instant::now()))?;
-        match news.recv_timeout(ASK_EVERY) {
-            Ok(News::Stop) => return Ok(()),
-            Ok(News::Answer(answer)) => top.hear(answer.map(|status| *status), Instant::now()),
-            Ok(News::Terminal(Event::Key(KeyEvent { code, modifiers, .. }))) => {
+        match input.recv_timeout(ASK_EVERY) {
+            Ok(Input::Stop) => return Ok(()),
+            Ok(Input::Answer(answer)) => top.update(answer.map(|status| *status), Instant::now()),
+            Ok(Input::Terminal(Event::Key(KeyEvent { code, modifiers, .. }))) => {
                 match (code, modifiers.contains(KeyModifiers::CONTROL)) {
                     (KeyCode::Char('q') | KeyCode::Esc, false) => return Ok(()),
                     (KeyCode::Char('c' | 'd'), true) => return Ok(()),
                     (KeyCode::Char('z'), true) => screen.suspend()?,
-                    (KeyCode::Char('l'), true) => screen.wipe()?,
+                    (KeyCode::Char('l'), true) => screen.repaint()?,
                     _ => top.press(code),
                 }
             }
-            Ok(News::Terminal(_)) | Err(_) => {}
+            Ok(Input::Terminal(_)) | Err(_) => {}
         }
     }
 }
 
 struct Top {
     last: Status,
-    heard: Instant,
+    answered_at: Instant,
     /// Why the latest question got no answer.
     failure: Option<String>,
     all: bool,
@@ -69,14 +72,18 @@ struct Top {
 }
 
 impl Top {
-    fn new(last: Status, all: bool, heard: Instant) -> Self {
-        Self { last, heard, failure: None, all, scroll: 0, page: 1 }
+    fn new(last: Status, all: bool, answered_at: Instant) -> Self {
+        Self { last, answered_at, failure: None, all, scroll: 0, page: 1 }
     }
 
-    fn hear(&mut self, answer: Result<Status, String>, now: Instant) {
+    fn update(&mut self, answer: Result<Status, Unanswered>, now: Instant) {
         match answer {
-            Ok(status) => (self.last, self.heard, self.failure) = (status, now, None),
-            Err(failure) => self.failure = Some(failure),
+            Ok(status) => {
+                self.last = status;
+                self.answered_at = now;
+                self.failure = None;
+            }
+            Err(failure) => self.failure = Some(failure.to_string()),
         }
     }
 
@@ -93,9 +100,9 @@ impl Top {
         };
     }
 
-    /// What to show in place of the last answer, once that says nothing of the present.
-    fn out_of_touch(&self, now: Instant) -> Option<Status> {
-        let age = now.duration_since(self.heard);
+    /// What to show in place of the last answer, once that is too old to trust.
+    fn stale_notice(&self, now: Instant) -> Option<Status> {
+        let age = now.duration_since(self.answered_at);
         let silence = (age > TRUSTED_FOR).then_some("the agent does not answer");
         let why = self.failure.as_deref().or(silence)?;
         let (verdict, age) =
@@ -110,8 +117,8 @@ impl Top {
             Layout::vertical([Constraint::Min(1), Constraint::Length(1)]).areas(frame.area());
         self.page = body.height.into();
         let extent = if self.all { Extent::All } else { Extent::Screen(self.page) };
-        let look = Look { width: body.width.into(), extent, colour, sparklines: true };
-        let view = View::new(self.out_of_touch(now).as_ref().unwrap_or(&self.last), look);
+        let options = ViewOptions { width: body.width.into(), extent, colour, sparklines: true };
+        let view = View::new(self.stale_notice(now).as_ref().unwrap_or(&self.last), options);
 
         let rows = view.lines.len();
         self.scroll = self.scroll.min(rows.saturating_sub(self.page));
@@ -125,7 +132,7 @@ impl Top {
         };
         let shown = view.lines.into_iter().skip(self.scroll).take(self.page);
         frame.render_widget(Text::from_iter(shown), body);
-        frame.render_widget(look.finish(keys.dim().into()), footer);
+        frame.render_widget(options.finish(keys.dim().into()), footer);
     }
 }
 
@@ -153,7 +160,7 @@ mod tests {
         assert!(shown(&mut top, start + TRUSTED_FOR).starts_with("\"OK"));
         let text = shown(&mut top, late);
         assert!(text.starts_with("\"UNKNOWN") && text.contains("was ok, 10s ago"), "{text}");
-        top.hear(Ok(healthy), late);
+        top.update(Ok(healthy), late);
         assert!(shown(&mut top, late).starts_with("\"OK"));
     }
 

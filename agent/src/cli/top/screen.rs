@@ -39,7 +39,7 @@ impl Screen {
     }
 
     /// Has the next draw paint every cell.
-    pub(super) fn wipe(&mut self) -> io::Result<()> {
+    pub(super) fn repaint(&mut self) -> io::Result<()> {
         let size = self.terminal.size()?;
         self.terminal.resize(size.into())
     }
@@ -49,7 +49,7 @@ impl Screen {
         leave();
         kill_current_process_group(Signal::TSTP)?;
         enter()?;
-        self.wipe()
+        self.repaint()
     }
 }
 

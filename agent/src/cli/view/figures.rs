@@ -6,11 +6,11 @@ use brokerguard_sdk::human;
 use ratatui::style::{Style, Stylize};
 
 use super::{
-    Look, colour_of,
+    ViewOptions, colour_of,
     fit::{Rank, Section},
-    table::{Entry, Heading, table},
+    summary::heading,
+    table::{Heading, TableRow, table},
     text::sparkline,
-    trouble::heading,
 };
 use crate::daemon::{
     Status,
@@ -52,38 +52,38 @@ const DISKS: [Column; 4] = [
     (("full in", 8), &["seconds_to_full"], seconds),
 ];
 
-pub(super) fn sections(status: &Status, look: Look) -> Vec<Section> {
-    let (figures, node) = (Figures { status, look }, &status.broker.node);
+pub(super) fn sections(status: &Status, options: ViewOptions) -> Vec<Section> {
+    let (figures, node) = (Figures { status, options }, &status.broker.node);
     // A node that was never reached may be anything.
     if node.controller && !node.broker {
         return vec![figures.idle()];
     }
-    let all = [
-        Some(figures.throughput()),
-        Some(figures.requests()),
-        Some(figures.idle()),
-        Some(figures.consumer_lag()),
-        node.tiered.then(|| figures.copy_lag()),
-        Some(figures.disks()),
-    ];
-    all.into_iter().flatten().collect()
+    let mut sections =
+        vec![figures.throughput(), figures.requests(), figures.idle(), figures.consumer_lag()];
+    if node.tiered {
+        sections.push(figures.copy_lag());
+    }
+    sections.push(figures.disks());
+    sections
 }
 
 struct Figures<'a> {
     status: &'a Status,
-    look: Look,
+    options: ViewOptions,
 }
 
 impl<'a> Figures<'a> {
     fn throughput(&self) -> Section {
         let total = |subject, name: &str, rank| {
             let entries = self.entries(subject, &THROUGHPUT, |_| name.into());
-            entries.into_iter().map(move |entry| Entry { rank, ..entry })
+            entries.into_iter().map(move |entry| TableRow { rank, ..entry })
         };
         let mut topics = self.entries(Subject::Topics, &THROUGHPUT, |row| label(row, "topic"));
-        topics.iter_mut().take(1).for_each(|hottest| hottest.rank = Rank::Second(0));
-        let entries = total(Subject::Clients, "(all topics)", Rank::Glance)
-            .chain(total(Subject::Replication, "(replication)", Rank::Second(2)))
+        if let Some(busiest) = topics.first_mut() {
+            busiest.rank = Rank::MoreRows(0);
+        }
+        let entries = total(Subject::Clients, "(all topics)", Rank::FirstRow)
+            .chain(total(Subject::Replication, "(replication)", Rank::MoreRows(2)))
             .chain(topics);
         self.section("Throughput", Subject::Topics, &THROUGHPUT, entries.collect(), "none")
     }
@@ -104,13 +104,13 @@ impl<'a> Figures<'a> {
             let missing = if table.partial { Figure::Unknown } else { Figure::Absent };
             let idle = show(row.map_or(missing, |row| row.sum(&["idle"])), human::percent);
             line.push_span(format!("{name} {idle:<5}"));
-            if self.look.sparklines {
+            if self.options.sparklines {
                 let trail = row.map_or(&[][..], |row| &row.trail);
-                line.push_span(sparkline(trail, Some(1.0), self.look.gutter()).blue());
+                line.push_span(sparkline(trail, Some(1.0), self.options.gutter()).blue());
             }
             line.push_span("  ");
         }
-        Section::line(Rank::Glance, line)
+        Section::line(Rank::FirstRow, line)
     }
 
     fn consumer_lag(&self) -> Section {
@@ -138,15 +138,15 @@ impl<'a> Figures<'a> {
         subject: Subject,
         columns: &[Column],
         name: impl Fn(&Row) -> String,
-    ) -> Vec<Entry<'a>> {
-        let entry = |(index, row): (usize, &'a Row)| Entry {
+    ) -> Vec<TableRow<'a>> {
+        let entry = |(index, row): (usize, &'a Row)| TableRow {
             rank: match index {
-                0 => Rank::Glance,
-                1..5 => Rank::Second(index),
+                0 => Rank::FirstRow,
+                1..5 => Rank::MoreRows(index),
                 _ => Rank::Rest(index),
             },
             name: name(row),
-            style: self.blame(row),
+            style: self.style_of(row),
             cells: columns.iter().map(|(_, names, unit)| show(figure(row, names), *unit)).collect(),
             trail: &row.trail,
         };
@@ -154,12 +154,12 @@ impl<'a> Figures<'a> {
     }
 
     /// The view holds no threshold: a row has a colour only if a finding is about it.
-    fn blame(&self, row: &Row) -> Style {
+    fn style_of(&self, row: &Row) -> Style {
         let about = self.status.findings.iter().filter(|alert| {
             alert.is_live() && !row.labels.is_empty() && alert.labels == row.labels
         });
-        let gravest = about.map(|alert| alert.severity).max();
-        gravest.map_or(Style::new(), |severity| Style::new().fg(colour_of(severity)))
+        let worst = about.map(|alert| alert.severity).max();
+        worst.map_or(Style::new(), |severity| Style::new().fg(colour_of(severity)))
     }
 
     fn section(
@@ -167,18 +167,18 @@ impl<'a> Figures<'a> {
         title: &'static str,
         subject: Subject,
         columns: &[Column],
-        entries: Vec<Entry>,
+        entries: Vec<TableRow>,
         none: &str,
     ) -> Section {
         let seen = self.status.overview.table(subject);
         if entries.is_empty() {
             let note = if seen.partial { "unknown" } else { none };
-            return Section::line(Rank::Glance, heading(title, note));
+            return Section::line(Rank::FirstRow, heading(title, note));
         }
         let title = if seen.partial { format!("{title} (partial)") } else { title.into() };
         let headings = Vec::from_iter(columns.iter().map(|(heading, ..)| *heading));
         let beyond = seen.count.saturating_sub(seen.rows.len());
-        Section { beyond, ..table(&title, &headings, &entries, self.look) }
+        Section { beyond, ..table(&title, &headings, &entries, self.options) }
     }
 }
 

@@ -4,18 +4,18 @@ use ratatui::{style::Stylize, text::Line};
 
 use super::text::fitted;
 
-/// The earlier, the surer of a place.
+/// What is shown first when the screen is too small for everything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rank {
     Verdict,
-    /// The first of each kind of trouble.
-    Trouble,
+    /// The first finding, warning, action or failed policy.
+    FirstProblem,
     /// The first row of each table.
-    Glance,
-    /// What an operator reads next: the first finding's advice, and the next few troubles.
-    Next,
+    FirstRow,
+    /// What an operator reads next: the first finding's advice, and the next few problems.
+    MoreProblems,
     /// The next rows of each table, in turn.
-    Second(usize),
+    MoreRows(usize),
     Rest(usize),
 }
 
@@ -25,7 +25,7 @@ pub(super) struct Block {
     pub lines: Vec<Line<'static>>,
     /// Lines of its own that were cut off to keep it short.
     pub cut: usize,
-    /// It is one of the things that its section lists, and no mere part of one.
+    /// It is one of the things that its section lists, and not only a part of one.
     pub is_item: bool,
 }
 
@@ -36,8 +36,8 @@ pub(super) struct Section {
     pub blocks: Vec<Block>,
     /// Items that it has no block for.
     pub beyond: usize,
-    /// It is shown whole where nothing is limited but by choice, as in a pipe.
-    pub is_trouble: bool,
+    /// It is shown whole if the output may overflow, as in a pipe.
+    pub is_essential: bool,
 }
 
 impl Block {
@@ -57,19 +57,19 @@ impl Section {
     }
 }
 
-pub(super) struct Room {
+pub(super) struct Space {
     pub lines: usize,
-    /// Trouble, and the first row of each table, are shown even past `lines`.
-    pub stretches: bool,
+    /// Essential sections, and the first row of each table, are shown even past `lines`.
+    pub may_overflow: bool,
     /// A blank line goes between two sections.
-    pub airy: bool,
+    pub has_blank_lines: bool,
     /// Where a heading says how many of its items are left out.
     pub margin: usize,
 }
 
 /// Returns the lines, and how many were left out.
-pub(super) fn fit(sections: Vec<Section>, room: &Room) -> (Vec<Line<'static>>, usize) {
-    let chosen = choose(&sections, room);
+pub(super) fn fit(sections: Vec<Section>, space: &Space) -> (Vec<Line<'static>>, usize) {
+    let chosen = choose(&sections, space);
     let (mut lines, mut left_out) = (Vec::new(), 0);
     for (section, chosen) in sections.into_iter().zip(chosen) {
         left_out += section.height() + section.blocks.iter().map(|it| it.cut).sum::<usize>();
@@ -79,23 +79,26 @@ pub(super) fn fit(sections: Vec<Section>, room: &Room) -> (Vec<Line<'static>>, u
         let (shown, hidden): (Vec<_>, Vec<_>) =
             section.blocks.into_iter().zip(chosen).partition(|(_, is_chosen)| *is_chosen);
         let more = section.beyond + hidden.iter().filter(|(block, _)| block.is_item).count();
-        let heading = section.heading.map(|heading| with_more(heading, more, room.margin));
+        let heading = section.heading.map(|heading| with_more(heading, more, space.margin));
         let own =
             Vec::from_iter(heading.into_iter().chain(shown.into_iter().flat_map(|it| it.0.lines)));
         left_out -= own.len();
-        lines.extend((room.airy && !lines.is_empty()).then(Line::default));
+        if space.has_blank_lines && !lines.is_empty() {
+            lines.push(Line::default());
+        }
         lines.extend(own);
     }
     (lines, left_out)
 }
 
 /// For each block of each section, whether it is shown.
-fn choose(sections: &[Section], room: &Room) -> Vec<Vec<bool>> {
+fn choose(sections: &[Section], space: &Space) -> Vec<Vec<bool>> {
     let mut queue = Vec::new();
     for (at, section) in sections.iter().enumerate() {
         for (index, block) in section.blocks.iter().enumerate() {
-            let is_sure = room.stretches && (section.is_trouble || block.rank <= Rank::Glance);
-            queue.push((!is_sure, block.rank, at, index));
+            let is_essential =
+                space.may_overflow && (section.is_essential || block.rank <= Rank::FirstRow);
+            queue.push((!is_essential, block.rank, at, index));
         }
     }
     queue.sort();
@@ -103,14 +106,15 @@ fn choose(sections: &[Section], room: &Room) -> Vec<Vec<bool>> {
     let mut chosen = Vec::from_iter(sections.iter().map(|it| vec![false; it.blocks.len()]));
     let (mut opened, mut closed) = (vec![false; sections.len()], vec![false; sections.len()]);
     let mut used = 0;
-    for (may_go, _, at, index) in queue {
-        let opening =
-            usize::from(sections[at].heading.is_some()) + usize::from(room.airy && used > 0);
+    for (is_optional, _, at, index) in queue {
+        let opening = usize::from(sections[at].heading.is_some())
+            + usize::from(space.has_blank_lines && used > 0);
         let cost = sections[at].blocks[index].lines.len() + if opened[at] { 0 } else { opening };
         // Nothing takes the place of something in its own section that matters more.
-        closed[at] |= may_go && used + cost > room.lines;
+        closed[at] |= is_optional && used + cost > space.lines;
         if !closed[at] {
-            (chosen[at][index], opened[at]) = (true, true);
+            chosen[at][index] = true;
+            opened[at] = true;
             used += cost;
         }
     }

@@ -2,11 +2,11 @@
 
 mod figures;
 mod fit;
+mod summary;
 mod table;
 mod text;
-mod trouble;
 
-use fit::{Room, fit};
+use fit::{Space, fit};
 use ratatui::{
     style::{Color, Style},
     text::Line,
@@ -17,10 +17,10 @@ use crate::{daemon::Status, model::Severity};
 /// Past this, a row's name and its figures are too far apart to be read together.
 const WIDEST: usize = 140;
 /// From this height on, there are blank lines between the sections.
-const AIRY: usize = 40;
+const BLANK_LINES_FROM: usize = 40;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Look {
+pub(super) struct ViewOptions {
     pub width: usize,
     pub extent: Extent,
     pub colour: bool,
@@ -31,7 +31,7 @@ pub(super) struct Look {
 pub(super) enum Extent {
     /// At most so many lines.
     Screen(usize),
-    /// So many lines, and more if that is what it takes to tell every trouble in full.
+    /// So many lines, and more if that is what it takes to show every problem in full.
     Pipe(usize),
     All,
 }
@@ -43,20 +43,25 @@ pub(super) struct View {
 }
 
 impl View {
-    pub(super) fn new(status: &Status, look: Look) -> Self {
-        let look = Look { width: look.width.min(WIDEST), ..look };
-        let mut sections = trouble::before_the_figures(status, look);
-        sections.extend(figures::sections(status, look));
-        sections.extend(trouble::after_the_figures(status, look));
+    pub(super) fn new(status: &Status, options: ViewOptions) -> Self {
+        let options = ViewOptions { width: options.width.min(WIDEST), ..options };
+        let mut sections = summary::before_the_figures(status, options);
+        sections.extend(figures::sections(status, options));
+        sections.extend(summary::after_the_figures(status, options));
 
-        let (lines, stretches) = match look.extent {
+        let (lines, may_overflow) = match options.extent {
             Extent::Screen(lines) => (lines, false),
             Extent::Pipe(lines) => (lines, true),
             Extent::All => (usize::MAX, true),
         };
-        let room = Room { lines, stretches, airy: lines >= AIRY, margin: look.margin() };
+        let room = Space {
+            lines,
+            may_overflow,
+            has_blank_lines: lines >= BLANK_LINES_FROM,
+            margin: options.margin(),
+        };
         let (lines, left_out) = fit(sections, &room);
-        Self { lines: lines.into_iter().map(|line| look.finish(line)).collect(), left_out }
+        Self { lines: lines.into_iter().map(|line| options.finish(line)).collect(), left_out }
     }
 
     /// Such as `3 rows left out`.
@@ -66,8 +71,8 @@ impl View {
     }
 }
 
-impl Look {
-    /// Holds a line to the width, and to the wish for no colour.
+impl ViewOptions {
+    /// Clips a line to the width, and removes its colour if none is wanted.
     pub(super) fn finish(self, line: Line<'static>) -> Line<'static> {
         let mut line = text::clipped(line, self.width);
         for span in &mut line.spans {

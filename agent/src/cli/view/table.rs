@@ -6,7 +6,7 @@ use ratatui::{
 };
 
 use super::{
-    Extent, Look,
+    Extent, ViewOptions,
     fit::{Block, Rank, Section},
     text::{fitted, sparkline, width, wrapped},
 };
@@ -18,7 +18,7 @@ const INDENT: usize = 2;
 /// A heading, and the width that its figures usually need, so that a live view stands still.
 pub(super) type Heading = (&'static str, usize);
 
-pub(super) struct Entry<'a> {
+pub(super) struct TableRow<'a> {
     pub rank: Rank,
     pub name: String,
     pub style: Style,
@@ -26,12 +26,17 @@ pub(super) struct Entry<'a> {
     pub trail: &'a [Option<f32>],
 }
 
-pub(super) fn table(title: &str, headings: &[Heading], entries: &[Entry], look: Look) -> Section {
+pub(super) fn table(
+    title: &str,
+    headings: &[Heading],
+    entries: &[TableRow],
+    options: ViewOptions,
+) -> Section {
     let widest = |(index, (_, usual)): (usize, &Heading)| {
         1 + entries.iter().map(|entry| entry.cells[index].len()).fold(*usual, usize::max)
     };
     let mut widths = Vec::from_iter(headings.iter().enumerate().map(widest));
-    let room = look.margin().saturating_sub(usize::from(look.gutter() > 0));
+    let room = options.margin().saturating_sub(usize::from(options.gutter() > 0));
     while widths.len() > 1 && widths.iter().sum::<usize>() + NARROWEST_NAME > room {
         widths.pop();
     }
@@ -40,18 +45,18 @@ pub(super) fn table(title: &str, headings: &[Heading], entries: &[Entry], look: 
         cells.zip(&widths).map(|(cell, width)| format!("{cell:>width$}")).collect()
     };
 
-    let block = |entry: &Entry| {
+    let block = |entry: &TableRow| {
         let mut lines = Vec::new();
         let mut name = entry.name.as_str();
-        if look.extent == Extent::All && INDENT + width(name) > name_width {
-            let whole = wrapped(std::mem::take(&mut name), look.width, [INDENT; 2]);
+        if options.extent == Extent::All && INDENT + width(name) > name_width {
+            let whole = wrapped(std::mem::take(&mut name), options.width, [INDENT; 2]);
             lines.extend(whole.into_iter().map(|line| Line::styled(line, entry.style)));
         }
         let name = format!("{:INDENT$}{}", "", fitted(name, name_width - INDENT));
         let figures = columns(&mut entry.cells.iter().map(String::as_str));
         let mut line = Line::from(vec![Span::styled(name, entry.style), figures.into()]);
-        if look.sparklines {
-            line.push_span(format!(" {}", sparkline(entry.trail, None, look.gutter())).blue());
+        if options.sparklines {
+            line.push_span(format!(" {}", sparkline(entry.trail, None, options.gutter())).blue());
         }
         lines.push(line);
         Block::item(entry.rank, lines)

@@ -55,7 +55,7 @@ fn finding(rule: &str, severity: Severity, topic: &str, rank: u32) -> Alert {
         state: AlertState::Firing,
         labels: Labels::new([("topic", topic)]),
         summary: format!("{topic} is behind"),
-        advice: "Look at it.".into(),
+        advice: "ViewOptions at it.".into(),
         rank,
         ..Alert::default()
     }
@@ -79,12 +79,12 @@ fn besieged(name: &str) -> Status {
     status
 }
 
-fn look(width: usize, extent: Extent) -> Look {
-    Look { width, extent, colour: true, sparklines: false }
+fn options(width: usize, extent: Extent) -> ViewOptions {
+    ViewOptions { width, extent, colour: true, sparklines: false }
 }
 
-fn text(status: &Status, look: Look) -> String {
-    View::new(status, look).lines.iter().map(|line| format!("{line}\n")).collect()
+fn text(status: &Status, options: ViewOptions) -> String {
+    View::new(status, options).lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
 #[test]
@@ -111,8 +111,8 @@ Actions       none
 Policies      1 observe
 ";
     for extent in [Extent::Screen(22), Extent::Pipe(22)] {
-        assert_eq!(text(&broker(""), look(80, extent)), expected);
-        assert_eq!(View::new(&broker(""), look(80, extent)).left_out, 0);
+        assert_eq!(text(&broker(""), options(80, extent)), expected);
+        assert_eq!(View::new(&broker(""), options(80, extent)).left_out, 0);
     }
 }
 
@@ -120,7 +120,7 @@ Policies      1 observe
 fn what_was_not_read_is_never_zero_or_none() {
     let mut status = broker("");
     (status.overview, status.broker.up) = Default::default();
-    let text = text(&status, look(80, Extent::Screen(22)));
+    let text = text(&status, options(80, Extent::Screen(22)));
     let figures = text.split_once("10s\n").unwrap().1.split_once("Actions").unwrap().0;
     assert!(!figures.contains('0') && !figures.contains("none"), "{text}");
     assert_eq!(
@@ -135,7 +135,8 @@ fn any_screen_holds_the_view_and_no_text_escapes_it() {
     let status = besieged(HOSTILE);
     for (width, height) in [(0, 0), (1, 1), (7, 3), (40, 10), (59, 22), (80, 22), (300, 80)] {
         for extent in [Extent::Screen(height), Extent::All] {
-            let view = View::new(&status, Look { sparklines: true, ..look(width, extent) });
+            let view =
+                View::new(&status, ViewOptions { sparklines: true, ..options(width, extent) });
             assert!(extent == Extent::All || view.lines.len() <= height && view.left_out > 0);
             for line in view.lines {
                 let text = line.to_string();
@@ -150,7 +151,7 @@ fn any_screen_holds_the_view_and_no_text_escapes_it() {
 fn a_flood_of_one_rule_hides_no_other_rule() {
     let mut status = besieged("t");
     (status.warnings, status.actions, status.policies) = Default::default();
-    let text = text(&status, look(80, Extent::Screen(22)));
+    let text = text(&status, options(80, Extent::Screen(22)));
     let titles = text.lines().filter_map(|line| line.split_once(" p/")?.1.split_once('{'));
     assert_eq!(Vec::from_iter(titles.map(|(rule, _)| rule)), ["down", "lag", "other"], "{text}");
     assert!(text.contains("1 critical, 201 warning") && text.contains("+199 more"), "{text}");
@@ -160,11 +161,11 @@ fn a_flood_of_one_rule_hides_no_other_rule() {
 #[test]
 fn the_rows_left_out_are_those_that_all_adds() {
     let status = besieged("topic");
-    let all = View::new(&status, look(80, Extent::All));
+    let all = View::new(&status, options(80, Extent::All));
     let rows = all.lines.iter().filter(|line| line.width() > 0).count();
     assert_eq!(all.left_out, 0);
     for extent in [Extent::Screen(5), Extent::Screen(22), Extent::Pipe(22)] {
-        let view = View::new(&status, look(80, extent));
+        let view = View::new(&status, options(80, extent));
         assert_eq!(view.lines.len() + view.left_out, rows, "{extent:?}");
     }
 }
@@ -173,7 +174,7 @@ fn the_rows_left_out_are_those_that_all_adds() {
 fn a_pipe_gets_every_finding_and_all_gets_whole_names() {
     let name = "a.very.long.name.".repeat(3);
     let [piped, all] =
-        [Extent::Pipe(22), Extent::All].map(|it| text(&besieged(&name), look(80, it)));
+        [Extent::Pipe(22), Extent::All].map(|it| text(&besieged(&name), options(80, it)));
     assert_eq!(piped.matches("warning p/").count(), 201);
     assert!(all.contains(&format!("\n  {name}299\n")) && all.contains("+201 more"), "{all}");
 }
@@ -192,14 +193,14 @@ fn an_action_in_force_is_first_and_in_its_unit() {
     };
     status.actions = vec![ActionState::default(), active];
     let expected = "1 active, 1 proposed\n  active throttle-producer{client_id=\"x\"} = 512 KiB/s [a1, lease 10m]";
-    let text = text(&status, look(80, Extent::Screen(22)));
+    let text = text(&status, options(80, Extent::Screen(22)));
     assert!(text.contains(expected), "{text}");
 }
 
 #[test]
 fn with_no_colour_nothing_has_a_style() {
     let styled = |colour| {
-        let view = View::new(&besieged("t"), Look { colour, ..look(80, Extent::All) });
+        let view = View::new(&besieged("t"), ViewOptions { colour, ..options(80, Extent::All) });
         view.lines
             .iter()
             .flat_map(|line| line.styled_graphemes(Style::new()))

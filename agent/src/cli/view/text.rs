@@ -1,23 +1,13 @@
-//! Text measured in a terminal's columns. Whatever goes through here comes out inert.
+//! Text measured in a terminal's columns. Control characters are always escaped.
 
 use ratatui::{
     style::Style,
-    symbols::bar,
     text::{Line, Span},
 };
 
 use crate::model::text::printable;
 
-const BARS: [&str; 8] = [
-    bar::ONE_EIGHTH,
-    bar::ONE_QUARTER,
-    bar::THREE_EIGHTHS,
-    bar::HALF,
-    bar::FIVE_EIGHTHS,
-    bar::THREE_QUARTERS,
-    bar::SEVEN_EIGHTHS,
-    bar::FULL,
-];
+const BARS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
 
 pub(super) fn width(text: &str) -> usize {
     Span::raw(printable(text)).width()
@@ -40,24 +30,18 @@ pub(super) fn fitted(text: &str, columns: usize) -> String {
 
 /// Breaks at spaces, and inside a word only if no line could hold it.
 pub(super) fn wrapped(text: &str, columns: usize, indents: [usize; 2]) -> Vec<String> {
-    let (text, mut lines) = (printable(text), Vec::new());
-    let mut rest = text.trim();
-    while !rest.is_empty() {
-        let indent = indents[lines.len().min(1)];
-        let (mut line, after) = split(rest, columns.saturating_sub(indent));
-        if line.is_empty() {
-            line = &rest[..rest.ceil_char_boundary(1)];
-        } else if !after.is_empty() && !after.starts_with(' ') {
-            line = line.rsplit_once(' ').map_or(line, |(words, _)| words);
-        }
-        lines.push(format!("{:indent$}{}", "", line.trim_end()));
-        rest = rest[line.len()..].trim_start();
-    }
-    lines
+    let [first, later] = indents.map(|indent| " ".repeat(indent));
+    let options = textwrap::Options::new(columns)
+        .initial_indent(&first)
+        .subsequent_indent(&later)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let text = printable(text);
+    let lines = textwrap::wrap(text.trim(), options);
+    lines.into_iter().filter(|line| !line.trim().is_empty()).map(String::from).collect()
 }
 
 /// Says with an ellipsis that more follows.
-pub(super) fn trailing_off(text: &str, columns: usize) -> String {
+pub(super) fn with_ellipsis(text: &str, columns: usize) -> String {
     format!("{}…", split(text, columns.saturating_sub(1)).0)
 }
 
@@ -72,7 +56,7 @@ pub(super) fn clipped(mut line: Line<'static>, columns: usize) -> Line<'static> 
     line.spans.retain_mut(|span| {
         let is_shown = room > 0;
         if is_too_wide && span.width() >= room {
-            span.content = trailing_off(&span.content, room).into();
+            span.content = with_ellipsis(&span.content, room).into();
             room = 0;
         }
         room = room.saturating_sub(span.width());

@@ -1,39 +1,35 @@
-//! The figures that capacity is planned by.
+//! The series for capacity planning.
 
 mod factors;
-mod flow;
-mod moves;
+mod reassignments;
 mod shares;
 mod sizes;
+mod traffic;
 
-use factors::Factors;
-use flow::Flow;
-pub(super) use moves::Moves;
-pub(super) use shares::Shares;
-pub(super) use sizes::{REPLICA_SIZE, by_partition as log_sizes};
+use factors::ReplicationFactors;
+pub(super) use reassignments::Reassignments;
+pub(super) use shares::ClusterShare;
+pub(super) use sizes::REPLICA_SIZE;
+pub(super) use traffic::TrafficRates;
 
-use super::{Found, Round};
+use super::{Round, SourceOutput};
 use crate::kafka::LogDir;
 
-#[derive(Default)]
-pub(super) struct Capacity {
-    flow: Flow,
-}
-
-impl Capacity {
-    /// `dirs` are as the broker last described them, and `None` if there is no listener to ask.
-    pub(super) fn read(&mut self, round: Round, dirs: Option<&[LogDir]>) -> Found {
-        let factors = Factors::read(round);
-        let mut found = self.flow.read(round, factors.as_ref());
-        found.readings.extend(sizes::by_topic(round));
-        found.readings.extend(match dirs {
-            Some(dirs) => sizes::by_dir(round, dirs),
-            None => {
-                factors.map(|factors| round.complete(shares::FAIR_LEADERS, factors.fair_leaders()))
-            }
-        });
-        found
-    }
+/// `dirs` are as the broker last described them, and `None` if there is no listener to ask.
+pub(super) fn read(
+    round: &Round,
+    rates: &mut TrafficRates,
+    dirs: Option<&[LogDir]>,
+) -> SourceOutput {
+    let factors = ReplicationFactors::read(round);
+    let mut output = rates.read(round, factors.as_ref());
+    output.readings.extend(sizes::by_partition(round));
+    output.readings.extend(sizes::by_topic(round));
+    output.readings.extend(match dirs {
+        Some(dirs) => sizes::by_dir(round, dirs),
+        None => factors.map(|it| round.complete(shares::FAIR_LEADERS, it.fair_leaders())),
+    });
+    output
 }
 
 #[cfg(test)]

@@ -13,10 +13,10 @@ const BY_PARTITION: &str = "kafka.log.size";
 const BY_DIR: &str = "kafka.log_dir.topic.size";
 
 /// A replica, or with `true` its copy that is moving into another dir.
-pub(super) type Copy = (PartitionId, bool);
+pub(super) type ReplicaCopy = (PartitionId, bool);
 
-/// If any size is missing there are no sums, since a smaller one would pass for the truth.
-fn replicas(round: Round<'_>) -> Option<impl Iterator<Item = &(Labels, f64)>> {
+/// If any size is missing there are no sums, because a partial sum would look complete.
+fn replicas<'a>(round: &'a Round) -> Option<impl Iterator<Item = &'a (Labels, f64)>> {
     Some(round.readings.all(REPLICA_SIZE)?.iter().filter(|(labels, _)| is_of_a_topic(labels)))
 }
 
@@ -25,10 +25,12 @@ fn is_of_a_topic(labels: &Labels) -> bool {
     labels.get("topic") != Some("__cluster_metadata")
 }
 
-pub(crate) fn by_partition(round: Round) -> Option<Reading> {
-    let copies =
-        round.readings.get(REPLICA_SIZE).filter(|_| round.wanted.contains(BY_PARTITION))?;
-    let admits = round.wanted.admission(BY_PARTITION);
+pub(super) fn by_partition(round: &Round) -> Option<Reading> {
+    if !round.wanted.contains(BY_PARTITION) {
+        return None;
+    }
+    let copies = round.readings.get(REPLICA_SIZE)?;
+    let admits = round.wanted.label_filter(BY_PARTITION);
     let all = copies.values.iter().filter(|(labels, _)| is_of_a_topic(labels) && admits(labels));
     let (moving, mut sizes): (Vec<_>, Vec<_>) =
         all.cloned().partition(|(labels, _)| labels.get("future").is_some());
@@ -43,21 +45,14 @@ pub(crate) fn by_partition(round: Round) -> Option<Reading> {
     Some(Reading::new(round.catalog.metric(BY_PARTITION), copies.coverage, sizes))
 }
 
-fn of_copies(round: Round) -> Option<BTreeMap<Copy, f64>> {
-    let size = |(labels, bytes): &(Labels, f64)| {
-        Some(((partition_of(labels)?, labels.get("future").is_some()), *bytes))
-    };
-    Some(replicas(round)?.filter_map(size).collect())
-}
-
-pub(super) fn dir_of_copies(dirs: &[LogDir]) -> BTreeMap<Copy, &LogDir> {
+pub(super) fn dir_of_copies(dirs: &[LogDir]) -> BTreeMap<ReplicaCopy, &LogDir> {
     let copies = dirs.iter().flat_map(|dir| {
         dir.replicas.iter().map(move |each| ((each.partition.clone(), each.future), dir))
     });
     copies.collect()
 }
 
-pub(super) fn by_topic(round: Round) -> Option<Reading> {
+pub(super) fn by_topic(round: &Round) -> Option<Reading> {
     let mut sums = BTreeMap::<&str, f64>::new();
     for (labels, bytes) in replicas(round)? {
         *sums.entry(labels.get("topic")?).or_default() += bytes;
@@ -66,13 +61,16 @@ pub(super) fn by_topic(round: Round) -> Option<Reading> {
     Some(round.complete("kafka.topic.size", values))
 }
 
-pub(super) fn by_dir(round: Round, dirs: &[LogDir]) -> Option<Reading> {
+pub(super) fn by_dir(round: &Round, dirs: &[LogDir]) -> Option<Reading> {
     if round.readings.all("kafka.log_dir.offline")?.len() < 2 {
         return Some(round.absent(BY_DIR));
     }
-    let (places, mut coverage) = (dir_of_copies(dirs), Coverage::Complete);
+    let places = dir_of_copies(dirs);
+    let mut coverage = Coverage::Complete;
     let mut sums = BTreeMap::<_, f64>::new();
-    for (copy, bytes) in of_copies(round)? {
+    for (labels, bytes) in replicas(round)? {
+        let Some(id) = partition_of(labels) else { continue };
+        let copy = (id, labels.get("future").is_some());
         match places.get(&copy) {
             Some(dir) => *sums.entry((&dir.path, copy.0.topic)).or_default() += bytes,
             None => coverage = Coverage::Partial,

@@ -5,27 +5,27 @@ use std::sync::Arc;
 use brokerguard_jmx::ObjectName;
 use serde::Deserialize;
 
-use crate::{
-    config,
-    model::{Node, Version},
-};
+use super::CatalogError;
+use crate::model::{Node, Version};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct BeanSource {
     pub pattern: ObjectName,
     pub attribute: String,
-    /// Within composite data.
+    /// This selects one member of an attribute that is composite data.
     pub member: Option<String>,
+    /// For an attribute that is text: the value is 1 if it is this text, and else 0.
+    pub equals: Option<String>,
     pub labels: Vec<(Arc<str>, Label)>,
-    pub take: Take,
-    /// The node has all of these.
+    pub conversion: Conversion,
+    /// The bean exists only on a node that has all of these roles.
     pub on: Vec<Role>,
     pub since: Option<Version>,
-    /// The last release that has it.
+    /// This is the last release that has the bean.
     pub until: Option<Version>,
-    /// Its beans come and go, so having none is no fault.
+    /// Kafka creates these beans on demand, so having none is no fault.
     pub lazy: bool,
-    /// Null, NaN or a negative number is how it says that it has no value.
+    /// The bean gives null, NaN or a negative number when it has no value.
     pub blank: bool,
     pub scale: f64,
     pub offset: f64,
@@ -47,17 +47,17 @@ pub enum Label {
 /// How the attribute becomes a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Take {
-    /// As it is; for a counter, its increase.
+pub enum Conversion {
+    /// The attribute is used as it is. A counter gives its increase.
     #[default]
     Value,
-    /// The mean since the last round, from a histogram's lifetime mean and its `Count`.
+    /// The mean since the last round is computed from a histogram's lifetime mean and `Count`.
     IntervalMean,
-    /// Only while the histogram's `Count` rises, since its percentiles freeze without traffic.
+    /// There is a value only while `Count` rises, since percentiles freeze without traffic.
     WhileActive,
-    /// The recent increase, a second.
+    /// The value is the recent increase per second.
     PerSecond,
-    /// 1 for each bean, which is not read at all.
+    /// Each bean counts as 1, and is not read at all.
     One,
 }
 
@@ -77,88 +77,57 @@ pub enum Role {
 }
 
 impl Role {
-    fn fits(self, node: &Node) -> bool {
-        let combined = node.kraft && node.broker && node.controller;
+    /// Returns `None` if the answer depends on the node's mode, and that is unknown.
+    fn fits(self, node: &Node) -> Option<bool> {
+        let combined = if node.broker && node.controller { node.kraft } else { Some(false) };
         match self {
-            Self::Kafka => true,
-            Self::Broker => node.broker,
-            Self::Controller => node.controller,
-            Self::ControllerOnly => node.controller && !node.broker,
+            Self::Kafka => Some(true),
+            Self::Broker => Some(node.broker),
+            Self::Controller => Some(node.controller),
+            Self::ControllerOnly => Some(node.controller && !node.broker),
             Self::Combined => combined,
-            Self::NotCombined => !combined,
+            Self::NotCombined => combined.map(|combined| !combined),
             Self::Kraft => node.kraft,
-            Self::Zookeeper => !node.kraft,
-            Self::Tiered => node.tiered,
+            Self::Zookeeper => node.kraft.map(|kraft| !kraft),
+            Self::Tiered => Some(node.tiered),
         }
     }
 }
 
 impl BeanSource {
-    /// An attribute as it is, on any JVM.
-    pub(super) fn new(pattern: &str, attribute: &str) -> Result<Self, String> {
-        Ok(Self {
-            pattern: pattern.parse().map_err(|error| format!("{pattern}: {error}"))?,
-            attribute: attribute.into(),
-            member: None,
-            labels: Vec::new(),
-            take: Take::Value,
-            on: Vec::new(),
-            since: None,
-            until: None,
-            lazy: true,
-            blank: false,
-            scale: 1.0,
-            offset: 0.0,
-            min: f64::MIN,
-            max: f64::MAX,
-        })
-    }
-
-    pub(super) fn own(bean: &config::Bean) -> Result<Self, String> {
-        let labels = bean.labels.iter().map(|(key, text)| Label::pair(key, text));
-        Ok(Self {
-            member: bean.member.clone(),
-            labels: labels.collect::<Result<_, _>>()?,
-            scale: bean.scale.unwrap_or(1.0),
-            ..Self::new(&bean.pattern, &bean.attribute)?
-        })
-    }
-
-    /// `None` while too little is known of the node to say.
+    /// Returns `None` while too little is known about the node.
     pub fn applies_to(&self, node: &Node) -> Option<bool> {
         if !self.on.is_empty() && !node.broker && !node.controller {
             return None;
         }
-        if !self.on.iter().all(|role| role.fits(node)) {
+        if self.on.iter().any(|role| role.fits(node) == Some(false)) {
             return Some(false);
+        }
+        if self.on.iter().any(|role| role.fits(node).is_none()) {
+            return None;
         }
         if self.since.is_none() && self.until.is_none() {
             return Some(true);
         }
         let release = node.release()?;
-        Some(
-            self.since.is_none_or(|since| release >= since)
-                && self.until.is_none_or(|until| release <= until),
-        )
+        let is_too_old = self.since.is_some_and(|since| release < since);
+        let is_too_new = self.until.is_some_and(|until| release > until);
+        Some(!is_too_old && !is_too_new)
     }
 }
 
 impl Label {
-    pub(super) fn pair(key: &str, text: &str) -> Result<(Arc<str>, Self), String> {
-        let label = match text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
-            Some(name) if !name.is_empty() && !name.contains(['{', '}']) => {
-                match name.split_at_checked(1) {
-                    Some(("%", key)) => Self::EncodedKey(key.into()),
-                    Some(("@", attribute)) => Self::Attribute(attribute.into()),
-                    _ => Self::Key(name.into()),
-                }
-            }
-            _ if text.contains(['{', '}']) => {
-                return Err(format!(
-                    "{key} = {text:?} mixes text and braces; write plain text, or one key of the bean's name such as \"{{topic}}\""
-                ));
-            }
-            _ => Self::Fixed(text.into()),
+    pub(super) fn parse(key: &str, text: &str) -> Result<(Arc<str>, Self), CatalogError> {
+        let braced = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+        let name = braced.filter(|name| !name.is_empty());
+        if name.unwrap_or(text).contains(['{', '}']) {
+            return Err(CatalogError::MixedLabel { key: key.into(), text: text.into() });
+        }
+        let Some(name) = name else { return Ok((key.into(), Self::Fixed(text.into()))) };
+        let label = match name.split_at_checked(1) {
+            Some(("%", key)) => Self::EncodedKey(key.into()),
+            Some(("@", attribute)) => Self::Attribute(attribute.into()),
+            _ => Self::Key(name.into()),
         };
         Ok((key.into(), label))
     }

@@ -1,14 +1,16 @@
-//! The form of the catalog's files. Fields mean what they do in [`Entry`] and [`BeanSource`].
+//! The format of the catalog's files. [`CatalogEntry`] and [`BeanSource`] explain the fields.
 //!
 //! `each` repeats a table and fills in `<placeholders>`. On a series it lists plain words. On a
 //! bean it is a label, and maps each of the label's values to the text that it has in JMX.
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use itertools::Itertools;
 use serde::Deserialize;
 
-use super::{BeanSource, Combine, Entry, Label, Role, Source, Take};
+use super::{BeanSource, CatalogEntry, CatalogError, Combine, Conversion, Label, Role, Source};
 use crate::{
+    config,
     model::Version,
     series::{Kind, Metric, Scope},
 };
@@ -29,7 +31,7 @@ struct Series {
     unit: String,
     help: String,
     source: Source,
-    /// Only for a series that has no beans.
+    /// A series that has beans takes its labels from them instead.
     labels: Vec<String>,
     needs: Vec<String>,
     internal: bool,
@@ -46,13 +48,12 @@ struct Series {
 #[serde(default, deny_unknown_fields)]
 struct Bean {
     pattern: String,
-    /// `Value` unless set.
     attribute: Option<String>,
     member: Option<String>,
+    equals: Option<String>,
     each: BTreeMap<String, BTreeMap<String, String>>,
     labels: BTreeMap<String, String>,
-    take: Take,
-    /// A broker unless set.
+    conversion: Conversion,
     on: Option<Vec<Role>>,
     since: Option<Version>,
     until: Option<Version>,
@@ -72,35 +73,64 @@ struct Choice<'a> {
     text: &'a str,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Entry>, String> {
-    let file: File = toml::from_str(text).map_err(|error| error.to_string())?;
+pub(super) fn parse(text: &str) -> Result<Vec<CatalogEntry>, CatalogError> {
+    let file: File = toml::from_str(text)?;
     let mut entries = Vec::new();
     for series in &file.series {
         let axes = series.each.iter().map(|(key, words)| {
-            words.iter().map(|word| Choice { key, value: word, text: word }).collect()
+            words.iter().map(move |word| Choice { key, value: word, text: word })
         });
-        for words in combinations(axes) {
+        for words in axes.multi_cartesian_product() {
             entries.push(series.entry(&file.title, &words)?);
         }
     }
     Ok(entries)
 }
 
+/// Makes the entry for a `[[bean]]` table of the operator's config.
+pub(super) fn custom_entry(config: &config::Bean) -> Result<CatalogEntry, CatalogError> {
+    let bean = Bean {
+        pattern: config.pattern.clone(),
+        attribute: Some(config.attribute.clone()),
+        member: config.member.clone(),
+        labels: config.labels.clone(),
+        on: Some(Vec::new()),
+        lazy: config.optional,
+        scale: config.scale,
+        ..Bean::default()
+    };
+    let series = Series {
+        name: config.name.clone(),
+        kind: config.kind,
+        unit: config.unit.clone(),
+        help: config.help.clone(),
+        bean: vec![bean],
+        ..Series::default()
+    };
+    let mut entry = series.entry(&Arc::default(), &[])?;
+    // Nothing bounds what a label takes from a bean's name, so the budget must be free to cut it.
+    if entry.beans[0].labels.iter().any(|(_, label)| !matches!(label, Label::Fixed(_))) {
+        Arc::make_mut(&mut entry.metric).scope = entry.metric.scope.max(Scope::Topic);
+    }
+    Ok(entry)
+}
+
 impl Series {
-    fn entry(&self, section: &Arc<str>, words: &[Choice]) -> Result<Entry, String> {
+    fn entry(&self, section: &Arc<str>, words: &[Choice]) -> Result<CatalogEntry, CatalogError> {
         let mut beans = Vec::new();
         for bean in &self.bean {
             let axes = bean.each.iter().map(|(key, texts)| {
-                texts.iter().map(|(value, text)| Choice { key, value, text }).collect()
+                texts.iter().map(move |(value, text)| Choice { key, value, text })
             });
-            for labels in combinations(axes) {
+            for labels in axes.multi_cartesian_product() {
                 beans.push(bean.source(words, &labels)?);
             }
         }
+        let default_combine = if self.kind == Kind::Gauge { Combine::Max } else { Combine::Sum };
         let labels = beans.first().map_or(self.labels.clone(), |bean| {
             bean.labels.iter().map(|(key, _)| key.to_string()).collect()
         });
-        Ok(Entry {
+        Ok(CatalogEntry {
             metric: Arc::new(Metric {
                 name: fill(&self.name, words).into(),
                 kind: self.kind,
@@ -119,48 +149,41 @@ impl Series {
             fallback: self.fallback,
             skip_zero: self.skip_zero,
             top: self.top,
-            combine: self.combine.unwrap_or(Combine::usual(self.kind)),
+            combine: self.combine.unwrap_or(default_combine),
         })
     }
 }
 
 impl Bean {
-    fn source(&self, words: &[Choice], labels: &[Choice]) -> Result<BeanSource, String> {
+    fn source(&self, words: &[Choice], labels: &[Choice]) -> Result<BeanSource, CatalogError> {
         let filled = |text: &str| fill(&fill(text, words), labels);
-        let chosen = labels.iter().map(|choice| Label::pair(choice.key, choice.value));
-        let written = self.labels.iter().map(|(key, text)| Label::pair(key, text));
-        let attribute = filled(self.attribute.as_deref().unwrap_or("Value"));
-        let plain = BeanSource::new(&filled(&self.pattern), &attribute)?;
+        let chosen = labels.iter().map(|choice| Label::parse(choice.key, choice.value));
+        let written = self.labels.iter().map(|(key, text)| Label::parse(key, text));
+        let pattern = filled(&self.pattern);
         Ok(BeanSource {
+            pattern: pattern.parse().map_err(|error| CatalogError::Pattern(pattern, error))?,
+            attribute: filled(self.attribute.as_deref().unwrap_or("Value")),
             member: self.member.as_deref().map(filled),
+            equals: self.equals.clone(),
             labels: written.chain(chosen).collect::<Result<_, _>>()?,
-            take: self.take,
+            conversion: self.conversion,
             on: self.on.clone().unwrap_or(vec![Role::Broker]),
             since: self.since,
             until: self.until,
             lazy: self.lazy,
             blank: self.blank,
-            scale: self.scale.unwrap_or(plain.scale),
+            scale: self.scale.unwrap_or(1.0),
             offset: self.offset,
-            min: self.min.unwrap_or(plain.min),
-            max: self.max.unwrap_or(plain.max),
-            ..plain
+            min: self.min.unwrap_or(f64::MIN),
+            max: self.max.unwrap_or(f64::MAX),
         })
     }
 }
 
-/// Every way to take one choice from each axis.
-fn combinations<'a>(axes: impl Iterator<Item = Vec<Choice<'a>>>) -> Vec<Vec<Choice<'a>>> {
-    axes.fold(vec![Vec::new()], |sofar, axis| {
-        let longer = |start: &Vec<Choice<'a>>| -> Vec<Vec<Choice<'a>>> {
-            axis.iter().map(|&choice| [start, &[choice][..]].concat()).collect()
-        };
-        sofar.iter().flat_map(longer).collect()
-    })
-}
-
 fn fill(text: &str, choices: &[Choice]) -> String {
-    let put =
-        |text: String, choice: &Choice| text.replace(&format!("<{}>", choice.key), choice.text);
-    choices.iter().fold(text.to_owned(), put)
+    let mut text = text.to_owned();
+    for choice in choices {
+        text = text.replace(&format!("<{}>", choice.key), choice.text);
+    }
+    text
 }

@@ -6,12 +6,12 @@ mod file;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use bean::{BeanSource, Label, Role, Take};
+pub use bean::{BeanSource, Conversion, Label, Role};
 use serde::Deserialize;
 
 use crate::{
     config::{self, toml_file::Invalid},
-    series::{Kind, Metric, Scope},
+    series::Metric,
 };
 
 const FILES: &[&str] = &[
@@ -27,28 +27,45 @@ const FILES: &[&str] = &[
     include_str!("agent.toml"),
 ];
 
+#[derive(Debug, thiserror::Error)]
+enum CatalogError {
+    #[error(transparent)]
+    Syntax(#[from] toml::de::Error),
+    #[error("{0}: {1}")]
+    Pattern(String, <brokerguard_jmx::ObjectName as std::str::FromStr>::Err),
+    #[error(
+        "{key} = {text:?} mixes text and braces; write plain text, or one key of the bean's name such as \"{{topic}}\""
+    )]
+    MixedLabel { key: String, text: String },
+    #[error("names that start with brokerguard. are reserved for the agent; choose another name")]
+    ReservedName,
+    #[error("a built-in series has this name; choose another name")]
+    BuiltInName,
+    #[error("an earlier [[bean]] has this name; give both the same kind, unit and label keys")]
+    Conflict,
+}
+
 #[derive(Clone, Debug)]
 pub struct Catalog {
-    entries: Vec<Arc<Entry>>,
+    entries: Vec<Arc<CatalogEntry>>,
     by_name: BTreeMap<Arc<str>, usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
+pub struct CatalogEntry {
     pub metric: Arc<Metric>,
-    /// Of the reference. An operator's own series has none.
+    /// This is its heading in the metrics reference. An operator's own series has none.
     pub section: Arc<str>,
     pub source: Source,
     pub labels: Vec<String>,
-    /// What it is computed from. Those series are read whenever it is wanted.
+    /// It is computed from these series, so they are read whenever it is wanted.
     pub needs: Vec<String>,
-    /// Only ever an input to other series.
+    /// It is only an input to other series.
     pub internal: bool,
     pub beans: Vec<BeanSource>,
     /// It is read, and exists, only while this broker-wide series is above 0.
     pub only_if: Option<String>,
-    /// It has a bean for each replica but is a setting, not a measurement, so a large broker is
-    /// spared most reads.
+    /// It has a bean for each replica but rarely changes, so a large broker is read less often.
     pub slow: bool,
     /// The Kafka listener gives it more cheaply, so its beans are read only where that fails.
     pub fallback: bool,
@@ -63,13 +80,13 @@ pub struct Entry {
 pub enum Source {
     #[default]
     Jmx,
-    /// Absent without `[kafka]`, and on a node that is not a broker.
+    /// It is absent without `[kafka]`, and on a node that is not a broker.
     Kafka,
-    /// Computed by the agent, from the host or from other series.
+    /// The agent computes it, from the host or from other series.
     Agent,
 }
 
-/// What becomes of several beans that give the same labels.
+/// How the values of several beans with the same labels are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Combine {
@@ -78,15 +95,9 @@ pub enum Combine {
     Max,
 }
 
-impl Entry {
+impl CatalogEntry {
     pub fn is_built_in(&self) -> bool {
         !self.section.is_empty()
-    }
-}
-
-impl Combine {
-    fn usual(kind: Kind) -> Self {
-        if kind == Kind::Gauge { Self::Max } else { Self::Sum }
     }
 }
 
@@ -94,101 +105,66 @@ impl Catalog {
     pub fn built_in() -> Self {
         let mut catalog = Self { entries: Vec::new(), by_name: BTreeMap::new() };
         for text in FILES {
-            let entries = file::parse(text).expect("a test parses the built-in catalog");
-            entries.into_iter().for_each(|entry| catalog.add(entry));
+            for entry in file::parse(text).expect("a test parses the built-in catalog") {
+                catalog.add(entry);
+            }
         }
         catalog
     }
 
-    /// The built-in series and the operator's own. Several `[[bean]]` tables may feed one name.
+    /// Adds the operator's series to the built-in ones. Several `[[bean]]` tables may share a name.
     pub fn with_beans(beans: &[config::Bean]) -> Result<Self, Invalid> {
         let mut catalog = Self::built_in();
-        let first_own = catalog.entries.len();
         for (index, bean) in beans.iter().enumerate() {
-            let invalid = |message: &str| Invalid::new(format!("bean[{index}].name"), message);
-            let entry = own_entry(bean)
-                .map_err(|error| Invalid::new(format!("bean[{index}].labels"), error))?;
-            match catalog.by_name.get(&*bean.name) {
-                None if bean.name.starts_with("brokerguard.") => {
-                    return Err(invalid("brokerguard.* is the agent's own; choose another name"));
-                }
-                None => catalog.add(entry),
-                Some(&place) if place < first_own => {
-                    return Err(invalid("a built-in series has this name; choose another"));
-                }
-                Some(&place) => {
-                    let earlier = Arc::make_mut(&mut catalog.entries[place]);
-                    let shape = |entry: &Entry| {
-                        (entry.metric.kind, entry.metric.unit.clone(), entry.labels.clone())
-                    };
-                    if shape(earlier) != shape(&entry) {
-                        return Err(invalid(
-                            "an earlier [[bean]] has this name; give both the same kind, unit and label keys",
-                        ));
-                    }
-                    earlier.beans.extend(entry.beans);
-                }
-            }
+            let invalid = |key, error| Invalid::new(format!("bean[{index}].{key}"), error);
+            let entry = file::custom_entry(bean).map_err(|error| invalid("labels", error))?;
+            catalog.add_custom(entry).map_err(|error| invalid("name", error))?;
         }
         Ok(catalog)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+    fn add_custom(&mut self, entry: CatalogEntry) -> Result<(), CatalogError> {
+        let shape = |it: &CatalogEntry| (it.metric.kind, it.metric.unit.clone(), it.labels.clone());
+        match self.by_name.get(&entry.metric.name).map(|&index| &mut self.entries[index]) {
+            None if entry.metric.name.starts_with("brokerguard.") => {
+                return Err(CatalogError::ReservedName);
+            }
+            None => self.add(entry),
+            Some(earlier) if earlier.is_built_in() => return Err(CatalogError::BuiltInName),
+            Some(earlier) if shape(earlier) != shape(&entry) => return Err(CatalogError::Conflict),
+            Some(earlier) => Arc::make_mut(earlier).beans.extend(entry.beans),
+        }
+        Ok(())
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Arc<CatalogEntry>> {
         self.entries.iter()
     }
 
-    pub fn get(&self, name: &str) -> Option<&Arc<Entry>> {
+    pub fn get(&self, name: &str) -> Option<&Arc<CatalogEntry>> {
         self.by_name.get(name).map(|&place| &self.entries[place])
     }
 
-    /// For the names that the agent's own code spells out.
+    /// Panics on an unknown name, so use it only for names that are written in the agent's code.
     pub fn metric(&self, name: &str) -> &Arc<Metric> {
         &self.get(name).unwrap_or_else(|| panic!("{name} is not in the catalog")).metric
     }
 
-    /// What a policy may read.
+    /// Returns the names that a policy may read.
     pub fn names(&self) -> impl Iterator<Item = Arc<str>> {
         self.entries().filter(|entry| !entry.internal).map(|entry| entry.metric.name.clone())
     }
 
-    fn add(&mut self, entry: Entry) {
+    fn add(&mut self, entry: CatalogEntry) {
         self.by_name.insert(entry.metric.name.clone(), self.entries.len());
         self.entries.push(Arc::new(entry));
     }
 }
 
-fn own_entry(bean: &config::Bean) -> Result<Entry, String> {
-    let source = BeanSource::own(bean)?;
-    // Nothing bounds what a label takes from a bean's name, so the budget must be free to cut it.
-    let open_ended = source.labels.iter().any(|(_, label)| !matches!(label, Label::Fixed(_)));
-    let scope = Scope::of_labels(bean.labels.keys().map(String::as_str));
-    Ok(Entry {
-        metric: Arc::new(Metric {
-            name: bean.name.as_str().into(),
-            kind: bean.kind,
-            unit: bean.unit.as_str().into(),
-            help: bean.help.as_str().into(),
-            scope: scope.max(if open_ended { Scope::Topic } else { Scope::Broker }),
-        }),
-        section: Arc::default(),
-        source: Source::Jmx,
-        labels: bean.labels.keys().cloned().collect(),
-        needs: Vec::new(),
-        internal: false,
-        beans: vec![source],
-        only_if: None,
-        slow: false,
-        fallback: false,
-        skip_zero: false,
-        top: None,
-        combine: Combine::usual(bean.kind),
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::series::is_series_name;
+    use crate::series::{Scope, is_series_name};
 
     fn bean(text: &str) -> config::Bean {
         toml::from_str(&format!("pattern = 'a:type=B,*'\nattribute = 'C'\n{text}")).unwrap()
@@ -213,10 +189,12 @@ mod tests {
 
     #[test]
     fn an_operators_bean_cannot_take_a_name_that_is_in_use() {
-        for name in ["kafka.network.io", "brokerguard.mine"] {
-            let refused = Catalog::with_beans(&[bean(&format!("name = '{name}'"))]).unwrap_err();
-            assert_eq!(refused.key, "bean[0].name");
-        }
+        let add = |name| {
+            let entry = file::custom_entry(&bean(&format!("name = '{name}'")));
+            Catalog::built_in().add_custom(entry.unwrap())
+        };
+        assert!(matches!(add("kafka.network.io"), Err(CatalogError::BuiltInName)));
+        assert!(matches!(add("brokerguard.mine"), Err(CatalogError::ReservedName)));
     }
 
     #[test]

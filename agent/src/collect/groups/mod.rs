@@ -1,41 +1,49 @@
 //! The lag of the groups that this broker coordinates, so that a fleet covers each group once.
 
+mod acl_probe;
+mod offsets;
+mod retention;
 mod series;
-mod survey;
 mod timeline;
 mod tracker;
+mod urgency;
 
 use std::time::Duration;
 
-use survey::Surveyor;
-use tokio::time::Instant;
-use tracker::Tracker;
+use acl_probe::AclProbe;
+use offsets::GroupOffsets;
+use retention::RetentionTimes;
+use tracker::PositionTracker;
+pub(super) use urgency::Urgencies;
 
-use super::{Found, Round};
-use crate::kafka::{Client, Error};
+use super::{KafkaRound, SourceOutput};
+use crate::kafka::Result;
 
 /// The wait for leaders ends this early, since at the deadline the whole reading is given up.
-const SPARE: Duration = Duration::from_millis(250);
+const DEADLINE_MARGIN: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub(super) struct Groups {
-    surveyor: Surveyor,
-    tracker: Tracker,
+pub(super) struct ConsumerGroups {
+    acl_probe: AclProbe,
+    tracker: PositionTracker,
+    retention: RetentionTimes,
 }
 
-impl Groups {
-    /// A leader that has not answered by `deadline` costs only the topics that it leads.
-    pub(super) async fn read(
-        &mut self,
-        client: &Client,
-        round: Round<'_>,
-        deadline: Instant,
-    ) -> Result<Found, Error> {
-        let survey = self.surveyor.survey(client, round, deadline - SPARE).await?;
-        let positions = self.tracker.advance(round.at, &survey);
-        let readings = series::readings(round, &survey, &positions);
-        let warning = survey.problem.map(|why| format!("cannot read some consumer lag: {why}"));
-        Ok(Found { readings, warnings: warning.into_iter().collect() })
+impl ConsumerGroups {
+    /// A leader that has not answered by the deadline costs only the topics that it leads.
+    pub(super) async fn read(&mut self, round: &KafkaRound<'_>) -> Result<SourceOutput> {
+        let round = &KafkaRound { deadline: round.deadline - DEADLINE_MARGIN, ..*round };
+        let offsets = GroupOffsets::fetch(round, &mut self.acl_probe).await?;
+        let positions = self.tracker.advance(round.at, &offsets);
+        let mut output = SourceOutput::from_iter(series::readings(round, &offsets, &positions));
+        if round.wanted.contains(retention::SERIES) {
+            self.retention.track_lagging_topics(&positions);
+            output.readings.push(self.retention.read(round).await);
+        }
+        if let Some(error) = &offsets.problem {
+            output.warnings.push(format!("cannot read some consumer lag: {error}"));
+        }
+        Ok(output)
     }
 }
 

@@ -1,37 +1,51 @@
-//! Positions as series. A figure for a topic needs every partition, so that it is never too small.
+//! Turns positions into series. A topic has a value only if all of its partitions are known.
 
 use std::{sync::Arc, time::Duration};
 
-use super::{survey::Survey, tracker::Position};
+use super::{
+    offsets::GroupOffsets,
+    tracker::{Position, TRANSACTION_MARKER},
+};
 use crate::{
     collect::Round,
-    series::{Coverage, Labels, Reading},
+    files,
+    series::{Gap, Labels, Reading},
 };
 
 pub(super) const MEMBERS: &str = "kafka.consumer_group.members";
 pub(super) const MARGIN: &str = "kafka.consumer_group.retention.margin";
+pub(super) const LAG_TIME: &str = "kafka.consumer_group.lag.time";
+pub(super) const LAG_SUM: &str = "kafka.consumer_group.lag_sum";
+pub(super) const PAST_END: &str = "kafka.consumer_group.offset.past_end";
+pub(super) const UNSUBSCRIBED: &str = "kafka.consumer_group.unsubscribed";
 
-/// `None` if it is unknown, and `Some(None)` if there is none by design.
+/// Kafka allows 32,767 bytes, which would be copied into every series, query and finding.
+const LONGEST_GROUP: usize = 255;
+
+/// It is `None` if the value is unknown, and `Some(None)` if no value exists.
 type Value = Option<Option<f64>>;
 
-struct Figure {
+struct LagSeries {
     name: &'static str,
     of_partition: fn(&Position) -> Value,
-    /// Joins the partitions of a topic. Without it, each partition is a series.
+    /// It combines the partitions of a topic. Without it, each partition is a series.
     join: Option<fn(f64, f64) -> f64>,
 }
 
 const SUM: Option<fn(f64, f64) -> f64> = Some(|a, b| a + b);
+const MAX: Option<fn(f64, f64) -> f64> = Some(f64::max);
 
-const FIGURES: [Figure; 8] = [
-    Figure { name: "kafka.consumer_group.lag", of_partition: lag, join: None },
-    Figure { name: "kafka.consumer_group.lag_sum", of_partition: lag, join: SUM },
-    Figure { name: "kafka.consumer_group.offset", of_partition: commit, join: None },
-    Figure { name: "kafka.consumer_group.offset_sum", of_partition: commit, join: SUM },
-    Figure { name: "kafka.consumer_group.lag.time", of_partition: behind, join: Some(f64::max) },
-    Figure { name: "kafka.consumer_group.stall.lag", of_partition: stalled_lag, join: SUM },
-    Figure { name: "kafka.consumer_group.stall.time", of_partition: stalled, join: Some(f64::max) },
-    Figure { name: MARGIN, of_partition: margin, join: Some(f64::min) },
+const LAG_SERIES: [LagSeries; 10] = [
+    LagSeries { name: "kafka.consumer_group.lag", of_partition: lag, join: None },
+    LagSeries { name: LAG_SUM, of_partition: lag, join: SUM },
+    LagSeries { name: "kafka.consumer_group.offset", of_partition: commit, join: None },
+    LagSeries { name: "kafka.consumer_group.offset_sum", of_partition: commit, join: SUM },
+    LagSeries { name: LAG_TIME, of_partition: behind, join: MAX },
+    LagSeries { name: "kafka.consumer_group.stall.lag", of_partition: stalled_lag, join: SUM },
+    LagSeries { name: "kafka.consumer_group.stall.time", of_partition: stalled, join: MAX },
+    LagSeries { name: MARGIN, of_partition: margin, join: Some(f64::min) },
+    LagSeries { name: PAST_END, of_partition: past_end, join: MAX },
+    LagSeries { name: UNSUBSCRIBED, of_partition: unsubscribed, join: MAX },
 ];
 
 fn commit(position: &Position) -> Value {
@@ -43,7 +57,8 @@ fn lag(position: &Position) -> Value {
 }
 
 fn behind(position: &Position) -> Value {
-    Some(Some(position.behind?.as_secs_f64()))
+    let is_only_a_marker = position.lag? == TRANSACTION_MARKER;
+    Some(if is_only_a_marker { None } else { Some(position.behind?.as_secs_f64()) })
 }
 
 fn stalled(position: &Position) -> Value {
@@ -55,40 +70,54 @@ fn stalled_lag(position: &Position) -> Value {
 }
 
 fn margin(position: &Position) -> Value {
-    Some(if position.lag? > 0 { Some(position.margin? as f64) } else { None })
+    Some(if position.lag? > TRANSACTION_MARKER { Some(position.margin? as f64) } else { None })
 }
 
-/// Whether any series of a group, or of a group on a topic, is wanted.
-pub(super) fn is_wanted(round: Round, group: &Arc<str>, topic: Option<&Arc<str>>) -> bool {
+fn past_end(position: &Position) -> Value {
+    Some(Some(position.past_end? as f64).filter(|&offsets| offsets > 0.0))
+}
+
+fn unsubscribed(position: &Position) -> Value {
+    Some(position.is_unsubscribed.then_some(1.0))
+}
+
+/// Returns whether any series of a group, or of a group on a topic, is wanted.
+pub(super) fn is_wanted(round: &Round, group: &Arc<str>, topic: Option<&Arc<str>>) -> bool {
     let labels = labels(group, topic);
-    let names = FIGURES.iter().map(|figure| figure.name);
+    let names = LAG_SERIES.iter().map(|definition| definition.name);
     names.chain(topic.is_none().then_some(MEMBERS)).any(|name| round.wanted.admits(name, &labels))
 }
 
-pub(super) fn readings(round: Round, survey: &Survey, positions: &[Position]) -> Vec<Reading> {
+pub(super) fn readings(
+    round: &Round,
+    offsets: &GroupOffsets,
+    positions: &[Position],
+) -> Vec<Reading> {
     let topics =
         positions.chunk_by(|a, b| a.group == b.group && a.partition.topic == b.partition.topic);
-    let topics = Vec::from_iter(
-        topics.map(|topic| (labels(topic[0].group, Some(&topic[0].partition.topic)), topic)),
-    );
-    let whole = !survey.hidden && survey.commits.values().all(Option::is_some);
-    let wanted = FIGURES.iter().filter(|figure| round.wanted.contains(figure.name));
-    let mut readings = Vec::from_iter(wanted.map(|figure| {
-        let admitted = topics.iter().filter(|(labels, _)| round.wanted.admits(figure.name, labels));
-        let values = admitted.flat_map(|(labels, partitions)| figure.values(labels, partitions));
-        reading(round, figure.name, whole, values)
-    }));
+    let pair = |first: &Position| labels(first.group, Some(&first.partition.topic));
+    let topics = Vec::from_iter(topics.map(|topic| (pair(&topic[0]), topic)));
+    let is_any_unread = offsets.commits.values().any(Option::is_none);
+    let gap = offsets.hidden.or(is_any_unread.then_some(Gap::Unreadable));
+    let mut readings = Vec::new();
+    for definition in LAG_SERIES.iter().filter(|definition| round.wanted.contains(definition.name))
+    {
+        let admitted =
+            topics.iter().filter(|(labels, _)| round.wanted.admits(definition.name, labels));
+        let values =
+            admitted.flat_map(|(labels, partitions)| definition.values(labels, partitions));
+        readings.push(reading(round, definition.name, gap, values));
+    }
 
-    let members = survey
-        .members
-        .iter()
-        .map(|(group, count)| (labels(group, None), count.map(|count| Some(count as f64))));
+    let members = offsets.members.iter().map(|(group, members)| {
+        (labels(group, None), members.as_ref().map(|members| Some(members.count as f64)))
+    });
     let members = members.filter(|(labels, _)| round.wanted.admits(MEMBERS, labels));
-    readings.push(reading(round, MEMBERS, !survey.hidden, members));
+    readings.push(reading(round, MEMBERS, offsets.hidden, members));
     readings
 }
 
-impl Figure {
+impl LagSeries {
     fn values(&self, labels: &Labels, partitions: &[Position]) -> Vec<(Labels, Value)> {
         let values = partitions.iter().map(self.of_partition);
         match self.join {
@@ -96,31 +125,47 @@ impl Figure {
                 let known: Option<Vec<_>> = values.collect();
                 vec![(labels.clone(), known.map(|all| all.into_iter().flatten().reduce(join)))]
             }
-            None => partitions.iter().map(partition_labels).zip(values).collect(),
+            None => partitions.iter().map(|it| partition_labels(labels, it)).zip(values).collect(),
         }
     }
 }
 
 fn reading(
-    round: Round,
+    round: &Round,
     name: &str,
-    mut whole: bool,
+    mut gap: Option<Gap>,
     values: impl Iterator<Item = (Labels, Value)>,
 ) -> Reading {
-    let known = Vec::from_iter(values.filter_map(|(labels, value)| {
-        whole &= value.is_some();
-        Some((labels, value??))
-    }));
-    let coverage = if whole { Coverage::Complete } else { Coverage::Partial };
-    Reading::new(round.catalog.metric(name), coverage, known)
+    let mut reading = round.absent(name);
+    for (labels, value) in values {
+        match value {
+            Some(Some(value)) => reading.values.push((labels, value)),
+            Some(None) => {}
+            None => gap = gap.or(Some(Gap::Unreadable)),
+        }
+    }
+    if let Some(gap) = gap {
+        reading.mark_partial(gap);
+    }
+    reading
 }
 
 fn labels(group: &Arc<str>, topic: Option<&Arc<str>>) -> Labels {
     let topic = topic.map(|topic| ("topic", topic.clone()));
-    Labels::new([("group", group.clone())].into_iter().chain(topic))
+    Labels::new([("group", shortened(group))].into_iter().chain(topic))
 }
 
-fn partition_labels(Position { group, partition, .. }: &Position) -> Labels {
-    let (topic, index) = (partition.topic.clone(), partition.index.to_string().into());
-    Labels::new([("group", Arc::clone(group)), ("topic", topic), ("partition", index)])
+/// A name that is too long keeps its start, for globs to match, and ends in a digest of all of it.
+fn shortened(group: &Arc<str>) -> Arc<str> {
+    if group.len() <= LONGEST_GROUP {
+        return group.clone();
+    }
+    let start = &group[..group.floor_char_boundary(200)];
+    let digest = files::digest(group.as_bytes());
+    format!("{start}...{}", &digest[digest.len() - 32..]).into()
+}
+
+fn partition_labels(pair: &Labels, position: &Position) -> Labels {
+    let pair = pair.iter().map(|(key, value)| (key.clone(), value.clone()));
+    Labels::new(pair.chain([("partition".into(), position.partition.index.to_string().into())]))
 }

@@ -1,78 +1,114 @@
-//! From commits and log ends, round after round, to where each group stands. No I/O.
+//! Computes each group's position from the commits and log ends of successive rounds.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
 
 use super::{
-    survey::{Log, Survey},
-    timeline::Timeline,
+    offsets::{GroupOffsets, LogRange},
+    timeline::OffsetTimeline,
 };
-use crate::{kafka::PartitionId, series::Timestamp};
+use crate::{
+    kafka::{Members, PartitionId},
+    series::Timestamp,
+};
 
-/// Remembers only the groups of the latest survey, and the partitions that they read.
+/// A consumer that has read a whole transaction may stop this far behind, before its marker. Such
+/// lag has no age, is not a stall, and cannot be lost.
+pub(super) const TRANSACTION_MARKER: i64 = 1;
+
+/// Remembers only the groups of the latest round, and the partitions that they read.
 #[derive(Default)]
-pub(super) struct Tracker {
-    pub(super) cursors: HashMap<Arc<str>, HashMap<PartitionId, Cursor>>,
-    pub(super) timelines: HashMap<PartitionId, Timeline>,
+pub(super) struct PositionTracker {
+    pub(super) cursors: HashMap<Arc<str>, HashMap<PartitionId, CommitState>>,
+    pub(super) timelines: HashMap<PartitionId, OffsetTimeline>,
+    /// These are the last that Kafka gave, since it gives none during a rebalance.
+    subscriptions: HashMap<Arc<str>, BTreeSet<Arc<str>>>,
 }
 
-/// What has been learnt since a commit last moved.
+/// What the agent has learnt since a commit last moved.
 #[derive(Clone, Copy)]
-pub(super) struct Cursor {
+pub(super) struct CommitState {
     commit: i64,
-    /// When it was first seen with unread data.
+    /// This is the commit, or the next offset if the group stopped before a marker.
+    first_unread: i64,
+    /// This is when it was first seen with unread data.
     waiting: Option<Timestamp>,
-    /// When its first unread record was written. It is estimated once, so that the time behind
-    /// grows with the clock, whatever the producers do later.
+    /// This is when its first unread record was written. It is estimated once, so that the time
+    /// behind grows with the clock, whatever the producers do later.
     written: Option<Timestamp>,
 }
 
-/// One group on one partition. `None` is unknown.
+/// One group on one partition. A field is `None` if it is unknown.
 pub(super) struct Position<'a> {
     pub(super) group: &'a Arc<str>,
     pub(super) partition: &'a PartitionId,
     pub(super) commit: i64,
     pub(super) lag: Option<i64>,
-    /// The age of the first unread record.
+    /// The commit is this many offsets beyond the log's end.
+    pub(super) past_end: Option<i64>,
+    /// The group has members, and none of them subscribes to the topic.
+    pub(super) is_unsubscribed: bool,
+    /// This is the age of the first unread record.
     pub(super) behind: Option<Duration>,
-    /// How long there has been unread data with no new commit.
+    /// There has been unread data with no new commit for this long.
     pub(super) stalled: Option<Duration>,
-    /// From the log's start to the commit.
+    /// This counts the offsets from the log's start to the commit.
     pub(super) margin: Option<i64>,
 }
 
-impl Tracker {
+impl PositionTracker {
     /// The positions are sorted by group and partition.
-    pub(super) fn advance<'a>(&mut self, at: Timestamp, survey: &'a Survey) -> Vec<Position<'a>> {
-        for (id, log) in &survey.logs {
+    pub(super) fn advance<'a>(
+        &mut self,
+        at: Timestamp,
+        offsets: &'a GroupOffsets,
+    ) -> Vec<Position<'a>> {
+        for (id, log) in &offsets.logs {
             self.timelines.entry(id.clone()).or_default().record(at, log.end);
         }
-        let (mut earlier, mut positions) = (std::mem::take(&mut self.cursors), Vec::new());
-        for (group, commits) in &survey.commits {
+        self.note_subscriptions(offsets);
+        let mut earlier = std::mem::take(&mut self.cursors);
+        let mut positions = Vec::new();
+        for (group, commits) in &offsets.commits {
             let earlier = earlier.remove(group).unwrap_or_default();
             let Some(commits) = commits else {
                 self.cursors.insert(group.clone(), earlier);
                 continue;
             };
-            let cursors = commits.iter().map(|(partition, &commit)| {
+            let subscribed = self.subscriptions.get(group);
+            let mut cursors = HashMap::with_capacity(commits.len());
+            for (partition, &commit) in commits {
                 let before = earlier.get(partition);
                 let unmoved = before.copied().filter(|before| before.commit == commit);
-                let mut cursor = unmoved.unwrap_or(Cursor { commit, waiting: None, written: None });
-                let log = survey.logs.get(partition);
+                let mut cursor = unmoved.unwrap_or(CommitState::at(commit));
+                let log = offsets.logs.get(partition);
                 let lag = log.map(|log| (log.end - commit).max(0));
                 let (behind, stalled) = match lag {
                     None => (None, None),
-                    Some(0) => cursor.catch_up(),
-                    Some(_) => cursor.wait(at, &self.timelines[partition], before.is_some()),
+                    Some(lag @ ..=TRANSACTION_MARKER) => cursor.caught_up(lag),
+                    Some(_) => cursor.lagging(at, &self.timelines[partition], before.is_some()),
                 };
-                let margin = log.and_then(|Log { start, .. }| Some(commit - (*start)?));
-                positions.push(Position { group, partition, commit, lag, behind, stalled, margin });
-                (partition.clone(), cursor)
-            });
-            let cursors = cursors.collect();
+                positions.push(Position {
+                    group,
+                    partition,
+                    commit,
+                    lag,
+                    past_end: log.map(|log| (commit - log.end).max(0)),
+                    is_unsubscribed: subscribed.is_some_and(|it| !it.contains(&partition.topic)),
+                    behind,
+                    stalled,
+                    margin: log.and_then(|LogRange { start, .. }| Some(commit - (*start)?)),
+                });
+                cursors.insert(partition.clone(), cursor);
+            }
+            for (partition, cursor) in earlier {
+                if offsets.denied_topics.contains(&partition.topic) {
+                    cursors.entry(partition).or_insert(cursor);
+                }
+            }
             self.cursors.insert(group.clone(), cursors);
         }
         let read: HashSet<_> = self.cursors.values().flat_map(HashMap::keys).collect();
@@ -82,20 +118,38 @@ impl Tracker {
         }
         positions
     }
+
+    fn note_subscriptions(&mut self, offsets: &GroupOffsets) {
+        let mut earlier = std::mem::take(&mut self.subscriptions);
+        for (group, members) in &offsets.members {
+            let topics = match members {
+                Some(Members { count: 0, .. }) => None,
+                Some(Members { topics: Some(topics), .. }) => Some(topics.clone()),
+                _ => earlier.remove(group),
+            };
+            if let Some(topics) = topics {
+                self.subscriptions.insert(group.clone(), topics);
+            }
+        }
+    }
 }
 
 /// The time behind, and the time stalled.
 type Times = (Option<Duration>, Option<Duration>);
 
-impl Cursor {
-    fn catch_up(&mut self) -> Times {
-        (self.waiting, self.written) = (None, None);
+impl CommitState {
+    fn at(commit: i64) -> Self {
+        Self { commit, first_unread: commit, waiting: None, written: None }
+    }
+
+    fn caught_up(&mut self, lag: i64) -> Times {
+        *self = Self { first_unread: self.commit + lag, ..Self::at(self.commit) };
         (Some(Duration::ZERO), Some(Duration::ZERO))
     }
 
-    /// One look at a commit cannot tell whether it moves.
-    fn wait(&mut self, at: Timestamp, timeline: &Timeline, seen_before: bool) -> Times {
-        self.written = self.written.or_else(|| timeline.written(self.commit));
+    /// One sample of a commit cannot show whether it moves.
+    fn lagging(&mut self, at: Timestamp, timeline: &OffsetTimeline, seen_before: bool) -> Times {
+        self.written = self.written.or_else(|| timeline.written(self.first_unread));
         let stalled = at.since(*self.waiting.get_or_insert(at));
         (self.written.map(|written| at.since(written)), seen_before.then_some(stalled))
     }

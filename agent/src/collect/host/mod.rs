@@ -1,23 +1,13 @@
-//! What only the host can show: the room on its disks, and the use of its links.
+//! The sources that read the host: the space on its disks, and the use of its network cards.
 
-mod disks;
-mod links;
+mod log_dir_space;
 mod mounts;
+mod network;
+mod other_disks;
+mod space;
 
-use disks::Disks;
-pub(super) use disks::{Space, space_readings};
-use links::Links;
-
-use super::{Found, Round};
-
-#[derive(Default)]
-pub(super) struct Host {
-    disks: Disks,
-    links: Links,
-}
-
-impl Host {
-    pub(super) fn read(&mut self, round: Round) -> Found {
-        self.links.read(round).and(self.disks.read(round))
-    }
-}
+pub(super) use log_dir_space::LogDirSpace;
+pub(super) use network::NetworkCards;
+pub use network::link_speeds;
+pub(super) use other_disks::OtherDisks;
+pub(super) use space::{Space, space_readings};

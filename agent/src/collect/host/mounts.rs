@@ -1,4 +1,4 @@
-//! Which path leads the agent to the file system of a log dir.
+//! Finds a path from the agent to each file system that the node writes to.
 //!
 //! The dir's own path may be closed to the agent, or mean something else in its mount namespace.
 //! But anyone may read a process's mounts, and on which devices it holds locks, and Kafka locks a
@@ -10,34 +10,36 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use procfs_core::{FromRead, LockKind, LockType, Locks, process::MountInfo};
+
 use super::Space;
 use crate::files;
 
-const TABLE_BYTES: u64 = 16 << 20;
-const OUT_OF_REACH: &str = "the agent cannot tell which of its file systems holds it; add [kafka], so that the broker gives the figure";
+const MAX_PROC_FILE_BYTES: u64 = 16 << 20;
 
-/// Major and minor.
+/// The major and the minor number of a device.
 type Device = (u32, u32);
+pub(super) type DiskPaths = BTreeMap<String, DiskPath>;
+pub(super) type DisksByPath = BTreeMap<String, OtherDisk>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Route {
+pub(super) enum DiskPath {
     /// Each of these that can be reached at all leads to the right file system.
     Known(Vec<PathBuf>),
     /// The broker's process is hidden, so its path counts only if it looks like a log dir here too.
     Unverified(PathBuf),
 }
 
-impl Route {
+impl DiskPath {
     /// Blocks for as long as the file system does.
-    pub(super) fn measure(&self) -> Result<Space, String> {
-        let space = match self {
+    pub(super) fn measure(&self) -> Option<Space> {
+        match self {
             Self::Known(paths) => paths.iter().find_map(|path| space(path).ok()),
             Self::Unverified(dir) => match dir.join("meta.properties").metadata() {
                 Err(error) if error.kind() != ErrorKind::PermissionDenied => None,
                 _ => space(dir).ok(),
             },
-        };
-        space.ok_or_else(|| OUT_OF_REACH.into())
+        }
     }
 }
 
@@ -48,45 +50,102 @@ fn space(path: &Path) -> io::Result<Space> {
 }
 
 /// `pid` is the broker's, in its own namespace.
-pub(super) fn routes(proc: &Path, pid: Option<u32>, dirs: &[&str]) -> BTreeMap<String, Route> {
-    let own = Mounts::parse(&table(&proc.join("self/mountinfo")));
-    let brokers = pid.filter(|_| !dirs.is_empty()).map(|pid| Process::find(proc, pid));
-    let route = |dir: &Path| match brokers.as_deref().unwrap_or_default() {
-        [] => Route::Unverified(dir.into()),
-        [broker] => Route::Known(broker.paths(dir, dirs, &own)),
-        // Brokers in containers of their own often have the same id.
-        _ => Route::Known(Vec::new()),
+pub(super) fn disk_paths(proc: &Path, pid: Option<u32>, dirs: &[&str]) -> DiskPaths {
+    let own = Mounts::read(&proc.join("self"));
+    let brokers = match pid {
+        Some(pid) if !dirs.is_empty() => Process::find(proc, pid),
+        _ => Vec::new(),
     };
-    dirs.iter().map(|&dir| (dir.into(), route(dir.as_ref()))).collect()
+    let disk_path = |dir: &Path| match &brokers[..] {
+        [] => DiskPath::Unverified(dir.into()),
+        [broker] => DiskPath::Known(broker.paths(dir, dirs, &own)),
+        // Brokers in containers of their own often have the same id.
+        _ => DiskPath::Known(Vec::new()),
+    };
+    dirs.iter().map(|&dir| (dir.into(), disk_path(dir.as_ref()))).collect()
 }
 
-fn table(path: &Path) -> String {
-    String::from_utf8_lossy(&files::read(path, TABLE_BYTES).unwrap_or_default()).into_owned()
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub(super) enum Contents {
+    Metadata,
+    ApplicationLog,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct OtherDisk {
+    pub contents: Contents,
+    pub disk_path: DiskPath,
+    /// By its path, it is on the file system of a log dir or of the metadata.
+    pub seems_shared: bool,
+}
+
+/// Returns the disks other than those of `dirs`, or `None` if the node's process is not found.
+pub(super) fn other_disks(proc: &Path, pid: u32, dirs: &[&str]) -> Option<DisksByPath> {
+    let [node] = &Process::find(proc, pid)[..] else { return None };
+    let own = Mounts::read(&proc.join("self"));
+    let mut disks = BTreeMap::new();
+
+    // Kafka takes one lock for each log dir, and one more for a metadata dir that is not among them.
+    if node.lock_count > dirs.len() {
+        for &device in node.locked.difference(&node.devices_of(dirs)) {
+            let writable =
+                |point: &PathBuf| node.mounts.holding(point).is_some_and(|it| it.writable);
+            let Some(point) = node.mounts.points_of(device).find(writable) else { continue };
+            let disk_path = DiskPath::Known(node.paths_to_device(&point, device, &own));
+            let disk = OtherDisk { contents: Contents::Metadata, disk_path, seems_shared: false };
+            disks.insert(point.to_string_lossy().into_owned(), disk);
+        }
+    }
+
+    if let Some(dir) = node.application_log_dir()
+        && let Some(mount) = node.mounts.holding(&dir).filter(|mount| mount.writable)
+    {
+        let mut paths = Vec::new();
+        if own.has_same(&dir, mount) {
+            paths.push(dir.clone());
+        }
+        paths.extend(node.paths_to_device(&mount.point, mount.device, &own));
+        let seems_shared = node.locked.contains(&mount.device);
+        let disk_path = DiskPath::Known(paths);
+        let disk = OtherDisk { contents: Contents::ApplicationLog, disk_path, seems_shared };
+        disks.entry(dir.to_string_lossy().into_owned()).or_insert(disk);
+    }
+    Some(disks)
+}
+
+fn read_proc_file(path: &Path) -> String {
+    let bytes = files::read(path, MAX_PROC_FILE_BYTES).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 struct Process {
-    root: PathBuf,
+    /// This is its folder under `/proc`.
+    folder: PathBuf,
     mounts: Mounts,
     locked: BTreeSet<Device>,
+    lock_count: usize,
 }
 
 impl Process {
-    /// The JVMs that hold a lock and know themselves by this id.
+    /// Returns the JVMs that hold a lock and have this id in their own namespace.
     fn find(proc: &Path, pid: u32) -> Vec<Self> {
-        let mut holders = BTreeMap::<u32, BTreeSet<Device>>::new();
-        for (holder, device) in table(&proc.join("locks")).lines().filter_map(lock) {
-            holders.entry(holder).or_default().insert(device);
+        let mut holders = BTreeMap::<u32, Vec<Device>>::new();
+        for (holder, device) in read_proc_file(&proc.join("locks")).lines().filter_map(lock) {
+            holders.entry(holder).or_default().push(device);
         }
-        let process = |(holder, locked): (u32, _)| {
+        let process = |(holder, locks): (u32, Vec<Device>)| {
             let folder = proc.join(holder.to_string());
-            let status = table(&folder.join("status"));
+            // The library's parser of `status` fails if a sandboxed kernel leaves out any field.
+            let status = read_proc_file(&folder.join("status"));
             let last_of =
                 |key| status.lines().find(|line| line.starts_with(key))?.rsplit('\t').next();
             let own_id = last_of("NSpid:").or_else(|| last_of("Pid:"))?.parse();
             (own_id == Ok(pid) && last_of("Name:")? == "java").then(|| Self {
-                root: folder.join("root"),
-                mounts: Mounts::parse(&table(&folder.join("mountinfo"))),
-                locked,
+                mounts: Mounts::read(&folder),
+                lock_count: locks.len(),
+                locked: locks.into_iter().collect(),
+                folder,
             })
         };
         holders.into_iter().filter_map(process).collect()
@@ -95,68 +154,88 @@ impl Process {
     fn paths(&self, dir: &Path, dirs: &[&str], own: &Mounts) -> Vec<PathBuf> {
         let Some(mount) = self.mounts.holding(dir) else { return Vec::new() };
         let mut paths = Vec::new();
-        if own.holding(dir).is_some_and(|ours| ours.place_of(dir) == mount.place_of(dir)) {
+        if own.has_same(dir, mount) {
             paths.push(dir.into());
         }
-        // A link behind a closed folder may lead to another disk, which then has a lock that no
-        // dir accounts for. A mount point is never a link.
-        let device_of = |dir: &&str| Some(self.mounts.holding(dir.as_ref())?.device);
-        let expected: BTreeSet<_> = dirs.iter().filter_map(device_of).collect();
-        if mount.point == dir || self.locked == expected {
-            // This one is open only to the broker's own user, and heeds a quota on the folder.
-            paths.push(self.root.join(mount.point.strip_prefix("/").unwrap_or(&mount.point)));
-            paths.extend(own.points_of(mount.device));
+        // A symlink in an unreadable folder may lead to another disk, which then has a lock that
+        // no log dir explains. A mount point is never a symlink.
+        if mount.point == dir || self.locked == self.devices_of(dirs) {
+            paths.extend(self.paths_to_device(&mount.point, mount.device, own));
         }
         paths
     }
+
+    fn devices_of(&self, dirs: &[&str]) -> BTreeSet<Device> {
+        dirs.iter().filter_map(|dir| Some(self.mounts.holding(dir.as_ref())?.device)).collect()
+    }
+
+    /// `point` is where this process has the device mounted.
+    fn paths_to_device(&self, point: &Path, device: Device, own: &Mounts) -> Vec<PathBuf> {
+        // Only the broker's own user can open this path, and it honours a quota on the folder.
+        let through_root = self.folder.join("root").join(point.strip_prefix("/").unwrap_or(point));
+        [through_root].into_iter().chain(own.points_of(device)).collect()
+    }
+
+    /// Kafka's start scripts always set the property, and its logging configs write there.
+    fn application_log_dir(&self) -> Option<PathBuf> {
+        let command_line = read_proc_file(&self.folder.join("cmdline"));
+        let dir =
+            command_line.rsplit('\0').find_map(|word| word.strip_prefix("-Dkafka.logs.dir="))?;
+        Some(PathBuf::from(dir)).filter(|dir| dir.is_absolute())
+    }
 }
 
-/// From `1: POSIX  ADVISORY  WRITE 4264 fe:00:9977920 0 EOF`.
+/// Returns the holder and the device of a line of `/proc/locks`, if it is a lock like Kafka's.
+/// Each line is parsed alone, so that an odd line hides no other. `->` marks a process that waits.
 fn lock(line: &str) -> Option<(u32, Device)> {
-    let [_, "POSIX", _, "WRITE", holder, file, ..] =
-        line.split_whitespace().collect::<Vec<_>>()[..]
-    else {
+    let lock = Locks::from_read(line.as_bytes()).ok()?.0.pop()?;
+    let is_posix_write = lock.lock_type == LockType::Posix && matches!(lock.kind, LockKind::Write);
+    if !is_posix_write || line.contains("->") {
         return None;
-    };
-    Some((holder.parse().ok()?, device(file, 16)?))
-}
-
-fn device(text: &str, radix: u32) -> Option<Device> {
-    let mut numbers = text.split(':').map(|number| u32::from_str_radix(number, radix).ok());
-    Some((numbers.next()??, numbers.next()??))
+    }
+    Some((lock.pid?.try_into().ok()?, (lock.devmaj, lock.devmin)))
 }
 
 struct Mounts(Vec<Mount>);
 
 struct Mount {
     device: Device,
-    /// The folder of the device that is mounted.
+    /// This folder of the device is mounted.
     root: PathBuf,
     point: PathBuf,
+    writable: bool,
 }
 
 impl Mounts {
-    /// From `36 35 98:0 /root /point rw ...`.
-    fn parse(text: &str) -> Self {
-        let path = |text: &str| {
+    /// `process` is a folder under `/proc`.
+    fn read(process: &Path) -> Self {
+        // The library leaves the kernel's escapes in paths.
+        let unescape = |text: &str| {
             let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
             escapes.iter().fold(text.to_owned(), |text, (code, plain)| text.replace(code, plain))
         };
         let mount = |line: &str| {
-            let mut fields = line.split(' ').skip(2);
+            let info = MountInfo::from_line(line).ok()?;
+            let (major, minor) = info.majmin.split_once(':')?;
             Some(Mount {
-                device: device(fields.next()?, 10)?,
-                root: path(fields.next()?).into(),
-                point: path(fields.next()?).into(),
+                device: (major.parse().ok()?, minor.parse().ok()?),
+                root: unescape(&info.root).into(),
+                point: unescape(info.mount_point.to_str()?).into(),
+                writable: info.mount_options.contains_key("rw"),
             })
         };
-        Self(text.lines().filter_map(mount).collect())
+        Self(read_proc_file(&process.join("mountinfo")).lines().filter_map(mount).collect())
     }
 
-    /// Of two at one point, the later is on top.
+    /// If two mounts have the same mount point, the later one is on top.
     fn holding(&self, path: &Path) -> Option<&Mount> {
         let above = self.0.iter().filter(|mount| path.starts_with(&mount.point));
         above.max_by_key(|mount| mount.point.as_os_str().len())
+    }
+
+    /// Returns whether `path` leads to the same place here as below another process's mount.
+    fn has_same(&self, path: &Path, theirs: &Mount) -> bool {
+        self.holding(path).is_some_and(|ours| ours.place_of(path) == theirs.place_of(path))
     }
 
     fn points_of(&self, device: Device) -> impl Iterator<Item = PathBuf> {
@@ -168,7 +247,7 @@ impl Mounts {
 }
 
 impl Mount {
-    /// Where a path below this mount is, whatever the namespace.
+    /// Returns where a path below this mount is, independent of the namespace.
     fn place_of(&self, path: &Path) -> (Device, PathBuf) {
         (self.device, self.root.join(path.strip_prefix(&self.point).unwrap_or(path)))
     }
@@ -180,10 +259,10 @@ mod tests {
 
     use super::*;
 
-    const HOST: &str = "1 0 8:1 / / rw\n2 1 8:16 / /mnt/big\\040disk rw\n";
+    const HOST: &str = "1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n2 1 8:16 / /mnt/big\\040disk rw - xfs /dev/sdb rw\n";
 
     /// Each broker knows itself as process 7, and has these mounts and a lock on these devices.
-    fn route(dir: &str, brokers: &[(&str, &[&str])]) -> Route {
+    fn fake_proc(brokers: &[(&str, &[&str])]) -> tempfile::TempDir {
         let proc = tempfile::tempdir().unwrap();
         let write = |name: String, text: &str| {
             let path = proc.path().join(name);
@@ -194,58 +273,106 @@ mod tests {
         for (pid, (mounts, devices)) in (900..).zip(brokers) {
             write(format!("{pid}/status"), &format!("Name:\tjava\nNSpid:\t{pid}\t7\n"));
             write(format!("{pid}/mountinfo"), mounts);
+            write(format!("{pid}/cmdline"), "java\0-Dkafka.logs.dir=/var/log/kafka\0kafka.Kafka\0");
             for device in *devices {
                 locks += &format!("2: POSIX  ADVISORY  WRITE {pid} {device}:12 0 EOF\n");
             }
         }
         write("locks".into(), &locks);
         write("self/mountinfo".into(), HOST);
-        match routes(proc.path(), Some(7), &[dir]).remove(dir).unwrap() {
-            Route::Known(paths) => {
-                Route::Known(paths.into_iter().filter(|path| !path.starts_with(&proc)).collect())
+        proc
+    }
+
+    fn disk_path(dir: &str, brokers: &[(&str, &[&str])]) -> DiskPath {
+        let proc = fake_proc(brokers);
+        match disk_paths(proc.path(), Some(7), &[dir]).remove(dir).unwrap() {
+            DiskPath::Known(paths) => {
+                DiskPath::Known(paths.into_iter().filter(|path| !path.starts_with(&proc)).collect())
             }
             other => other,
         }
     }
 
-    fn known(paths: &[&str]) -> Route {
-        Route::Known(paths.iter().map(PathBuf::from).collect())
+    fn known(paths: &[&str]) -> DiskPath {
+        DiskPath::Known(paths.iter().map(PathBuf::from).collect())
     }
 
     #[test]
     fn a_dir_behind_closed_folders_is_measured_at_its_mount_point() {
         let dir = "/mnt/big disk/kafka/logs";
-        assert_eq!(route(dir, &[(HOST, &["08:10"])]), known(&[dir, "/mnt/big disk"]));
+        assert_eq!(disk_path(dir, &[(HOST, &["08:10"])]), known(&[dir, "/mnt/big disk"]));
     }
 
     #[test]
     fn a_containers_path_is_never_taken_for_the_hosts() {
-        let container = "1 0 0:50 / / rw\n2 1 8:16 /volumes/a /var/lib/kafka rw\n";
-        let found = route("/var/lib/kafka/data", &[(container, &["08:10"])]);
-        assert_eq!(found, known(&["/mnt/big disk"]));
+        let container = "1 0 0:50 / / rw - overlay overlay rw\n2 1 8:16 /volumes/a /var/lib/kafka rw - xfs /dev/sdb rw\n";
+        let output = disk_path("/var/lib/kafka/data", &[(container, &["08:10"])]);
+        assert_eq!(output, known(&["/mnt/big disk"]));
 
-        let private = "1 0 8:1 / / rw\n2 1 0:60 / /var/lib/kafka rw\n";
-        assert_eq!(route("/var/lib/kafka", &[(private, &["00:3c"])]), known(&[]));
+        let private =
+            "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n2 1 0:60 / /var/lib/kafka rw - tmpfs  rw\n";
+        assert_eq!(disk_path("/var/lib/kafka", &[(private, &["00:3c"])]), known(&[]));
     }
 
     #[test]
     fn a_link_to_another_disk_is_not_measured_where_it_starts() {
         let dir = "/var/lib/kafka/link";
-        assert_eq!(route(dir, &[(HOST, &["08:10"])]), known(&[dir]));
-        assert_eq!(route(dir, &[(HOST, &["08:01", "08:10"])]), known(&[dir]));
+        assert_eq!(disk_path(dir, &[(HOST, &["08:10"])]), known(&[dir]));
+        assert_eq!(disk_path(dir, &[(HOST, &["08:01", "08:10"])]), known(&[dir]));
+    }
+
+    /// The path and the contents of each, and whether it seems to be watched already.
+    fn others(dirs: &[&str], locks: &[&str]) -> Vec<(String, Contents, bool)> {
+        let disks = other_disks(fake_proc(&[(HOST, locks)]).path(), 7, dirs).unwrap();
+        disks.into_iter().map(|(path, disk)| (path, disk.contents, disk.seems_shared)).collect()
+    }
+
+    #[test]
+    fn a_lock_that_no_log_dir_explains_shows_the_disk_of_the_metadata() {
+        let metadata = ("/mnt/big disk".to_owned(), Contents::Metadata, false);
+        let log = |shared| ("/var/log/kafka".to_owned(), Contents::ApplicationLog, shared);
+        assert_eq!(others(&[], &["08:10"]), [metadata.clone(), log(false)], "a controller");
+        assert_eq!(others(&["/data"], &["08:01", "08:10"]), [metadata, log(true)]);
+        assert_eq!(others(&["/data"], &["08:01", "08:01"]), [log(true)], "on the log dir's disk");
+        assert_eq!(others(&["/data/link"], &["08:10"]), [log(false)], "a link to another disk");
+        assert_eq!(other_disks(fake_proc(&[]).path(), 7, &[]), None);
+    }
+
+    #[test]
+    fn only_a_held_posix_write_lock_counts() {
+        assert_eq!(lock("1: POSIX  ADVISORY  WRITE 42 103:0a:99 0 EOF"), Some((42, (259, 10))));
+        for line in [
+            "1: -> POSIX  ADVISORY  WRITE 42 fe:00:99 0 EOF",
+            "1: POSIX  ADVISORY  READ 42 fe:00:99 0 EOF",
+            "1: OFDLCK ADVISORY  WRITE -1 fe:00:99 0 EOF",
+            "1: POSIX  *NOINODE* WRITE 42 <none>:0 0 EOF",
+            "1: LEASE  ACTIVE    WRITE 42 fe:00:99 0 EOF",
+        ] {
+            assert_eq!(lock(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn an_odd_mount_hides_no_other() {
+        let process = tempfile::tempdir().unwrap();
+        let odd = b"3 1 0:4 net:[40265] /run/netns/\xff ro master:2 new:1 - nsfs  rw\n4 1 0:\n";
+        fs::write(process.path().join("mountinfo"), [odd, HOST.as_bytes()].concat()).unwrap();
+        let mounts = Mounts::read(process.path()).0;
+        let output = Vec::from_iter(mounts.iter().map(|mount| (mount.device, mount.writable)));
+        assert_eq!(output, [((0, 4), false), ((8, 1), true), ((8, 16), true)]);
     }
 
     #[test]
     fn two_brokers_with_one_process_id_are_not_guessed_between() {
-        assert_eq!(route("/data", &[(HOST, &["08:01"]), (HOST, &["08:01"])]), known(&[]));
+        assert_eq!(disk_path("/data", &[(HOST, &["08:01"]), (HOST, &["08:01"])]), known(&[]));
     }
 
     #[test]
     fn with_the_broker_hidden_a_folder_counts_only_if_it_is_a_log_dir() {
         let dir = tempfile::tempdir().unwrap();
-        let route = route(dir.path().to_str().unwrap(), &[]);
-        assert!(route.measure().unwrap_err().contains("add [kafka]"));
+        let disk_path = disk_path(dir.path().to_str().unwrap(), &[]);
+        assert_eq!(disk_path.measure(), None);
         fs::write(dir.path().join("meta.properties"), "").unwrap();
-        assert!(route.measure().unwrap().capacity > 0);
+        assert!(disk_path.measure().unwrap().capacity > 0);
     }
 }

@@ -1,4 +1,4 @@
-//! Opens a session as `[jmx]` says, or says which setting stands in the way.
+//! Opens a session with the settings of `[jmx]`, or explains which setting is wrong.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -6,72 +6,63 @@ use brokerguard_jmx::{Credentials, Error, Failure, Options, Port, Session};
 use rustls::{AlertDescription, CertificateError};
 
 use crate::{
+    collect::source_health::UnreadableCause as Cause,
     config::{Jmx, toml_file::Invalid},
-    model::{Certificate, Sight, text::printable},
+    model::{Certificate, SourceHealth, text::printable},
     series::Timestamp,
     tls::{self, Identity, NameCheck, Secret, Store},
 };
 
-/// The files of `[jmx]`, as they were when it was loaded.
-pub struct Access {
+/// The credentials and certificates that `[jmx]` names, loaded from their files.
+pub struct JmxAccess {
+    pub(super) config: Jmx,
     options: Options,
     own_certificate: Option<Certificate>,
 }
 
-impl Access {
+impl JmxAccess {
     pub fn load(config: &Jmx) -> Result<Self, Invalid> {
-        let credentials =
-            config.username.clone().zip(secret(&config.password_file, "password_file")?);
-        let credentials = credentials.map(|(username, password)| Credentials {
-            username,
-            password: password.reveal().into(),
+        let password = secret(&config.password_file, "password_file")?;
+        let credentials = config.username.clone().zip(password).map(|(username, password)| {
+            Credentials { username, password: password.reveal().into() }
         });
         let identity = identity(config)?;
-        let own_certificate = identity
-            .as_ref()
-            .and_then(Identity::expires)
-            .map(|expires| Certificate { name: certificate_key(config).into(), expires });
+        let own_certificate =
+            identity.as_ref().and_then(|own| own.certificate(certificate_key(config)));
         let name = config.server_name.clone().map_or(NameCheck::Any, NameCheck::Exactly);
-        let tls = match trust_store(config)? {
-            None => None,
-            Some(store) => {
-                let key = trust_key(config);
-                let trusted = store
-                    .certificates()
-                    .map_err(|error| store_fault(key, "jmx.truststore_password_file", &error))?;
-                let client = tls::client(trusted, name, identity);
-                Some(Arc::new(client.map_err(|error| Invalid::new(key, error))?))
-            }
-        };
+        let mut tls = None;
+        if let Some(store) = trust_store(config)? {
+            let key = trust_key(config);
+            let invalid = |error| store_fault(key, "jmx.truststore_password_file", &error);
+            let client = tls::client(store.certificates().map_err(invalid)?, name, identity);
+            tls = Some(Arc::new(client.map_err(|error| Invalid::new(key, error))?));
+        }
         let options =
             Options { address: config.address, tls, credentials, timeout: config.timeout };
-        Ok(Self { options, own_certificate })
+        Ok(Self { config: config.clone(), options, own_certificate })
     }
 
-    /// Returns the session and the certificates that it rests on.
-    pub(super) fn open(
-        self,
-        config: &Jmx,
-        now: Timestamp,
-    ) -> Result<(Session, Vec<Certificate>), Sight> {
-        let own_has_expired = self.own_certificate.as_ref().is_some_and(|own| own.expires <= now);
+    /// Returns whether the files now hold another certificate in place of `used`.
+    pub(super) fn replaces(&self, used: &Certificate) -> bool {
+        self.own_certificate.as_ref().is_some_and(|own| own.name == used.name && own != used)
+    }
+
+    /// Returns the session and the certificates that it depends on.
+    pub(super) fn open(&self, now: Timestamp) -> Result<(Session, Vec<Certificate>), SourceHealth> {
+        let own_has_expired =
+            self.own_certificate.as_ref().is_some_and(|own| own.time_left(now).is_zero());
         let session = Session::connect(&self.options)
-            .map_err(|error| explain(&error, config, own_has_expired))?;
+            .map_err(|error| explain(&error, &self.config, own_has_expired))?;
         let checked = session.authentication();
-        if !(checked.certificate || checked.password || config.insecure) {
-            return Err(Sight::Blind {
-                cause: "no-authentication".into(),
-                reason: format!(
-                    "JMX at {} lets anyone in; start the broker with com.sun.management.jmxremote.authenticate=true or ssl.need.client.auth=true, or allow it with jmx.insecure = true",
-                    config.address
-                ),
-            });
+        if !(checked.certificate || checked.password || self.config.insecure) {
+            return Err(Cause::NoAuthentication.with_reason(format!(
+                "JMX at {} lets anyone in; start the broker with com.sun.management.jmxremote.authenticate=true or ssl.need.client.auth=true, or accept the risk with jmx.insecure = true",
+                self.config.address
+            )));
         }
-        let brokers = session
-            .server_certificate()
-            .and_then(tls::expiry)
-            .map(|expires| Certificate { name: "the broker's JMX certificate".into(), expires });
-        Ok((session, self.own_certificate.into_iter().chain(brokers).collect()))
+        let der = session.server_certificate();
+        let brokers = der.and_then(|der| tls::describe("the broker's JMX certificate", der));
+        Ok((session, self.own_certificate.iter().cloned().chain(brokers).collect()))
     }
 }
 
@@ -120,38 +111,40 @@ fn certificate_key(config: &Jmx) -> &'static str {
     if config.keystore_file.is_some() { "jmx.keystore_file" } else { "jmx.cert_file" }
 }
 
-/// One line that names the port, the cause and the setting to change.
-pub(super) fn explain(error: &Error, config: &Jmx, own_has_expired: bool) -> Sight {
-    let (trust, own) = (trust_key(config), certificate_key(config));
+/// Describes a failure in one line that names the port, the cause and the setting to change.
+pub(super) fn explain(error: &Error, config: &Jmx, own_has_expired: bool) -> SourceHealth {
+    let trust = trust_key(config);
+    let own = certificate_key(config);
     let line = |text: &str| {
         printable(&format!("JMX {} port {}: {text}", error.port, error.address)).into_owned()
     };
-    let blind = |cause: &str, text: &str| Sight::Blind { cause: cause.into(), reason: line(text) };
+    let unreadable = |cause: Cause, text: &str| cause.with_reason(line(text));
+    let unreachable = |text: &str| SourceHealth::Unreachable { reason: line(text) };
     let failure = &error.failure;
+    if let Failure::Tls(cause) = failure
+        && let Some(text) = tls::explain_unsupported(cause)
+    {
+        let is_certificate = matches!(cause, rustls::Error::InvalidCertificate(_));
+        return unreadable(if is_certificate { Cause::Certificate } else { Cause::Tls }, &text);
+    }
     match failure {
-        Failure::Refused if error.port == Port::Connector => blind(
-            "connector",
+        Failure::Refused if error.port == Port::Connector => unreadable(
+            Cause::Connector,
             "connection refused, although the registry answers; bind it to loopback with the broker's com.sun.management.jmxremote.host, or check jmxremote.rmi.port",
         ),
-        Failure::Refused => Sight::Silent {
-            reason: line("connection refused; start the broker, or set jmx.address to its JMX port"),
-        },
-        Failure::TimedOut => Sight::Silent {
-            reason: line("no answer in time; the JVM is frozen or starved, or jmx.timeout is too short"),
-        },
-        Failure::Closed | Failure::Io(_) => Sight::Silent {
-            reason: line(&format!("{failure}; unless the broker is stopping, check jmx.address")),
-        },
+        Failure::Refused => unreachable("connection refused; start the broker, or set jmx.address to its JMX port"),
+        Failure::TimedOut => unreachable("no answer in time; check whether the JVM is frozen or short of CPU, or raise jmx.timeout"),
+        Failure::Closed | Failure::Io(_) => unreachable(&format!("{failure}; if the broker is not stopping, check jmx.address")),
         Failure::NotLoopback | Failure::NotJmx => {
-            blind("protocol", &format!("{failure}; set jmx.address to the broker's JMX port"))
+            unreadable(Cause::Protocol, &format!("{failure}; set jmx.address to the broker's JMX port"))
         }
-        Failure::WantsTls => blind("tls", "it requires TLS; set jmx.ca_file or jmx.truststore_file"),
-        Failure::NoTls => blind(
-            "tls",
+        Failure::WantsTls => unreadable(Cause::Tls, "it requires TLS; set jmx.ca_file or jmx.truststore_file"),
+        Failure::NoTls => unreadable(
+            Cause::Tls,
             &format!("it is plaintext, not TLS; start the broker with com.sun.management.jmxremote.ssl=true, or remove {trust} and set jmx.insecure = true"),
         ),
         Failure::Tls(rustls::Error::InvalidCertificate(fault)) => {
-            blind("certificate", &explain_certificate(fault, trust))
+            unreadable(Cause::Certificate, &explain_certificate(fault, trust))
         }
         Failure::ClientCertificate
         | Failure::Tls(rustls::Error::AlertReceived(
@@ -159,19 +152,19 @@ pub(super) fn explain(error: &Error, config: &Jmx, own_has_expired: bool) -> Sig
             | AlertDescription::CertificateUnknown
             | AlertDescription::CertificateRequired
             | AlertDescription::CertificateExpired,
-        )) => blind("client-certificate", &match (config.has_certificate(), own_has_expired) {
+        )) => unreadable(Cause::ClientCertificate, &match (config.has_certificate(), own_has_expired) {
             (false, _) => "it requires a client certificate; set jmx.cert_file and jmx.key_file, or jmx.keystore_file".into(),
             (true, true) => format!("the agent's certificate has expired; renew {own}"),
-            (true, false) => format!("it does not trust the agent's certificate; change {own}, or add its authority to the broker's trust store"),
+            (true, false) => format!("it does not trust the agent's certificate; change {own}, or add the certificate's CA to the broker's trust store"),
         }),
-        Failure::Tls(_) => blind("tls", &format!("{failure}; check jmx.address and the broker's jmxremote.ssl settings")),
-        Failure::Login(_) => blind("login", match (&config.username, config.uses_tls()) {
+        Failure::Tls(_) => unreadable(Cause::Tls, &format!("{failure}; check jmx.address and the broker's jmxremote.ssl settings")),
+        Failure::Login(_) => unreadable(Cause::Login, match (&config.username, config.uses_tls()) {
             (None, _) => "it requires a login; set jmx.username and jmx.password_file",
-            (Some(_), false) => "it requires a login, and a password is never sent in clear; switch on the broker's jmxremote.ssl and set jmx.ca_file",
+            (Some(_), false) => "it requires a login, but the agent never sends a password without TLS; turn on the broker's jmxremote.ssl and set jmx.ca_file",
             (Some(_), true) => "login refused; check jmx.username and jmx.password_file against the broker's JMX password and access files",
         }),
         Failure::Java(_) | Failure::Decode(_) => {
-            blind("protocol", &format!("{failure}; check that jmx.address is the broker's JMX port"))
+            unreadable(Cause::Protocol, &format!("{failure}; check that jmx.address is the broker's JMX port"))
         }
     }
 }
@@ -185,11 +178,11 @@ fn explain_certificate(fault: &CertificateError, trust: &str) -> String {
         NotValidYet | NotValidYetContext { .. } => {
             "the broker's certificate is not valid yet; check this host's clock".into()
         }
-        NotValidForName | NotValidForNameContext { .. } => {
+        NotValidForName => {
             "the broker's certificate has another name; correct or remove jmx.server_name".into()
         }
         UnknownIssuer | BadSignature => {
-            format!("the broker's certificate is not trusted; put its authority in {trust}")
+            format!("the broker's certificate is not trusted; add its CA to {trust}")
         }
         other => format!("the broker's certificate is refused ({other}); check it against {trust}"),
     }

@@ -1,15 +1,16 @@
-//! The JMX source: one session, and a feed for each wanted series.
+//! The JMX source: one connection, and a binding for each wanted series.
 
 mod access;
-mod feed;
-mod glance;
-mod harvest;
+mod batch_reader;
+mod bean_reader;
+mod binding;
+mod connection;
+mod conversion;
 mod identity;
-mod link;
-mod pass;
-mod reader;
-mod take;
-mod tap;
+mod one_shot;
+mod pending;
+mod scrape;
+mod series_read;
 
 use std::{
     io::ErrorKind,
@@ -17,156 +18,212 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use access::Access;
-use brokerguard_jmx::{Error, Failure, Port, Session};
-use feed::Feeds;
-pub use glance::Glance;
-pub(super) use harvest::Request;
-use harvest::{Field, Harvest};
+pub use access::JmxAccess;
+use batch_reader::BatchReader;
+pub(super) use batch_reader::DropReason;
+use binding::{Bindings, SeriesBinding};
+use brokerguard_jmx::{Error, Failure, Port};
+use connection::Connection;
 pub(crate) use identity::RUNNING;
-use link::Link;
-pub(super) use reader::Loss;
-use reader::Troubled;
+pub use one_shot::OneShotSession;
+use pending::PendingConnection;
+use scrape::Scrape;
 
-use super::{catalog::Catalog, sight::NO_CREDENTIALS};
+use super::{Round, catalog::Catalog, source_health::UnreadableCause};
 use crate::{
+    backoff::Backoff,
     config,
-    model::{Certificate, Node, Sight},
+    model::{Certificate, SourceHealth},
     series::Timestamp,
 };
 
 /// A refused login costs the broker a handshake and may lock an account, so it is tried less often.
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const LOGIN_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 
-pub(super) struct Jmx {
+/// Opening a key store costs as much as a round.
+const RENEWAL_CHECK: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(super) struct JmxSource {
     config: config::Jmx,
-    link: Option<Link>,
-    rejection: Option<Rejection>,
+    connection: Option<Connection>,
+    pending: Option<PendingConnection>,
+    failed_login: Option<FailedLogin>,
     jvm_started_at: Option<f64>,
-    feeds: Feeds,
-    troubled: Troubled,
-    /// Those of the last session. They stay known while the broker is away.
+    bindings: Bindings,
+    reader: BatchReader,
+    /// These are from the last session. They stay known while the broker is down.
     pub certificates: Vec<Certificate>,
+    next_renewal_check: Timestamp,
 }
 
-struct Rejection {
-    sight: Sight,
-    backoff: Duration,
-    until: Instant,
+/// The totals of all requests of one type that the broker has completed.
+#[derive(Clone, Copy)]
+pub(super) struct RequestTotals {
+    pub count: f64,
+    pub seconds: f64,
 }
 
-impl Jmx {
+struct FailedLogin {
+    health: SourceHealth,
+    backoff: Backoff,
+    retry_at: Instant,
+}
+
+impl JmxSource {
     pub(super) fn new(config: config::Jmx) -> Self {
-        Self {
-            config,
-            link: None,
-            rejection: None,
-            jvm_started_at: None,
-            feeds: Feeds::new(),
-            troubled: Troubled::default(),
-            certificates: Vec::new(),
-        }
+        Self { config, ..Self::default() }
     }
 
     /// Counters go on across a change of settings, unless their own definition changed.
     pub(super) fn reconfigure(&mut self, config: &config::Jmx, catalog: &Catalog) {
         if self.config != *config {
-            (self.config, self.link) = (config.clone(), None);
+            self.config = config.clone();
+            self.connection = None;
+            self.pending = None;
         }
-        self.rejection = None;
-        self.feeds.retain(|name, feed| catalog.get(name) == Some(&feed.entry));
+        self.failed_login = None;
+        self.next_renewal_check = Timestamp::default();
+        self.bindings.retain(|name, binding| catalog.get(name) == Some(&binding.entry));
     }
 
-    /// What was read before a failure is still this round's, and is returned beside it.
-    pub(super) fn read(&mut self, request: &Request, node: &mut Node) -> (Harvest, Sight) {
-        self.feeds.retain(|name, _| request.wanted.contains(name));
-        request.steady().for_each(|entry| feed::watch(&mut self.feeds, entry));
-        let mut harvest = Harvest::new(request.allowance);
-        let outcome = self.link(request.at).and_then(|mut link| {
-            let warning = link.identify(node).map_err(|error| self.explain(&error))?;
-            harvest.warnings.extend(warning.map(String::from));
-            self.work(link, request, node, |field| harvest.gather(field))
-        });
-        (harvest, outcome.err().unwrap_or_default())
+    /// What was read before a failure stays in `round`.
+    pub(super) fn scrape(&mut self, round: &mut Round) -> Result<(), SourceHealth> {
+        self.bindings.retain(|name, _| round.wanted.contains(name));
+        for entry in scrape::regular_entries(round) {
+            let name = entry.metric.name.clone();
+            self.bindings.entry(name).or_insert_with(|| SeriesBinding::new(entry));
+        }
+        self.reader.start_round(round.deadlines.allowance);
+        let connection = self.reuse_or_connect(round)?;
+        self.run(connection, round, |scrape| scrape.read_wanted())
     }
 
-    /// Ends the round's harvest, once the listener's readings have been added to it.
-    pub(super) fn fill_in(
+    /// Call it after the listener's readings have been added to `round`.
+    pub(super) fn scrape_fallbacks(&mut self, round: &mut Round) -> Result<(), SourceHealth> {
+        let Some(mut connection) = self.connection.take() else { return Ok(()) };
+        connection.session.set_deadline(round.deadlines.end);
+        self.run(connection, round, |scrape| scrape.read_fallbacks())
+    }
+
+    /// `request` is a type of request, as Kafka names it.
+    pub(super) fn request_totals(&mut self, request: &str) -> Option<RequestTotals> {
+        let session = &mut self.connection.as_mut()?.session;
+        let bean = format!("kafka.network:type=RequestMetrics,name=TotalTimeMs,request={request}");
+        let bean = bean.parse().ok()?;
+        let mut number = |attribute| identity::read(session, &bean, attribute).ok()?.as_number();
+        let count = number("Count")?;
+        let mean_millis = number("Mean")?;
+        Some(RequestTotals { count, seconds: count * mean_millis / 1e3 })
+    }
+
+    /// The connection is kept only if nothing fails.
+    fn run(
         &mut self,
-        request: &Request,
-        node: &Node,
-        harvest: &mut Harvest,
-    ) -> Result<(), Sight> {
-        let link = self.link.take();
-        link.map_or(Ok(()), |link| self.work(link, request, node, |field| harvest.fill_in(field)))
-    }
-
-    /// The link is kept only if nothing fails.
-    fn work(
-        &mut self,
-        mut link: Link,
-        request: &Request,
-        node: &Node,
-        work: impl FnOnce(Field) -> Result<(), Error>,
-    ) -> Result<(), Sight> {
-        let (feeds, troubled) = (&mut self.feeds, &mut self.troubled);
-        let outcome = work(Field { link: &mut link, feeds, troubled, request, node });
-        self.link = outcome.is_ok().then_some(link);
-        outcome.map_err(|error| self.explain(&error))
-    }
-
-    /// A working link whose feeds are up to date.
-    fn link(&mut self, now: Timestamp) -> Result<Link, Sight> {
-        if let Some(mut link) = self.link.take() {
-            match link.follow(&mut self.feeds) {
-                Ok(()) => return Ok(link),
-                Err(error) if matches!(error.failure, Failure::TimedOut) => {
-                    Err(self.explain(&error))?
-                }
-                // The session may merely have outlived its JVM, so a new one has the last word.
-                Err(_) => {}
-            }
+        mut connection: Connection,
+        round: &mut Round,
+        step: fn(Scrape) -> Result<(), Error>,
+    ) -> Result<(), SourceHealth> {
+        let Self { bindings, reader, .. } = self;
+        let missing = Default::default();
+        let scrape = Scrape { connection: &mut connection, bindings, reader, round, missing };
+        if let Err(error) = step(scrape) {
+            return Err(self.give_up(connection, &error));
         }
-        let session = self.connect(now)?;
-        let link = Link::open(session, &mut self.jvm_started_at, &mut self.feeds);
-        link.map_err(|error| self.explain(&error))
+        self.connection = Some(connection);
+        Ok(())
     }
 
-    fn connect(&mut self, now: Timestamp) -> Result<Session, Sight> {
-        let waiting = self.rejection.as_ref().filter(|rejection| Instant::now() < rejection.until);
-        let access = match waiting {
-            Some(rejection) => Err(rejection.sight.clone()),
-            None => Access::load(&self.config).map_err(|invalid| Sight::Blind {
-                cause: NO_CREDENTIALS.into(),
-                reason: format!("{}: {}", invalid.key, invalid.message),
-            }),
-        };
-        let opened = access.map_err(|sight| self.unless_closed(sight))?.open(&self.config, now);
-        let backoff = self.rejection.take().map_or(Duration::from_secs(1), |last| last.backoff * 2);
-        let (session, certificates) = opened.inspect_err(|sight| {
-            if matches!(sight, Sight::Blind { .. }) {
-                let (sight, backoff) = (sight.clone(), backoff.min(LONGEST_BACKOFF));
-                self.rejection =
-                    Some(Rejection { sight, backoff, until: Instant::now() + backoff });
-            }
-        })?;
-        self.certificates = certificates;
-        Ok(session)
-    }
-
-    /// While the agent cannot log in, it can still see the broker die.
-    fn unless_closed(&mut self, sight: Sight) -> Sight {
-        let address = self.config.address;
-        match TcpStream::connect_timeout(&address, self.config.timeout) {
-            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                self.rejection = None;
-                self.explain(&Error { port: Port::Registry, address, failure: error.into() })
-            }
-            _ => sight,
-        }
-    }
-
-    fn explain(&self, error: &Error) -> Sight {
+    fn give_up(&self, connection: Connection, error: &Error) -> SourceHealth {
+        pending::close(connection);
         access::explain(error, &self.config, false)
+    }
+
+    /// Returns a working connection, with the bindings up to date.
+    fn reuse_or_connect(&mut self, round: &Round) -> Result<Connection, SourceHealth> {
+        let deadline = round.deadlines.jmx;
+        if self.certificate_was_renewed(round.at) {
+            self.connection = None;
+        }
+        if let Some(mut connection) = self.connection.take() {
+            connection.session.set_deadline(deadline);
+            match connection.refresh(&mut self.bindings) {
+                Ok(()) => return Ok(connection),
+                Err(error) if matches!(error.failure, Failure::TimedOut) => {
+                    return Err(self.give_up(connection, &error));
+                }
+                // The JVM may only have restarted, so a new connection decides its health.
+                Err(_) => pending::close(connection),
+            }
+        }
+        let mut connection = self.connect(round.at, deadline)?;
+        connection.session.set_deadline(deadline);
+        if self.jvm_started_at != connection.jvm.started_at {
+            self.jvm_started_at = connection.jvm.started_at;
+            for binding in self.bindings.values_mut() {
+                binding.reset();
+            }
+        }
+        // Other series may be wanted now than when the connection began to open.
+        match connection.list_beans(&mut self.bindings) {
+            Ok(()) => Ok(connection),
+            Err(error) => Err(self.give_up(connection, &error)),
+        }
+    }
+
+    /// A session outlives the certificate that opened it, so only a new one proves the renewal.
+    fn certificate_was_renewed(&mut self, now: Timestamp) -> bool {
+        let expiring = self.certificates.iter().any(|each| each.needs_renewal(now));
+        if !expiring || now < self.next_renewal_check {
+            return false;
+        }
+        self.next_renewal_check = now + RENEWAL_CHECK;
+        JmxAccess::load(&self.config)
+            .is_ok_and(|access| self.certificates.iter().any(|used| access.replaces(used)))
+    }
+
+    fn load_access(&self) -> Result<JmxAccess, SourceHealth> {
+        if let Some(failed) = self.failed_login.as_ref().filter(|it| Instant::now() < it.retry_at) {
+            return Err(failed.health.clone());
+        }
+        JmxAccess::load(&self.config)
+            .map_err(|error| UnreadableCause::Credentials.with_reason(error))
+    }
+
+    /// A connection that is not open by `deadline` goes on opening, and a later round takes it.
+    fn connect(&mut self, now: Timestamp, deadline: Instant) -> Result<Connection, SourceHealth> {
+        let pending = match self.pending.take() {
+            Some(pending) => pending,
+            None => {
+                let access =
+                    self.load_access().map_err(|health| self.check_port(health, deadline))?;
+                PendingConnection::start(access, connection::patterns(&self.bindings), now)
+            }
+        };
+        let Some(opened) = pending.wait(deadline) else {
+            return Err(self.pending.insert(pending).health(&self.config));
+        };
+        let mut backoff = self.failed_login.take().map_or(LOGIN_BACKOFF, |last| last.backoff);
+        if let Err(health @ SourceHealth::Unreadable { .. }) = &opened {
+            let retry_at = Instant::now() + backoff.next_delay();
+            self.failed_login = Some(FailedLogin { health: health.clone(), backoff, retry_at });
+        }
+        let (connection, certificates) = opened?;
+        self.certificates = certificates;
+        Ok(connection)
+    }
+
+    /// While the agent cannot log in, a closed port still shows that the broker is down.
+    fn check_port(&mut self, health: SourceHealth, deadline: Instant) -> SourceHealth {
+        let address = self.config.address;
+        let timeout = self.config.timeout.min(deadline.saturating_duration_since(Instant::now()));
+        match TcpStream::connect_timeout(&address, timeout) {
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                self.failed_login = None;
+                let error = Error { port: Port::Registry, address, failure: error.into() };
+                access::explain(&error, &self.config, false)
+            }
+            _ => health,
+        }
     }
 }

@@ -1,51 +1,61 @@
-//! The log dirs as the broker sees them, whatever is closed or hidden to the agent. One request
-//! brings their space and every replica's size, for far less than the beans cost the broker.
+//! Asks the broker about its log dirs, which the agent itself may not be able to read. One request
+//! gives their space and every replica's size, and costs the broker far less than the beans.
 
 use crate::{
     collect::{
-        Found, Pause, Round,
+        Round, SourceOutput,
         host::{Space, space_readings},
     },
     kafka::{Broker, Client, Error, LogDir},
-    series::{Coverage, Timestamp},
+    series::{Coverage, Labels},
 };
 
 #[derive(Default)]
 pub(crate) struct LogDirs {
-    pub(super) pause: Pause,
-    /// Of the last request that ended.
+    /// This is why the log dirs could not be listed in this round.
     pub error: Option<Error>,
+    was_asked: bool,
+    pub(super) is_delayed: bool,
 }
 
 impl LogDirs {
-    /// A dir that is not offline, and yet cannot be described, leaves the whole unknown.
+    /// A new agent does not know which requests an earlier one left waiting in the broker. So it
+    /// sends no first request while a disk hangs.
+    pub(crate) fn delay_first_request(&mut self, has_hung_disk: impl FnOnce() -> bool) {
+        self.is_delayed = !self.was_asked && has_hung_disk();
+    }
+
+    /// It fails if any dir that is not offline cannot be described.
     pub(super) async fn list(
         &mut self,
         client: &Client,
-        now: Timestamp,
         with_replicas: bool,
     ) -> Result<Vec<LogDir>, Error> {
-        let request = async {
-            let dirs = match with_replicas {
-                true => client.log_dirs().await?,
-                false => client.log_dirs_of(Broker::Local, &[]).await?,
-            };
+        self.was_asked = true;
+        let dirs = if with_replicas {
+            client.log_dirs().await
+        } else {
+            client.log_dirs_of(Broker::Local, &[]).await
+        };
+        let dirs = dirs.and_then(|dirs| {
             let mut errors = dirs.iter().filter_map(|dir| dir.error.clone());
             errors.find(|error| !error.is_offline_dir()).map_or(Ok(dirs), Err)
-        };
-        let dirs = self.pause.unless_answered(now, request).await;
+        });
         self.error = dirs.as_ref().err().cloned();
         dirs
     }
 }
 
-/// Of all dirs or of none. With none, the agent measures them itself.
-pub(super) fn space(round: Round, dirs: &[LogDir]) -> Found {
+/// Gives the space of all dirs or of none. With none, the agent measures them itself.
+pub(super) fn space(round: &Round, dirs: &[LogDir]) -> SourceOutput {
     let space = |dir: &LogDir| {
         let space = Space { usable: dir.usable_bytes?, capacity: dir.total_bytes? };
-        Some((dir.path.to_string_lossy().into_owned(), space))
+        Some((Labels::new([("log_dir", dir.path.to_string_lossy())]), space))
     };
-    let spaces: Option<Vec<_>> = dirs.iter().filter(|dir| dir.error.is_none()).map(space).collect();
-    let spaces = spaces.filter(|_| !dirs.is_empty());
-    spaces.map(|spaces| space_readings(round, Coverage::Complete, &spaces)).unwrap_or_default()
+    match dirs.iter().filter(|dir| dir.error.is_none()).map(space).collect::<Option<Vec<_>>>() {
+        Some(spaces) if !dirs.is_empty() => {
+            space_readings(round, "kafka.log_dir", Coverage::Complete, &spaces)
+        }
+        _ => SourceOutput::default(),
+    }
 }

@@ -1,139 +1,153 @@
-//! The sources that ask the broker's Kafka listener. They run side by side, each to one deadline.
+//! The sources that ask the broker's Kafka listener. They run concurrently, with one deadline.
 
 mod log_dirs;
+mod overdue;
 mod quorum;
 mod replicas;
 mod sizes;
 mod topology;
 
-use std::time::Duration;
-
 use log_dirs::LogDirs;
-use sizes::Sizes;
+use overdue::OverdueRequests;
+use sizes::ReplicaSizes;
 use tokio::time::{Instant, timeout_at};
 use topology::Topology;
 
 use super::{
-    Found, Round,
-    capacity::{Moves, REPLICA_SIZE, Shares},
-    groups::Groups,
-    sight::NO_CREDENTIALS,
+    KafkaRound, Round, SourceOutput,
+    capacity::{ClusterShare, REPLICA_SIZE, Reassignments},
+    groups::ConsumerGroups,
+    jmx::RequestTotals,
+    source_health::UnreadableCause,
 };
 use crate::{
-    config,
-    kafka::{Client, Error},
-    model::{Certificate, Sight},
+    kafka::{Client, Dependency, Error, Result, ZooKeeperSession},
+    model::SourceHealth,
 };
 
-const PAUSED: &str = "the broker gave no answer about its log dirs, so they and the topic settings \
-                      are left alone for a while; check its disks and its load";
+const SERVING: &str = "kafka.broker.serving";
+const LATE: &str =
+    "Kafka listener: no answer in time; check whether the broker is frozen or overloaded";
+const DELAYED: &str = "the agent does not ask the broker about its log dirs while a disk does not answer; check the disks";
 
 pub(super) struct Listener {
     pub topology: Topology,
     pub client: Client,
     pub log_dirs: LogDirs,
-    sizes: Sizes,
-    shares: Shares,
-    moves: Moves,
-    groups: Groups,
+    overdue: OverdueRequests,
+    sizes: ReplicaSizes,
+    shares: ClusterShare,
+    reassignments: Reassignments,
+    groups: ConsumerGroups,
 }
 
 impl Listener {
-    pub(super) fn new(config: &config::Kafka) -> Self {
+    pub(super) fn new(client: Client) -> Self {
         Self {
             topology: Topology::default(),
-            client: Client::new(config),
+            client,
             log_dirs: LogDirs::default(),
-            sizes: Sizes::default(),
-            shares: Shares::default(),
-            moves: Moves::default(),
-            groups: Groups::default(),
+            overdue: OverdueRequests::default(),
+            sizes: ReplicaSizes::default(),
+            shares: ClusterShare::default(),
+            reassignments: Reassignments::default(),
+            groups: ConsumerGroups::default(),
         }
     }
 
-    pub(super) async fn read(&mut self, round: Round<'_>, allowance: Duration) -> (Found, Sight) {
-        let (client, deadline) = (&self.client, Instant::now() + allowance);
+    pub(super) fn review_overdue(&mut self, totals: impl FnMut(&str) -> Option<RequestTotals>) {
+        for request in self.overdue.ended(self.client.overdue(), totals) {
+            self.client.mark_ended(&request);
+        }
+    }
+
+    pub(super) async fn read(&mut self, round: &Round<'_>) -> (SourceOutput, SourceHealth) {
+        let client = &self.client;
+        let deadline = Instant::now() + round.deadlines.listener_allowance(Instant::now().into());
         if let Some(id) = round.node.node_id {
             client.set_local_id(id);
         }
-        if let Err(sight) = greet(client, deadline).await {
-            return (Found::default(), sight);
-        }
-        let Self { topology, log_dirs, sizes, shares, moves, groups, .. } = self;
-        let placement = async {
-            if log_dirs.pause.lasts(round.at) {
-                return Found::warning(PAUSED);
-            }
-            let with_replicas = round.wanted.contains(REPLICA_SIZE) || topology.is_due(round);
-            let listing = log_dirs.list(client, round.at, with_replicas);
-            let dirs = match attempt(deadline, "the log dirs", listing).await {
-                Ok(dirs) => dirs,
-                Err(warning) => return warning,
-            };
-            log_dirs::space(round, &dirs)
-                .and(sizes.read(round, &dirs).into_iter().collect())
-                .and(
-                    within(deadline, "topic settings", topology.refresh(client, round, &dirs))
-                        .await,
-                )
-                .and(within(deadline, "reassignments", moves.read(client, round, &dirs)).await)
+        client.set_zookeeper_session(match round.readings.value("kafka.zookeeper.connected") {
+            Some(1.0) => ZooKeeperSession::Connected,
+            Some(_) => ZooKeeperSession::Lost,
+            None => ZooKeeperSession::Unknown,
+        });
+        self.log_dirs.error = None;
+        let Ok(ping) = timeout_at(deadline, client.ping()).await else {
+            return (unanswered(client, round), SourceHealth::Unreachable { reason: LATE.into() });
         };
-        let found = tokio::join!(
+        if let Err(error) = ping {
+            return (unanswered(client, round), health_after(self.log_dirs.error.insert(error)));
+        }
+        let round = &KafkaRound { round, client, deadline };
+        let Self { topology, log_dirs, sizes, shares, reassignments, groups, .. } = self;
+        let placement = async {
+            let with_replicas = round.wanted.contains(REPLICA_SIZE) || topology.is_due(round);
+            let listed = if log_dirs.is_delayed {
+                Err(SourceOutput::warning(DELAYED))
+            } else {
+                with_deadline(deadline, "the log dirs", log_dirs.list(client, with_replicas)).await
+            };
+            let refresh = topology.refresh(round, listed.as_deref().ok());
+            let topics = output_or_warning(deadline, "topic settings", refresh).await;
+            let dirs = match listed {
+                Ok(dirs) => dirs,
+                Err(warning) => return warning.merge(topics),
+            };
+            let mut output = log_dirs::space(round, &dirs).merge(topics);
+            output.readings.extend(sizes.read(round, &dirs));
+            let remaining = reassignments.read(round, &dirs);
+            output.merge(output_or_warning(deadline, "reassignments", remaining).await)
+        };
+        let (placement, replicas, quorum, shares, groups) = tokio::join!(
             placement,
-            within(deadline, "replicas out of sync", replicas::read(client, round)),
-            within(deadline, "the quorum", quorum::read(client, round)),
-            within(deadline, "this broker's share", shares.read(client, round)),
-            within(deadline, "consumer lag", groups.read(client, round, deadline)),
+            output_or_warning(deadline, "replicas out of sync", replicas::read(round)),
+            output_or_warning(deadline, "the quorum", quorum::read(round)),
+            output_or_warning(deadline, "this broker's share", shares.read(round)),
+            output_or_warning(deadline, "consumer lag", groups.read(round)),
         );
-        (<[Found; 5]>::from(found).into_iter().fold(Found::default(), Found::and), Sight::Clear)
-    }
-
-    pub(super) fn certificates(&self) -> impl Iterator<Item = Certificate> {
-        let known = self.client.certificates();
-        let named = [
-            ("the key store of kafka.properties_file", known.agent),
-            ("the broker's listener certificate", known.broker),
-        ];
-        named.into_iter().filter_map(|(name, expires)| {
-            Some(Certificate { name: name.into(), expires: expires? })
-        })
+        let mut output = placement.merge(replicas).merge(quorum).merge(shares).merge(groups);
+        output.readings.push(round.single(SERVING, 1.0));
+        (output, SourceHealth::Up)
     }
 }
 
-async fn greet(client: &Client, deadline: Instant) -> Result<(), Sight> {
-    let Ok(answer) = timeout_at(deadline, client.ping()).await else {
-        let reason = "Kafka listener: no answer in time; the broker is frozen or overloaded".into();
-        return Err(Sight::Silent { reason });
+fn health_after(error: &Error) -> SourceHealth {
+    let reason = format!("Kafka listener: {error}");
+    match error {
+        Error::Unreachable { .. } => SourceHealth::Unreachable { reason },
+        Error::Config(_) => UnreadableCause::Credentials.with_reason(reason),
+        _ => UnreadableCause::Refused.with_reason(reason),
+    }
+}
+
+/// Returns what is known although the listener has not answered.
+fn unanswered(client: &Client, round: &Round) -> SourceOutput {
+    let mut output = SourceOutput::from_iter(replicas::without_the_listener(round));
+    // A refused connection or login, or a short wait, says nothing of the request handlers.
+    if client.overdue().iter().any(|request| request.dependency == Dependency::Memory) {
+        output.readings.push(round.single(SERVING, 0.0));
+    }
+    output
+}
+
+async fn output_or_warning(
+    deadline: Instant,
+    what: &str,
+    source: impl Future<Output = Result<SourceOutput>>,
+) -> SourceOutput {
+    with_deadline(deadline, what, source).await.unwrap_or_else(|warning| warning)
+}
+
+async fn with_deadline<T>(
+    deadline: Instant,
+    what: &str,
+    source: impl Future<Output = Result<T>>,
+) -> Result<T, SourceOutput> {
+    let reason = match timeout_at(deadline, source).await {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "no answer in time; check the broker's load, or raise interval".into(),
     };
-    answer.map_err(|error| {
-        let reason = format!("Kafka listener: {error}");
-        match error {
-            Error::Unreachable { .. } => Sight::Silent { reason },
-            Error::Config(_) => Sight::Blind { cause: NO_CREDENTIALS.into(), reason },
-            _ => Sight::Blind { cause: "refused".into(), reason },
-        }
-    })
-}
-
-async fn within(
-    deadline: Instant,
-    what: &str,
-    source: impl Future<Output = Result<Found, Error>>,
-) -> Found {
-    attempt(deadline, what, source).await.unwrap_or_else(|warning| warning)
-}
-
-async fn attempt<T>(
-    deadline: Instant,
-    what: &str,
-    source: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Found> {
-    match timeout_at(deadline, source).await {
-        Ok(outcome) => {
-            outcome.map_err(|error| Found::warning(format!("cannot read {what}: {error}")))
-        }
-        Err(_) => Err(Found::warning(format!(
-            "cannot read {what}: no answer in time; the broker is overloaded, or the interval is too short"
-        ))),
-    }
+    Err(SourceOutput::warning(format!("cannot read {what}: {reason}")))
 }

@@ -10,15 +10,15 @@ use crate::{
 
 /// A listing has the same replicas in the same order round after round, so their labels are kept.
 #[derive(Default)]
-pub(super) struct Sizes {
+pub(super) struct ReplicaSizes {
     listed: Vec<(PartitionId, bool)>,
-    /// Sorted, each with its place in the listing.
+    /// They are sorted, and each has its index in the listing.
     labels: Vec<(Labels, usize)>,
 }
 
-impl Sizes {
-    /// With a dir offline, or none at all, the beans tell what is left.
-    pub(super) fn read(&mut self, round: Round, dirs: &[LogDir]) -> Option<Reading> {
+impl ReplicaSizes {
+    /// If a dir is offline, or there is none, the sizes come from the beans instead.
+    pub(super) fn read(&mut self, round: &Round, dirs: &[LogDir]) -> Option<Reading> {
         let is_whole = !dirs.is_empty() && dirs.iter().all(|dir| dir.error.is_none());
         if !is_whole || !round.wanted.contains(REPLICA_SIZE) {
             return None;
@@ -52,7 +52,7 @@ impl Sizes {
 mod tests {
     use super::*;
     use crate::{
-        collect::round::Rehearsal,
+        collect::round::FakeRound,
         kafka::{Error, Replica},
     };
 
@@ -66,10 +66,10 @@ mod tests {
         LogDir { path: "/d".into(), error: None, total_bytes: None, usable_bytes: None, replicas }
     }
 
-    fn read(sizes: &mut Sizes, dirs: &[LogDir]) -> Vec<String> {
-        let mut stage = Rehearsal::default();
-        stage.play(|round| sizes.read(round, dirs).into_iter().collect());
-        let each = stage.values(REPLICA_SIZE).iter().map(|(labels, bytes)| {
+    fn read(sizes: &mut ReplicaSizes, dirs: &[LogDir]) -> Vec<String> {
+        let mut fake = FakeRound::default();
+        fake.run(|round| sizes.read(round, dirs).into_iter().collect());
+        let each = fake.values(REPLICA_SIZE).iter().map(|(labels, bytes)| {
             format!(
                 "{}{}={bytes}",
                 labels.get("topic").unwrap(),
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn each_size_keeps_to_its_replica_as_the_listing_changes() {
-        let sizes = &mut Sizes::default();
+        let sizes = &mut ReplicaSizes::default();
         assert_eq!(read(sizes, &[dir(&[("b", 1, false), ("a", 2, false)])]), ["a=2", "b=1"]);
         assert_eq!(read(sizes, &[dir(&[("b", 3, false), ("a", 4, false)])]), ["a=4", "b=3"]);
         assert_eq!(read(sizes, &[dir(&[("a", 5, false), ("b", 6, false)])]), ["a=5", "b=6"]);
@@ -91,6 +91,6 @@ mod tests {
     #[test]
     fn a_dir_with_an_error_leaves_all_sizes_to_the_beans() {
         let broken = LogDir { error: Some(Error::Failed(56)), ..dir(&[]) };
-        assert!(read(&mut Sizes::default(), &[dir(&[("a", 1, false)]), broken]).is_empty());
+        assert!(read(&mut ReplicaSizes::default(), &[dir(&[("a", 1, false)]), broken]).is_empty());
     }
 }

@@ -7,30 +7,13 @@ use std::{
 };
 
 use crate::{
-    collect::{Found, Round},
-    kafka::{Client, Error, LogDir, Replica, Settings, Topic},
+    collect::{KafkaRound, Round, SourceOutput},
+    kafka::{Each, Error, LogDir, Replica, Result, Settings, Topic},
     model::TopicSettings,
-    series::{Labels, Reading, Timestamp},
+    series::{Gap, Labels, Reading, Timestamp},
 };
 
-/// What bears on a policy's judgement. All of a topic's settings would take ten times the memory.
-const KEYS: &[&str] = &[
-    "cleanup.policy",
-    "local.retention.bytes",
-    "local.retention.ms",
-    "min.insync.replicas",
-    "remote.copy.lag.bytes",
-    "remote.copy.lag.ms",
-    "remote.log.copy.disable",
-    "remote.storage.enable",
-    "retention.bytes",
-    "retention.ms",
-    "segment.bytes",
-    "segment.ms",
-    "unclean.leader.election.enable",
-];
-
-/// A changed setting leaves no sign in JMX, so it is seen only this late.
+/// JMX does not show a changed setting, so a change is noticed only after this time.
 const REFRESH: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -39,39 +22,59 @@ pub(crate) struct Topology {
     pub topics: BTreeMap<Arc<str>, Topic>,
     pub settings: Arc<TopicSettings>,
     factors: Option<Reading>,
-    /// When it was read, and the counts of replicas and of leaders here at that time.
+    /// This is when it was read, with the counts of replicas and of leaders at that time.
     read: Option<(Timestamp, [Option<f64>; 2])>,
-    warnings: Vec<String>,
+    settings_read_at: Option<Timestamp>,
+    refused_topic: Option<Error>,
+    refused_settings: Option<Error>,
 }
 
 impl Topology {
-    pub(in crate::collect) fn is_due(&self, round: Round) -> bool {
+    pub(in crate::collect) fn is_due(&self, round: &Round) -> bool {
         let counts = round.readings.replica_counts();
         self.read.is_none_or(|(at, then)| then != counts || round.at.since(at) >= REFRESH)
     }
 
-    /// If it is due, `dirs` must list their replicas.
+    /// If it is due, `dirs` must list their replicas. Without them, the settings of the topics that
+    /// are known here are still kept current.
     pub(super) async fn refresh(
         &mut self,
-        client: &Client,
-        round: Round<'_>,
-        dirs: &[LogDir],
-    ) -> Result<Found, Error> {
-        if self.is_due(round) {
-            let read = Some((round.at, round.readings.replica_counts()));
-            *self = Self { read, ..Self::fetch(client, dirs).await? };
-            self.factors = self.factors(round);
+        round: &KafkaRound<'_>,
+        dirs: Option<&[LogDir]>,
+    ) -> Result<SourceOutput> {
+        let settings_are_old =
+            self.settings_read_at.is_some_and(|at| round.at.since(at) >= REFRESH);
+        if self.is_due(round) && self.settings.gap.is_none() {
+            // New topics may exist. The gap stays if a request below fails or times out.
+            Arc::make_mut(&mut self.settings).gap = Some(Gap::Unreadable);
         }
-        Ok(Found {
-            readings: Vec::from_iter(self.factors.clone()),
-            warnings: self.warnings.clone(),
-        })
+        match dirs {
+            Some(dirs) if self.is_due(round) => {
+                self.read_placement(round, dirs).await?;
+                let lists_all = dirs.iter().all(|dir| dir.error.is_none());
+                self.read_settings(round, lists_all).await?;
+                self.read = Some((round.at, round.readings.replica_counts()));
+            }
+            None if settings_are_old => self.read_settings(round, false).await?,
+            _ => {}
+        }
+        let mut output = SourceOutput::default();
+        if let Some(error) = self.refused_topic.as_ref().or(self.refused_settings.as_ref()) {
+            output = SourceOutput::warning(format!("cannot read some topics: {error}"));
+        }
+        if dirs.is_some() {
+            output.readings.extend(self.factors.clone());
+        }
+        Ok(output)
     }
 
-    /// As the beans have them, or nothing if any is unknown. Only their topic is of use, so the
-    /// replicas of one share their labels.
-    fn factors(&self, round: Round) -> Option<Reading> {
-        let here = round.node.node_id.filter(|_| !self.dirs.is_empty())?;
+    /// Returns the replication factors as the beans would give them, or `None` if any is unknown.
+    /// Only the topic label is used, so the replicas of a topic share their labels.
+    fn factors(&self, round: &Round) -> Option<Reading> {
+        if self.dirs.is_empty() {
+            return None;
+        }
+        let here = round.node.node_id?;
         let replicas = self.dirs.iter().flat_map(|dir| &dir.replicas).filter(|each| !each.future);
         let labels = self.topics.keys().map(|name| (name, Labels::new([("topic", name.clone())])));
         let labels = BTreeMap::from_iter(labels);
@@ -83,33 +86,66 @@ impl Topology {
         Some(round.complete("kafka.replica.factor", factors.collect::<Option<Vec<_>>>()?))
     }
 
-    async fn fetch(client: &Client, dirs: &[LogDir]) -> Result<Self, Error> {
-        let replicas = dirs.iter().flat_map(|dir| &dir.replicas);
-        let names: BTreeSet<_> = replicas.map(|replica| &*replica.partition.topic).collect();
-        let names = Vec::from_iter(names);
-        let (topics, settings) =
-            tokio::try_join!(client.topics(Some(&names)), client.topic_settings(&names, KEYS))?;
+    async fn read_placement(&mut self, round: &KafkaRound<'_>, dirs: &[LogDir]) -> Result<()> {
+        let topics = round.client.topics(Some(&topic_names(dirs))).await?;
+        self.refused_topic = topics.values().find_map(|topic| topic.as_ref().err()).cloned();
+        self.topics =
+            topics.into_iter().filter_map(|(name, each)| Some((name, each.ok()?))).collect();
+        self.dirs = dirs.to_vec();
+        self.factors = self.factors(round);
+        Ok(())
+    }
 
-        let refused = topics.values().filter_map(|topic| topic.as_ref().err());
-        let mut refused = refused.chain(settings.values().filter_map(|each| each.as_ref().err()));
-        let warning = refused.next().map(|error| format!("cannot read some topics: {error}"));
-        let settings = settings
-            .into_iter()
-            .filter_map(|(name, each)| Some((name.to_string(), values(each.ok()?))));
-        Ok(Self {
-            topics: topics
-                .into_iter()
-                .filter_map(|(name, each)| Some((name, each.ok()?)))
-                .collect(),
-            settings: Arc::new(settings.collect()),
-            dirs: dirs.to_vec(),
-            factors: None,
-            read: None,
-            warnings: warning.into_iter().collect(),
-        })
+    /// `lists_all` is whether `self.dirs` is known to list every replica here.
+    async fn read_settings(&mut self, round: &KafkaRound<'_>, lists_all: bool) -> Result<()> {
+        let names = topic_names(&self.dirs);
+        let settings = round.client.topic_settings(&names, TopicSettings::KEYS).await?;
+        self.refused_settings = settings.values().find_map(|each| each.as_ref().err()).cloned();
+        self.settings = Arc::new(known_settings(settings, lists_all));
+        self.settings_read_at = Some(round.at);
+        Ok(())
     }
 }
 
-fn values(settings: Settings) -> BTreeMap<String, String> {
-    settings.into_iter().filter_map(|(key, setting)| Some((key, setting.value?))).collect()
+fn topic_names(dirs: &[LogDir]) -> Vec<&str> {
+    let replicas = dirs.iter().flat_map(|dir| &dir.replicas);
+    Vec::from_iter(BTreeSet::from_iter(replicas.map(|replica| &*replica.partition.topic)))
+}
+
+fn known_settings(replies: Each<Arc<str>, Settings>, lists_all: bool) -> TopicSettings {
+    let mut known = BTreeMap::new();
+    let mut gap = if lists_all { None } else { Some(Gap::Unreadable) };
+    for (name, reply) in replies {
+        match reply {
+            Ok(settings) => {
+                let values = settings.into_iter().filter_map(|(key, it)| Some((key, it.value?)));
+                known.insert(name.to_string(), values.collect());
+            }
+            Err(Error::Denied(_)) => gap = Some(Gap::Forbidden),
+            Err(_) => gap = gap.or(Some(Gap::Unreadable)),
+        }
+    }
+    TopicSettings { known, gap }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kafka::Acl;
+
+    #[test]
+    fn a_topic_that_was_not_read_is_unknown_rather_than_absent() {
+        let hidden = |error: Option<Error>, lists_all| {
+            let mut replies = Each::from([("open".into(), Ok(Settings::new()))]);
+            replies.extend(error.map(|error| ("hidden".into(), Err(error))));
+            let settings = known_settings(replies, lists_all);
+            assert_eq!(settings.lookup("open", "retention.ms"), Ok(None));
+            settings.lookup("hidden", "retention.ms").err()
+        };
+        let denied = Error::Denied(Acl::DescribeTopicConfigs("hidden".into()));
+        assert_eq!(hidden(None, true), None);
+        assert_eq!(hidden(None, false), Some(Gap::Unreadable));
+        assert_eq!(hidden(Some(Error::Failed(-1)), true), Some(Gap::Unreadable));
+        assert_eq!(hidden(Some(denied), true), Some(Gap::Forbidden));
+    }
 }

@@ -11,20 +11,20 @@ mod transactions;
 
 use std::{
     collections::BTreeSet,
+    path::Path,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use estimate::Estimate;
-use exact::{Exact, Inexact};
-use settings::{BrokerSettings, Topics};
-use tokio::runtime::Handle;
-use transactions::Transactions;
+use estimate::{LagEstimator, OffsetsByPartition};
+use exact::{CountError, ExactCounter};
+use settings::{BrokerSettings, TieredTopics};
+use tokio::{runtime::Handle, time::timeout_at};
+use transactions::OpenTransactions;
 
-use super::{Found, Round, Wanted, jmx::RUNNING, listener::Listener};
-use crate::{model::Version, series::Timestamp};
+use super::{KafkaRound, Round, SourceOutput, WantedSeries, catalog::Source, listener::Listener};
+use crate::series::Timestamp;
 
-const STATE: &str = "kafka.broker.state";
 const ESTIMATED: &str = "kafka.tiered.copy.lag.estimated";
 
 /// Kafka has these for untiered topics too.
@@ -37,100 +37,106 @@ const LONGEST_GAP: Duration = Duration::from_secs(60);
 type Names = BTreeSet<Arc<str>>;
 
 #[derive(Default)]
-pub(super) struct Tiered {
-    topics: Topics,
+pub(super) struct TieredSource {
+    topics: TieredTopics,
     broker: BrokerSettings,
-    exact: Exact,
+    exact: ExactCounter,
     failing_since: Option<Timestamp>,
-    /// Only while the exact count is not to be had.
-    estimate: Option<Estimate>,
-    transactions: Transactions,
+    /// It exists only while the exact count is not available.
+    estimate: Option<LagEstimator>,
+    transactions: OpenTransactions,
 }
 
-impl Tiered {
-    /// Has per-partition beans read only for the topics that need them.
-    pub(super) fn focus(&self, mut wanted: Wanted) -> Wanted {
-        GAUGES.iter().for_each(|name| wanted.skip_topics(name, &self.topics.untiered));
+impl TieredSource {
+    /// Limits the per-partition beans to the topics that need them.
+    pub(super) fn select_topics(&self, wanted: &mut WantedSeries) {
+        for name in GAUGES {
+            wanted.skipped.insert(name, self.topics.untiered.clone());
+        }
         if !self.topics.tiered.is_empty() {
-            wanted.add_topics(transactions::INPUT, &self.transactions.topics);
+            wanted.added.insert(transactions::INPUT, self.transactions.topics.clone());
         }
         if let Some(estimate) = self.estimate.as_ref().filter(|each| !each.topics.is_empty()) {
             for name in estimate::INPUTS {
-                wanted.add_topics(name, &estimate.topics);
+                wanted.added.insert(name, estimate.topics.clone());
             }
         }
-        wanted
     }
 
-    /// Blocks for at most `allowance`.
     pub(super) fn read(
         &mut self,
-        round: Round,
+        round: &Round,
         listener: Option<&Listener>,
+        socket: Option<&Path>,
         runtime: &Handle,
-        allowance: Duration,
-    ) -> Found {
+    ) -> SourceOutput {
         if !round.node.tiered {
             *self = Self::default();
-            let own = lag::SERIES.iter().chain(&settings::SERIES);
-            let own = own.chain(&[ESTIMATED, transactions::SERIES]);
-            let known = round.node.broker || round.node.controller;
-            return own.filter(|_| known).map(|name| round.absent(name)).collect();
+            if !round.node.broker && !round.node.controller {
+                return SourceOutput::default();
+            }
+            let own = round.catalog.entries().filter(|entry| entry.source != Source::Jmx);
+            let own = own.filter(|entry| entry.metric.name.starts_with("kafka.tiered."));
+            return own.map(|entry| round.absent(&entry.metric.name)).collect();
         }
-        let deadline = Instant::now() + allowance;
+        let deadline = Instant::now() + round.deadlines.copy_lag_allowance(Instant::now());
         self.topics.update(round, listener.map(|listener| &listener.topology.settings));
-        let (counted, mut found) = match listener {
-            None => (Err(Inexact::Lasting(NO_LISTENER.into())), Found::default()),
+        let (counted, mut output) = match listener {
+            None => (Err(CountError::NoListener), SourceOutput::default()),
             Some(listener) => runtime.block_on(async {
-                let (exact, interval) = (&mut self.exact, self.broker.task_interval());
-                let count = async {
-                    if round.node.release().is_some_and(|release| release < Version(3, 9)) {
-                        return Err(Inexact::Lasting(TOO_OLD.into()));
-                    }
-                    exact.count(round, listener, &self.topics, interval, deadline).await
-                };
-                tokio::join!(count, self.broker.read(round, &listener.client, deadline))
+                let round =
+                    &KafkaRound { round, client: &listener.client, deadline: deadline.into() };
+                let interval = self.broker.task_interval();
+                let count = self.exact.count(round, listener, &self.topics, socket, interval);
+                tokio::join!(count, self.broker.read(round))
             }),
         };
 
-        let answers = counted.as_ref().is_ok_and(|lags| !lags.topics.is_empty());
-        if round.readings.value(STATE).is_none() && !answers {
-            // The broker is away, which others say. Nothing that is remembered of it goes out.
+        let listener_answers = counted.as_ref().is_ok_and(|lags| !lags.topics.is_empty());
+        if round.readings.value("kafka.broker.state").is_none() && !listener_answers {
+            // The broker is down, which other series report. No remembered value is given.
             self.failing_since = None;
-            return Found::default();
+            return SourceOutput::default();
+        }
+        let mut positions = OffsetsByPartition::new();
+        if let (Err(CountError::NoAccess { led, .. }), Some(listener)) = (&counted, listener) {
+            let request = estimate::positions(&listener.client, led);
+            let asked = runtime.block_on(async { timeout_at(deadline.into(), request).await });
+            positions = asked.ok().and_then(Result::ok).unwrap_or_default();
         }
         let lags = match counted {
             Ok(lags) => {
-                (self.failing_since, self.estimate) = (None, None);
+                self.failing_since = None;
+                self.estimate = None;
                 lags
             }
-            Err(Inexact::Passing(reason)) if self.may_pass(round) => {
-                return found.and(Found::warning(format!("cannot read copy lag: {reason}")));
+            Err(error) if error.is_temporary() && self.failure_is_recent(round) => {
+                output.warnings.push(format!("cannot read copy lag: {error}"));
+                return output;
             }
-            Err(Inexact::Passing(reason) | Inexact::Lasting(reason)) => {
+            Err(error) => {
                 if !self.topics.tiered.is_empty() {
-                    found.warnings.push(format!("copy lag is an estimate, because {reason}"));
+                    output.warnings.push(format!("copy lag is an estimate, because {error}"));
                 }
                 let estimate = self.estimate.get_or_insert_default();
-                estimate.update(round, &self.topics, self.broker.task_interval())
+                estimate.update(round, &self.topics, self.broker.task_interval(), &positions)
             }
         };
-        found.readings.push(round.single(ESTIMATED, f64::from(self.estimate.is_some())));
-        found.readings.push(self.transactions.read(round, &lags));
-        found.readings.extend(lags.readings(round));
-        found.warnings.extend(lags.warning);
-        found
+        output.readings.push(round.single(ESTIMATED, f64::from(self.estimate.is_some())));
+        output.readings.push(self.transactions.read(round, &lags));
+        output.readings.extend(lags.readings(round));
+        if let Some(error) = lags.error {
+            output.warnings.push(format!("cannot read copy lag: {error}"));
+        }
+        output
     }
 
     /// The time that a broker takes to restart does not count.
-    fn may_pass(&mut self, round: Round) -> bool {
-        if round.readings.value(STATE) != Some(RUNNING) {
+    fn failure_is_recent(&mut self, round: &Round) -> bool {
+        if !round.is_broker_running() {
             self.failing_since = None;
         }
         let since = *self.failing_since.get_or_insert(round.at);
         self.estimate.is_none() && round.at.since(since) < LONGEST_GAP
     }
 }
-
-const NO_LISTENER: &str = "the config has no [kafka]; add it for the exact figure";
-const TOO_OLD: &str = "Kafka before 3.9 does not tell how far a partition is uploaded";

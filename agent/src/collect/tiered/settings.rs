@@ -1,17 +1,13 @@
 //! The settings of topics and of the broker that decide when Kafka uploads.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::time::timeout_at;
 
 use super::Names;
 use crate::{
-    collect::{Found, Round},
-    kafka::{Client, Settings},
+    collect::{KafkaRound, Round, SourceOutput},
+    kafka::Settings,
     model::{TopicSettings, Version},
     series::{Labels, Timestamp},
 };
@@ -24,21 +20,21 @@ pub(super) const SERIES: [&str; 4] = [
 ];
 
 /// Kafka makes these beans, or moves them from 0, only for a tiered topic.
-const SIGNS: [(&str, f64); 4] = [
+const TIERED_EVIDENCE: [(&str, f64); 4] = [
     ("kafka.tiered.topic.request.count", 0.0),
     ("kafka.tiered.topic.request.failed", 0.0),
     ("kafka.tiered.topic.led", 1.0),
     ("kafka.tiered.size", 1.0),
 ];
 
-const USUAL_TASK_INTERVAL: Duration = Duration::from_secs(30);
+const DEFAULT_TASK_INTERVAL: Duration = Duration::from_secs(30);
 const REFRESH: Duration = Duration::from_secs(10);
 
 /// When a rolled segment is due for upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Due {
+pub(super) enum UploadDue {
     AtOnce,
-    /// Once its last record is this old, or this many bytes are newer. With neither, never.
+    /// It is due once its last record is this old, or this many bytes are newer.
     After {
         time: Option<Duration>,
         bytes: Option<u64>,
@@ -47,10 +43,10 @@ pub(super) enum Due {
     Unknown,
 }
 
-impl Due {
+impl UploadDue {
     pub(super) const NEVER: Self = Self::After { time: None, bytes: None };
 
-    /// `None` for a topic that is not tiered.
+    /// Returns `None` for a topic that is not tiered.
     fn of(settings: &BTreeMap<String, String>) -> Option<Self> {
         let is =
             |key| settings.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
@@ -71,82 +67,83 @@ impl Due {
     }
 }
 
-/// Which topics are tiered: by their settings, or failing those by their beans.
+/// Which topics are tiered. Their settings decide, or their beans if the settings are unknown.
 #[derive(Default)]
-pub(super) struct Topics {
-    pub tiered: BTreeMap<Arc<str>, Due>,
+pub(super) struct TieredTopics {
+    pub tiered: BTreeMap<Arc<str>, UploadDue>,
     pub untiered: Arc<Names>,
     settings: Arc<TopicSettings>,
 }
 
-impl Topics {
-    pub(super) fn update(&mut self, round: Round, settings: Option<&Arc<TopicSettings>>) {
+impl TieredTopics {
+    pub(super) fn segment_bytes(&self, topic: &str) -> Option<u64> {
+        self.settings.known.get(topic)?.get("segment.bytes")?.trim().parse().ok()
+    }
+
+    pub(super) fn update(&mut self, round: &Round, settings: Option<&Arc<TopicSettings>>) {
         let settings = settings.cloned().unwrap_or_default();
         if !Arc::ptr_eq(&self.settings, &settings) {
             self.tiered
-                .retain(|topic, due| *due == Due::Unknown && !settings.contains_key(&**topic));
+                .retain(|topic, due| *due == UploadDue::Unknown && !settings.contains_key(topic));
             let mut untiered = Names::new();
             for (topic, own) in settings.iter() {
-                match Due::of(own) {
-                    Some(due) => drop(self.tiered.insert(topic.as_str().into(), due)),
-                    None => drop(untiered.insert(topic.as_str().into())),
+                if let Some(due) = UploadDue::of(own) {
+                    self.tiered.insert(topic.as_str().into(), due);
+                } else {
+                    untiered.insert(topic.as_str().into());
                 }
             }
-            (self.untiered, self.settings) = (Arc::new(untiered), settings);
+            self.untiered = Arc::new(untiered);
+            self.settings = settings;
         }
 
-        // While JMX is unreadable, a sign that is missing proves nothing.
-        if SIGNS.iter().all(|(name, _)| round.readings.all(name).is_some()) {
-            self.tiered.retain(|_, due| *due != Due::Unknown);
+        // While JMX is unreadable, a missing bean proves nothing.
+        if TIERED_EVIDENCE.iter().all(|(name, _)| round.readings.all(name).is_some()) {
+            self.tiered.retain(|_, due| *due != UploadDue::Unknown);
         }
-        for (name, least) in SIGNS {
+        for (name, least) in TIERED_EVIDENCE {
             let values = round.readings.get(name).into_iter().flat_map(|each| &each.values);
             let shown = values.filter(|(_, value)| *value >= least);
             for topic in shown.filter_map(|(labels, _)| labels.get("topic")) {
                 if !self.settings.contains_key(topic) {
-                    self.tiered.insert(topic.into(), Due::Unknown);
+                    self.tiered.insert(topic.into(), UploadDue::Unknown);
                 }
             }
         }
     }
 }
 
-/// In the order of [`SERIES`].
-type Figures = [Option<f64>; 4];
+/// The values of [`SERIES`], in that order.
+type SettingValues = [Option<f64>; 4];
 
 #[derive(Default)]
-pub(super) struct BrokerSettings(Option<(Timestamp, Figures)>);
+pub(super) struct BrokerSettings(Option<(Timestamp, SettingValues)>);
 
 impl BrokerSettings {
     pub(super) fn task_interval(&self) -> Duration {
         let seconds = self.0.and_then(|(_, [.., interval])| interval);
-        seconds.map_or(USUAL_TASK_INTERVAL, Duration::from_secs_f64)
+        seconds.map_or(DEFAULT_TASK_INTERVAL, Duration::from_secs_f64)
     }
 
-    pub(super) async fn read(
-        &mut self,
-        round: Round<'_>,
-        client: &Client,
-        deadline: Instant,
-    ) -> Found {
+    pub(super) async fn read(&mut self, round: &KafkaRound<'_>) -> SourceOutput {
         if self.0.is_none_or(|(at, _)| round.at.since(at) >= REFRESH) {
-            match timeout_at(deadline.into(), client.broker_settings()).await {
+            match timeout_at(round.deadline, round.client.broker_settings()).await {
                 Ok(Ok(all)) => self.0 = Some((round.at, figures(&all, round.node.release()))),
                 Ok(Err(error @ crate::kafka::Error::Denied(_))) => {
-                    return Found::warning(format!("cannot read the tiering settings: {error}"));
+                    let warning = format!("cannot read the tiering settings: {error}");
+                    return SourceOutput::warning(warning);
                 }
-                // The listener's other readers say why.
-                _ => return Found::default(),
+                // The listener's other sources report the reason.
+                _ => return SourceOutput::default(),
             }
         }
         let figures = self.0.iter().flat_map(|(_, figures)| figures).zip(SERIES);
-        figures
-            .map(|(figure, name)| round.complete(name, figure.map(|it| (Labels::default(), it))))
-            .collect()
+        let unlabelled = |value| (Labels::default(), value);
+        figures.map(|(figure, name)| round.complete(name, figure.map(unlabelled))).collect()
     }
 }
 
-fn figures(settings: &Settings, release: Option<Version>) -> Figures {
+fn figures(settings: &Settings, release: Option<Version>) -> SettingValues {
     let number = |key: &str| {
         let text = settings.get(&format!("remote.log.{key}"))?.value.as_ref()?;
         let value = text.trim().parse::<i64>().ok()?;
@@ -154,7 +151,7 @@ fn figures(settings: &Settings, release: Option<Version>) -> Figures {
     };
     // 3.8 has the copier's key and ignores it.
     let own_pool = release.is_none_or(|release| release >= Version(3, 9));
-    let copier = number("manager.copier.thread.pool.size").filter(|_| own_pool);
+    let copier = if own_pool { number("manager.copier.thread.pool.size") } else { None };
     [
         copier.or(number("manager.thread.pool.size")),
         number("reader.threads"),
@@ -166,27 +163,27 @@ fn figures(settings: &Settings, release: Option<Version>) -> Figures {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kafka::{Setting, Source};
+    use crate::kafka::{Setting, SettingSource};
 
     fn pairs(text: &str) -> impl Iterator<Item = (String, String)> {
         let pairs = text.split_whitespace().map(|pair| pair.split_once('=').unwrap());
         pairs.map(|(key, value)| (key.into(), value.into()))
     }
 
-    fn due(settings: &str) -> Option<Due> {
-        Due::of(&pairs("remote.storage.enable=true").chain(pairs(settings)).collect())
+    fn due(settings: &str) -> Option<UploadDue> {
+        UploadDue::of(&pairs("remote.storage.enable=true").chain(pairs(settings)).collect())
     }
 
     #[test]
     fn a_topics_settings_say_when_its_segments_are_due() {
         assert_eq!(due("remote.storage.enable=false"), None);
-        assert_eq!(due(""), Some(Due::AtOnce));
-        assert_eq!(due("remote.log.copy.disable=true"), Some(Due::NEVER));
-        assert_eq!(due("remote.copy.lag.ms=0 remote.copy.lag.bytes=500"), Some(Due::AtOnce));
+        assert_eq!(due(""), Some(UploadDue::AtOnce));
+        assert_eq!(due("remote.log.copy.disable=true"), Some(UploadDue::NEVER));
+        assert_eq!(due("remote.copy.lag.ms=0 remote.copy.lag.bytes=500"), Some(UploadDue::AtOnce));
         assert_eq!(
             due("remote.copy.lag.ms=-1 local.retention.ms=-2 retention.ms=9000 \
                  remote.copy.lag.bytes=-1 local.retention.bytes=-2 retention.bytes=-1"),
-            Some(Due::After { time: Some(Duration::from_secs(9)), bytes: None })
+            Some(UploadDue::After { time: Some(Duration::from_secs(9)), bytes: None })
         );
     }
 
@@ -195,7 +192,7 @@ mod tests {
         let threads = |copier: i32, minor| {
             let text = format!("thread.pool.size=4 copier.thread.pool.size={copier}");
             let settings = pairs(&text).map(|(key, value)| {
-                let setting = Setting { value: Some(value), source: Source::File };
+                let setting = Setting { value: Some(value), source: SettingSource::File };
                 (format!("remote.log.manager.{key}"), setting)
             });
             figures(&settings.collect(), Some(Version(3, minor)))[0]

@@ -1,8 +1,8 @@
-//! Open transactions, past which Kafka uploads nothing.
+//! Tracks open transactions, because Kafka uploads nothing past one.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Names, lag::Lags};
+use super::{Names, lag::CopyLags};
 use crate::{
     collect::Round,
     series::{Labels, Reading, Timestamp},
@@ -12,29 +12,29 @@ pub(super) const INPUT: &str = "kafka.partition.unstable_offsets";
 pub(super) const SERIES: &str = "kafka.tiered.copy.transaction.age";
 
 #[derive(Default)]
-pub(super) struct Transactions {
-    /// Those with something waiting, for which the input is worth reading.
+pub(super) struct OpenTransactions {
+    /// The input is read only for these topics, which have something waiting.
     pub topics: Arc<Names>,
-    /// Each partition's unstable offsets, and since when they have not fallen.
+    /// For each partition, this has its unstable offsets and the time when they last fell.
     open: BTreeMap<Labels, (f64, Timestamp)>,
 }
 
-impl Transactions {
-    pub(super) fn read(&mut self, round: Round, lags: &Lags) -> Reading {
+impl OpenTransactions {
+    pub(super) fn read(&mut self, round: &Round, lags: &CopyLags) -> Reading {
         let waiting = lags.topics.iter().filter(|(_, lag)| lag.is_none_or(|lag| lag.bytes > 0));
         self.topics = Arc::new(waiting.map(|(topic, _)| topic.clone()).collect());
         let metric = round.catalog.metric(SERIES);
         match round.readings.get(INPUT) {
             Some(input) if input.is_unreadable() => Reading::unreadable(metric),
             input => {
-                let ages = self.watch(input.map_or(&[], |input| &input.values), round.at);
+                let ages = self.ages(input.map_or(&[], |input| &input.values), round.at);
                 Reading::complete(metric, ages.into_iter().map(|(at, age)| (at, age.as_secs_f64())))
             }
         }
     }
 
     /// The count falls whenever the oldest transaction ends.
-    fn watch(&mut self, unstable: &[(Labels, f64)], now: Timestamp) -> BTreeMap<Labels, Duration> {
+    fn ages(&mut self, unstable: &[(Labels, f64)], now: Timestamp) -> BTreeMap<Labels, Duration> {
         let before = std::mem::take(&mut self.open);
         let mut ages = BTreeMap::<Labels, Duration>::new();
         for (labels, offsets) in unstable {
@@ -57,11 +57,11 @@ mod tests {
     #[test]
     fn transactions_that_keep_ending_never_grow_old() {
         let topics = Arc::new(Names::from(["orders".into()]));
-        let mut transactions = Transactions { topics, ..Transactions::default() };
+        let mut transactions = OpenTransactions { topics, ..OpenTransactions::default() };
         let labels = Labels::new([("topic", "orders"), ("partition", "0")]);
         let ages = [(0, 5.0), (10, 9.0), (20, 9.0), (30, 2.0), (40, 7.0)].map(|(at, offsets)| {
             let now = Timestamp::from_millis(at * 1000);
-            transactions.watch(&[(labels.clone(), offsets)], now).pop_first().unwrap().1.as_secs()
+            transactions.ages(&[(labels.clone(), offsets)], now).pop_first().unwrap().1.as_secs()
         });
         assert_eq!(ages, [0, 10, 20, 0, 10]);
     }

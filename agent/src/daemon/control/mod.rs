@@ -1,5 +1,6 @@
 //! The control socket. A client writes one request as a line of JSON, and reads JSON to the end.
 
+mod peer;
 mod record;
 mod reload;
 mod server;
@@ -12,15 +13,16 @@ use std::{
     time::Duration,
 };
 
-pub use record::Feed;
-pub(super) use reload::{Receipt, Reloads};
+pub use peer::current_user;
+pub use record::RecordingStream;
+pub(super) use reload::{ReloadResult, ReloadTickets};
 pub use reload::{Reloaded, reload};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub(super) use server::Socket;
 
-use super::Status;
+use super::{Status, sinks::MAX_RECORDERS};
 use crate::{
-    alert::maintenance::{Order, Report},
+    alert::maintenance::{MaintenanceRequest, MaintenanceResult},
     remedy,
     restart::{Answer, Gate},
     series::Labels,
@@ -28,6 +30,9 @@ use crate::{
 
 /// For one exchange, on either side.
 const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REQUEST: u64 = 4096;
+
+type Result<T, E = Unanswered> = std::result::Result<T, E>;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case")]
@@ -35,11 +40,30 @@ enum Request {
     Status,
     Check { gate: Gate },
     Metrics { glob: String },
-    Maintenance { order: Order },
-    Actions { order: remedy::Order },
+    Maintenance { order: MaintenanceRequest },
+    Actions { order: remedy::ActionsCommand },
     Record { series: Vec<Arc<str>> },
     Reload,
     Reloaded { ticket: u64 },
+}
+
+/// Why the agent refuses a request. The client gets the text.
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error(
+        "it does not know this request, or the request is over {MAX_REQUEST} bytes; after an upgrade, restart it"
+    )]
+    UnknownRequest,
+    #[error("it was restarted during the reload; see `brokerguard status`")]
+    UnknownTicket,
+    #[error("it is already being recorded {MAX_RECORDERS} times; end one of those recordings")]
+    TooManyRecorders,
+    #[error("it is stopping")]
+    Stopping,
+}
+
+fn encode(answer: Result<impl Serialize, Refusal>) -> serde_json::Result<Vec<u8>> {
+    serde_json::to_vec(&answer.map_err(|refusal| refusal.to_string()))
 }
 
 /// An entry of `metrics --json`.
@@ -63,30 +87,30 @@ impl Unanswered {
     }
 }
 
-/// The agent asks the broker afresh, with its own credentials.
-pub fn check(socket: &Path, gate: &Gate) -> Result<Answer, Unanswered> {
+/// The agent asks the broker now, with its own credentials.
+pub fn check(socket: &Path, gate: &Gate) -> Result<Answer> {
     ask(socket, &Request::Check { gate: gate.clone() })
 }
 
-pub fn status(socket: &Path) -> Result<Status, Unanswered> {
+pub fn status(socket: &Path) -> Result<Status> {
     ask(socket, &Request::Status)
 }
 
 /// The series whose name matches `glob`, exported or not.
-pub fn metrics(socket: &Path, glob: &str) -> Result<Vec<Current>, Unanswered> {
+pub fn metrics(socket: &Path, glob: &str) -> Result<Vec<Current>> {
     ask(socket, &Request::Metrics { glob: glob.into() })
 }
 
 /// Returns once the disk and each Alertmanager have it, or have failed to take it.
-pub fn maintenance(socket: &Path, order: Order) -> Result<Report, Unanswered> {
+pub fn maintenance(socket: &Path, order: MaintenanceRequest) -> Result<MaintenanceResult> {
     ask(socket, &Request::Maintenance { order })
 }
 
-pub fn actions(socket: &Path, order: remedy::Order) -> Result<remedy::Overview, Unanswered> {
+pub fn actions(socket: &Path, order: remedy::ActionsCommand) -> Result<remedy::ActionsOverview> {
     ask(socket, &Request::Actions { order })
 }
 
-fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T, Unanswered> {
+fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T> {
     let exchange = || -> io::Result<T> {
         let mut stream = UnixStream::connect(socket)?;
         stream.set_read_timeout(Some(TIMEOUT))?;

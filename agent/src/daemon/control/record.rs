@@ -1,4 +1,4 @@
-//! The one request whose answer goes on: a header, and then a line for each round.
+//! The one request whose answer is a stream: a header, and then a line for each round.
 
 use std::{
     io::{self, ErrorKind},
@@ -14,13 +14,13 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Request, TIMEOUT, Unanswered};
+use super::{Refusal, Request, TIMEOUT, Unanswered, encode};
 use crate::{
-    daemon::{Shared, taps::MAX_TAPS},
+    daemon::Shared,
     recording::{Encoder, Header, LINE_BYTES},
 };
 
-/// A reader that takes nothing for this long is given up.
+/// A reader that reads nothing for this long is disconnected.
 const STALL: Duration = Duration::from_secs(10 * 60);
 
 pub(super) async fn serve(
@@ -28,21 +28,20 @@ pub(super) async fn serve(
     shared: Arc<Shared>,
     series: Vec<Arc<str>>,
 ) -> io::Result<()> {
-    let frames = shared.taps.open(series);
-    let answer = frames.as_ref().map(|_| Header::default()).ok_or_else(|| {
-        format!("it is already being recorded {MAX_TAPS} times; end one of those recordings")
-    });
-    send(&mut stream, serde_json::to_vec(&answer)?).await?;
-    let (Some(mut frames), mut encoder) = (frames, Encoder::default()) else { return Ok(()) };
+    let Some(mut frames) = shared.recorders.add(series) else {
+        return send(&mut stream, encode(Err::<(), _>(Refusal::TooManyRecorders))?).await;
+    };
+    send(&mut stream, encode(Ok(Header::default()))?).await?;
+    let mut encoder = Encoder::default();
     loop {
         let frame = tokio::select! {
             frame = frames.recv() => frame.ok_or(ErrorKind::BrokenPipe)?,
-            // The client has nothing more to say, so this is its end.
+            // The client sends nothing more, so this read ends only when it disconnects.
             _ = stream.read_u8() => return Ok(()),
         };
-        let line;
-        (line, encoder) =
-            spawn_blocking(move || (serde_json::to_vec(&encoder.line(frame)), encoder)).await?;
+        let encoding = spawn_blocking(move || (serde_json::to_vec(&encoder.line(frame)), encoder));
+        let (line, returned) = encoding.await?;
+        encoder = returned;
         send(&mut stream, line?).await?;
     }
 }
@@ -53,12 +52,12 @@ async fn send(stream: &mut UnixStream, mut line: Vec<u8>) -> io::Result<()> {
 }
 
 /// The client's end.
-pub struct Feed {
+pub struct RecordingStream {
     socket: PathBuf,
     stream: BufReader<UnixStream>,
 }
 
-impl Feed {
+impl RecordingStream {
     /// The agent reads `series` too, for as long as this lives.
     pub async fn open(socket: &Path, series: Vec<Arc<str>>) -> Result<(Header, Self), Unanswered> {
         let exchange = async {

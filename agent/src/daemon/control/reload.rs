@@ -1,16 +1,19 @@
-//! A reload that someone waits for. It can take minutes, so the client takes a ticket and asks
-//! after it, and holds no connection meanwhile.
+//! A reload that someone waits for. It can take minutes, so the client takes a ticket and
+//! polls for the result. It holds no connection meanwhile.
 
 use std::{
     path::Path,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
     thread,
     time::{Duration, Instant},
 };
 
 use serde::{Deserialize, Serialize};
 
-use super::{Request, Unanswered, ask};
+use super::{Refusal, Request, Unanswered, ask};
 use crate::locked;
 
 const ASK_EVERY: Duration = Duration::from_millis(100);
@@ -18,58 +21,57 @@ const ASK_EVERY: Duration = Duration::from_millis(100);
 /// This is `reload --json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reloaded {
-    /// What was not taken. In its place, what was there before stays in force.
+    /// What was refused. The earlier version of it stays in force.
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
-    /// Those now loaded.
+    /// The policies that are loaded now.
     pub policies: Vec<Arc<str>>,
 }
 
-/// Returns once a round has run on whatever was taken, or with `None` after `patience`.
-pub fn reload(socket: &Path, patience: Duration) -> Result<Option<Reloaded>, Unanswered> {
-    let (started, ticket) = (Instant::now(), ask(socket, &Request::Reload)?);
+/// Returns when a round has used the new config, or with `None` after `limit`.
+pub fn reload(socket: &Path, limit: Duration) -> Result<Option<Reloaded>, Unanswered> {
+    let started = Instant::now();
+    let ticket = ask(socket, &Request::Reload)?;
     loop {
         let reloaded: Option<Reloaded> = ask(socket, &Request::Reloaded { ticket })?;
-        if reloaded.is_some() || started.elapsed() >= patience {
+        if reloaded.is_some() || started.elapsed() >= limit {
             return Ok(reloaded);
         }
         thread::sleep(ASK_EVERY);
     }
 }
 
-/// The result of a reload that began after `ticket` was taken. It serves all earlier tickets too.
+/// The result of a reload that began after `ticket` was taken. It answers earlier tickets too.
 #[derive(Default)]
-pub(in crate::daemon) struct Receipt {
+pub(in crate::daemon) struct ReloadResult {
     pub ticket: u64,
     pub reloaded: Reloaded,
 }
 
 #[derive(Default)]
-pub(in crate::daemon) struct Reloads {
-    last_ticket: Mutex<u64>,
-    last_receipt: Mutex<Receipt>,
+pub(in crate::daemon) struct ReloadTickets {
+    last: AtomicU64,
+    last_result: Mutex<ReloadResult>,
 }
 
-impl Reloads {
-    pub(in crate::daemon) fn take_ticket(&self) -> u64 {
-        let mut last = locked(&self.last_ticket);
-        *last += 1;
-        *last
+impl ReloadTickets {
+    pub(super) fn take(&self) -> u64 {
+        self.last.fetch_add(1, Ordering::SeqCst) + 1
     }
 
-    pub(in crate::daemon) fn last_ticket(&self) -> u64 {
-        *locked(&self.last_ticket)
+    pub(in crate::daemon) fn last(&self) -> u64 {
+        self.last.load(Ordering::SeqCst)
     }
 
-    pub(in crate::daemon) fn settle(&self, receipt: Receipt) {
-        *locked(&self.last_receipt) = receipt;
+    pub(in crate::daemon) fn complete(&self, result: ReloadResult) {
+        *locked(&self.last_result) = result;
     }
 
-    pub(super) fn result(&self, ticket: u64) -> Result<Option<Reloaded>, &'static str> {
-        if ticket > self.last_ticket() {
-            return Err("it was restarted during the reload; see `brokerguard status`");
+    pub(super) fn result(&self, ticket: u64) -> Result<Option<Reloaded>, Refusal> {
+        if ticket > self.last() {
+            return Err(Refusal::UnknownTicket);
         }
-        let receipt = locked(&self.last_receipt);
-        Ok((receipt.ticket >= ticket).then(|| receipt.reloaded.clone()))
+        let result = locked(&self.last_result);
+        Ok((result.ticket >= ticket).then(|| result.reloaded.clone()))
     }
 }

@@ -12,24 +12,28 @@ use std::{
 };
 
 use anyhow::{Context, bail};
-use serde::Serialize;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},
+    sync::watch,
     task::{JoinSet, spawn_blocking},
     time::{sleep, timeout},
 };
 
-use super::{Current, Request, TIMEOUT};
+use super::{Current, MAX_REQUEST, Refusal, Request, TIMEOUT, encode, peer};
 use crate::{
-    daemon::{Shared, Status, locked, reload::Nudge},
+    daemon::{Shared, Status, reload::Trigger},
     model::Glob,
+    remedy, restart,
+    series::Reading,
 };
 
 const MAX_CLIENTS: usize = 8;
-const MAX_REQUEST: u64 = 4096;
-/// A client has its request ready, so one that dawdles only keeps others out.
+/// A client has its request ready, so a slow one only keeps others out.
 const REQUEST_WITHIN: Duration = Duration::from_secs(2);
+
+/// Holds `None` until the agent has started.
+type Started = watch::Receiver<Option<Arc<Shared>>>;
 
 /// Removes its file when dropped.
 pub(crate) struct Socket {
@@ -60,15 +64,13 @@ impl Socket {
             fs::set_permissions(path, Permissions::from_mode(0o660))?;
             Ok(listener)
         };
-        let listener = bind().with_context(|| {
-            format!(
-                "cannot listen at {shown}; set socket to a path in a folder that the agent owns"
-            )
-        })?;
+        let advice = "set socket to a path in a folder that the agent owns";
+        let listener = bind().with_context(|| format!("cannot listen at {shown}; {advice}"))?;
         Ok(Self { listener, path: path.into() })
     }
 
-    pub(in crate::daemon) async fn serve(&self, shared: Arc<Shared>) -> Infallible {
+    /// Until the agent has started, only `status` is answered. Other requests wait.
+    pub(in crate::daemon) async fn serve(&self, shared: Started) -> Infallible {
         let mut clients = JoinSet::new();
         loop {
             if clients.len() >= MAX_CLIENTS {
@@ -76,9 +78,9 @@ impl Socket {
             }
             match self.listener.accept().await {
                 Ok((stream, _)) => {
-                    drop(clients.spawn(timeout(TIMEOUT, attend(stream, shared.clone()))))
+                    clients.spawn(timeout(TIMEOUT, answer(stream, shared.clone())));
                 }
-                // Out of descriptors, most likely.
+                // The likely cause is a lack of file descriptors.
                 Err(_) => sleep(Duration::from_millis(100)).await,
             }
         }
@@ -91,60 +93,66 @@ impl Drop for Socket {
     }
 }
 
-async fn attend(mut stream: UnixStream, shared: Arc<Shared>) -> io::Result<()> {
+async fn answer(mut stream: UnixStream, mut started: Started) -> io::Result<()> {
     let mut line = Vec::new();
     let mut bounded = BufReader::new((&mut stream).take(MAX_REQUEST));
     timeout(REQUEST_WITHIN, bounded.read_until(b'\n', &mut line)).await??;
-    let answer = match serde_json::from_slice(&line) {
+    let request = serde_json::from_slice(&line);
+    if matches!(request, Ok(Request::Status)) && started.borrow().is_none() {
+        return stream.write_all(&encode(Ok(Status::starting()))?).await;
+    }
+    let Some(shared) = started.wait_for(Option::is_some).await.ok().and_then(|it| it.clone())
+    else {
+        return Ok(());
+    };
+    let answer = match request {
         Ok(Request::Status) => {
-            let last = locked(&shared.status).clone();
             let now = shared.clock.now();
-            let maintenance =
-                locked(&shared.notifier).maintenance().filter(|it| now < it.silenced_until);
-            encode(Status { maintenance, ..Status::clone(&last).seen_at(now) })
+            let mut status = shared.last_round().status.clone().seen_at(now);
+            status.maintenance = shared.alerts.maintenance().filter(|it| now < it.silenced_until);
+            encode(Ok(status))
         }
         Ok(Request::Check { gate }) => {
-            let config = locked(&shared.config).clone();
-            spawn_blocking(move || encode(crate::restart::ask(&config, &gate))).await?
+            let config = shared.last_round().config.clone();
+            spawn_blocking(move || encode(Ok(restart::ask(&config, &gate)))).await?
         }
         Ok(Request::Maintenance { order }) => {
-            let report = locked(&shared.notifier).maintain(order, shared.clock.now());
-            encode(report.await)
+            let now = shared.clock.now();
+            let done = shared.alerts.with_notifier(|notifier| notifier.set_maintenance(order, now));
+            encode(Ok(done.await))
         }
-        Ok(Request::Actions { order }) => serde_json::to_vec(&shared.desk.ask(order).await),
-        // The engine is locked for as long as the policies run.
+        Ok(Request::Actions { mut order }) => {
+            if let remedy::ActionsCommand::Change { by, .. } = &mut order {
+                *by = peer::of(&stream).await?;
+            }
+            encode(shared.reconciler.execute(order).await.ok_or(Refusal::Stopping))
+        }
         Ok(Request::Metrics { glob }) => {
-            spawn_blocking(move || encode(current(&shared, &glob.into()))).await?
+            let round = shared.last_round();
+            spawn_blocking(move || encode(Ok(matching(&round.series, &glob.into())))).await?
         }
-        // It outlasts the deadline of an exchange, and the taps bound how many there are.
+        // A recording outlasts the deadline of a request, and has a limit of its own.
         Ok(Request::Record { series }) => {
             tokio::spawn(super::record::serve(stream, shared, series));
             return Ok(());
         }
         Ok(Request::Reload) => {
-            let ticket = shared.reloads.take_ticket();
-            shared.nudges.send(Nudge::Look);
-            encode(ticket)
+            let ticket = shared.reload_tickets.take();
+            shared.reload_triggers.send(Trigger::Scan);
+            encode(Ok(ticket))
         }
-        Ok(Request::Reloaded { ticket }) => serde_json::to_vec(&shared.reloads.result(ticket)),
-        Err(_) => serde_json::to_vec(&Err::<(), _>(format!(
-            "it does not know this request, or the request is over {MAX_REQUEST} bytes; after an upgrade, restart it"
-        ))),
+        Ok(Request::Reloaded { ticket }) => encode(shared.reload_tickets.result(ticket)),
+        Err(_) => encode(Err::<(), _>(Refusal::UnknownRequest)),
     };
     stream.write_all(&answer?).await
 }
 
-fn encode(answer: impl Serialize) -> serde_json::Result<Vec<u8>> {
-    serde_json::to_vec(&Ok::<_, ()>(answer))
-}
-
-fn current(shared: &Shared, glob: &Glob) -> Vec<Current> {
-    let engine = locked(&shared.engine);
-    let matching = engine.store().samples().filter(|sample| glob.matches(&sample.metric.name));
-    let current = matching.map(|sample| Current {
-        name: sample.metric.name.clone(),
-        labels: sample.labels.clone(),
-        value: sample.value,
-    });
-    current.collect()
+fn matching(series: &[Reading], glob: &Glob) -> Vec<Current> {
+    let mut matching = Vec::new();
+    for reading in series.iter().filter(|each| glob.matches(&each.metric.name)) {
+        for (labels, value) in reading.values.iter().cloned() {
+            matching.push(Current { name: reading.metric.name.clone(), labels, value });
+        }
+    }
+    matching
 }

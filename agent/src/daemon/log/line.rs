@@ -4,7 +4,6 @@ use std::{
     env,
     fmt::{self, Write},
     io,
-    time::SystemTime,
 };
 
 use serde_json::{Map, Value, json};
@@ -13,7 +12,7 @@ use tracing::{
     field::{Field, Visit},
 };
 
-use crate::{model::text::printable, series::Timestamp};
+use crate::{model::text::printable, series::WallTime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -26,7 +25,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// The variable is inherited even where the stream is not, so it must name this very stream.
+    /// The variable is inherited even where the stream is not, so it must name this stream.
     pub(super) fn for_stderr() -> Self {
         let stream =
             rustix::fs::fstat(io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
@@ -61,23 +60,24 @@ impl Line {
         printable(&text).into()
     }
 
-    pub(super) fn render(&self, format: Format, now: SystemTime) -> String {
+    pub(super) fn render(&self, format: Format, now: WallTime) -> String {
         match format {
             Format::Text => {
-                let time = humantime::format_rfc3339_millis(now);
+                let time = humantime::format_rfc3339_millis(now.into());
                 format!("{time} {:>5} {}\n", self.level, self.text())
             }
             Format::Journal => {
                 let priority = match self.level {
                     Level::ERROR => 3,
                     Level::WARN => 4,
-                    _ => 6,
+                    Level::INFO => 6,
+                    _ => 7,
                 };
                 format!("<{priority}>{}\n", self.text())
             }
             Format::Json => {
                 let mut object = self.fields.clone();
-                object.insert("time".into(), json!(Timestamp::from(now)));
+                object.insert("time".into(), json!(now));
                 object.insert("level".into(), self.level.as_str().to_lowercase().into());
                 object.insert("message".into(), printable(&self.message).into());
                 format!("{}\n", Value::Object(object))
@@ -88,7 +88,9 @@ impl Line {
     fn set(&mut self, field: &Field, value: impl Into<Value>) {
         match (field.name(), value.into()) {
             ("message", Value::String(message)) => self.message = message,
-            (name, value) => drop(self.fields.insert(name.into(), value)),
+            (name, value) => {
+                self.fields.insert(name.into(), value);
+            }
         }
     }
 }
@@ -115,7 +117,7 @@ mod tests {
     fn no_text_starts_a_line_of_its_own_in_any_form() {
         let fields = Map::from_iter([("policy".into(), json!("p\n"))]);
         let line = Line { level: Level::WARN, message: "a\n<3>b".into(), fields };
-        let render = |format| line.render(format, SystemTime::UNIX_EPOCH);
+        let render = |format| line.render(format, WallTime::default());
         assert_eq!(render(Format::Journal), "<4>a\\n<3>b policy=\"p\\n\"\n");
         assert_eq!(
             render(Format::Text),

@@ -1,4 +1,4 @@
-//! Holds back lines that repeat, and later says how many there were.
+//! Suppresses lines that repeat, and later says how many there were.
 
 use std::{
     collections::BTreeMap,
@@ -36,7 +36,7 @@ impl Repeats {
         run.count <= ALLOWED
     }
 
-    /// For each period that has ended, the last line that was held back, with their number.
+    /// For each period that has ended, the last line that was suppressed, with their number.
     pub(super) fn overdue(&mut self, now: Instant) -> Vec<Line> {
         let ended = self.0.extract_if(.., |_, run| now - run.since >= PERIOD);
         let counted = |(_, Run { count, mut last, .. })| {

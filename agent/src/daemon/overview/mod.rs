@@ -1,11 +1,11 @@
 //! The figures of `status` and `top`: a few small tables, drawn from each round's series.
 
-mod recipes;
+mod tables;
 
 use std::collections::{BTreeMap, HashMap};
 
-use recipes::{Column, RECIPES, Recipe};
 use serde::{Deserialize, Serialize};
+use tables::{Column, TABLES, TableSpec};
 
 use crate::series::{Answer, Labels, Query, Store};
 
@@ -33,7 +33,7 @@ pub enum Subject {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
-    /// The hottest or the worst first.
+    /// The busiest or the worst come first.
     pub rows: Vec<Row>,
     /// The rows that were seen, of which only the first are kept.
     pub count: usize,
@@ -59,14 +59,14 @@ pub enum Figure {
 }
 
 impl Overview {
-    /// What the round after this one's has left in `store`.
+    /// The overview of the next round, whose series are in `store`.
     pub fn next(&self, store: &Store) -> Self {
-        let table = |recipe: &Recipe| {
-            let mut table = Table::new(recipe, store);
-            table.extend_trails(recipe, self.table(recipe.subject));
-            (recipe.subject, table)
+        let table = |spec: &TableSpec| {
+            let mut table = Table::new(spec, store);
+            table.extend_trails(spec, self.table(spec.subject));
+            (spec.subject, table)
         };
-        Self(RECIPES.iter().map(table).collect())
+        Self(TABLES.iter().map(table).collect())
     }
 
     pub fn table(&self, subject: Subject) -> &Table {
@@ -75,7 +75,9 @@ impl Overview {
     }
 
     pub fn forget_trails(&mut self) {
-        self.0.values_mut().flat_map(|table| &mut table.rows).for_each(|row| row.trail.clear());
+        for row in self.0.values_mut().flat_map(|table| &mut table.rows) {
+            row.trail.clear();
+        }
     }
 }
 
@@ -83,10 +85,10 @@ impl Overview {
 type Key<'a> = [Option<&'a str>; 2];
 
 impl Table {
-    fn new(recipe: &Recipe, store: &Store) -> Self {
-        let answers = Vec::from_iter(recipe.columns.iter().map(|it| store.answer(&it.query()).0));
-        let columns = Vec::from_iter(answers.iter().map(|answer| Cells::new(answer, recipe.by)));
-        let leading = &columns[..recipe.leading];
+    fn new(spec: &TableSpec, store: &Store) -> Self {
+        let answers = Vec::from_iter(spec.columns.iter().map(|it| store.answer(&it.query()).0));
+        let columns = Vec::from_iter(answers.iter().map(|answer| Cells::new(answer, spec.by)));
+        let leading = &columns[..spec.leading];
 
         let mut sums = HashMap::<Key, (&Labels, f64)>::new();
         for (key, (labels, value)) in leading.iter().flat_map(|cells| &cells.values) {
@@ -94,14 +96,14 @@ impl Table {
         }
         let mut ranked = Vec::from_iter(sums);
         ranked.sort_by(|(key, (_, sum)), (other_key, (_, other_sum))| {
-            (recipe.order)((key[0], *sum), (other_key[0], *other_sum)).then(key.cmp(other_key))
+            (spec.order)((key[0], *sum), (other_key[0], *other_sum)).then(key.cmp(other_key))
         });
         let row = |(key, (labels, _)): &(Key, (&Labels, f64))| {
             let value = |(column, cells): (&Column, &Cells)| {
                 cells.get(key).map(|value| (column.name.to_owned(), value))
             };
-            let values = recipe.columns.iter().zip(&columns).filter_map(value).collect();
-            Row { labels: labels.only(recipe.by), values, trail: Vec::new() }
+            let values = spec.columns.iter().zip(&columns).filter_map(value).collect();
+            Row { labels: labels.only(spec.by), values, trail: Vec::new() }
         };
         Self {
             rows: ranked.iter().take(ROWS).map(row).collect(),
@@ -110,11 +112,11 @@ impl Table {
         }
     }
 
-    fn extend_trails(&mut self, recipe: &Recipe, before: &Table) {
+    fn extend_trails(&mut self, spec: &TableSpec, before: &Table) {
         for row in self.rows.iter_mut().take(ROWS_WITH_A_TRAIL) {
             let old = before.rows.iter().find(|old| old.labels == row.labels);
             let old = old.map_or(&[][..], |old| &old.trail);
-            let now = row.sum(recipe.trail).known().map(|value| value as f32);
+            let now = row.sum(spec.trail).known().map(|value| value as f32);
             row.trail = [&old[old.len().saturating_sub(TRAIL_ROUNDS - 1)..], &[now]].concat();
         }
     }
@@ -148,10 +150,10 @@ impl Row {
     /// A sum with an unknown part is unknown.
     pub fn sum(&self, names: &[&str]) -> Figure {
         let parts = Vec::from_iter(names.iter().filter_map(|name| self.values.get(*name).copied()));
-        match parts.is_empty() {
-            true => Figure::Absent,
-            false => parts.into_iter().sum::<Option<f64>>().map_or(Figure::Unknown, Figure::Known),
+        if parts.is_empty() {
+            return Figure::Absent;
         }
+        parts.into_iter().sum::<Option<f64>>().map_or(Figure::Unknown, Figure::Known)
     }
 }
 

@@ -47,7 +47,7 @@ impl Rounds {
 #[test]
 fn every_series_but_the_forecast_is_in_the_catalog() {
     let catalog = Catalog::built_in();
-    let series = RECIPES.iter().flat_map(|recipe| recipe.columns).map(|column| column.series);
+    let series = TABLES.iter().flat_map(|spec| spec.columns).map(|column| column.series);
     let foreign = Vec::from_iter(series.filter(|name| catalog.get(name).is_none()));
     assert_eq!(foreign, ["kafka.log_dir.time_to_full"]);
 }

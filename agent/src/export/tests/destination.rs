@@ -3,7 +3,7 @@ use std::fs;
 use super::*;
 use crate::{
     config::{Compression, Protocol},
-    outbound::Files,
+    outbound::Client,
 };
 
 /// A variable's name may leave out `OTEL_EXPORTER_OTLP_`.
@@ -92,7 +92,7 @@ fn headers_of_the_file_are_taken_as_written_and_win_over_the_variable() {
     assert!(!format!("{destination:?}").contains("s3cret"));
 
     let target = &destination.targets[0];
-    let headers = target.credentials(&Files::read(&target.files).unwrap()).unwrap().headers;
+    let headers = Client::load(&target.server(), None, |_, _| Ok(())).unwrap().headers.clone();
     let values = ["authorization", "x-scope", "x-team"].map(|name| &headers[name]);
     assert_eq!(values, ["Basic a%20b==", "a:b", "s3cret team"]);
 

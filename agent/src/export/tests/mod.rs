@@ -3,12 +3,9 @@
 mod destination;
 mod points;
 mod queue;
+mod restarts;
 
-use std::{
-    collections::BTreeMap,
-    pin::pin,
-    task::{Context, Poll, Waker},
-};
+use std::collections::BTreeMap;
 
 use opentelemetry_proto::tonic::{
     collector::metrics::v1::ExportMetricsServiceRequest,
@@ -18,16 +15,16 @@ use opentelemetry_proto::tonic::{
 use prost::Message;
 use tokio::runtime::{Builder, Runtime};
 
-use super::{request::Request, transport::Outcome, *};
+use super::{request::Request, transport::SendOutcome, *};
 use crate::{
     config::{Otlp, Temporality},
-    series::{Kind, Labels, Metric, Scope},
+    series::{Kind, Metric, Scope},
 };
 
 /// A metric, its labels, and a gauge's value or a counter's increase.
 type Value = (Arc<Metric>, Labels, f64);
 
-struct Bench {
+struct Fixture {
     exporter: Exporter,
     node: Node,
     /// Never driven, so nothing is dialled.
@@ -46,14 +43,14 @@ struct Seen {
     start: u64,
     time: u64,
     value: f64,
+    /// It marks the end of its series.
+    ended: bool,
 }
 
-impl Bench {
+impl Fixture {
     fn new(config: Otlp) -> Self {
-        let config = Otlp { endpoint: Some("http://collector.invalid".into()), ..config };
-        let destination = Destination::resolve(&config, |_| None).unwrap().unwrap();
         let runtime = Builder::new_current_thread().build().unwrap();
-        let exporter = Exporter::start(destination, runtime.handle()).unwrap();
+        let exporter = Exporter::start(destination(config), runtime.handle()).unwrap();
         let node = Node { node_id: Some(1), cluster_id: Some("c1".into()), ..Node::default() };
         Self { exporter, node, _runtime: runtime }
     }
@@ -74,18 +71,17 @@ impl Bench {
     fn drain(&self) -> Vec<Request> {
         let outbox = &self.exporter.outbox;
         let next = || {
-            let polled =
-                pin!(outbox.next(Signal::Metrics)).poll(&mut Context::from_waker(Waker::noop()));
-            let Poll::Ready((ticket, request)) = polled else { return None };
-            outbox.settle(ticket, request.clone(), &Outcome::Accepted);
+            let (key, request) = outbox.try_next(Signal::Metrics)?;
+            outbox.record_outcome(key, request.clone(), &SendOutcome::Accepted);
             Some(request)
         };
         std::iter::from_fn(next).collect()
     }
 
+    /// The points that have a value.
     fn round(&mut self, values: &[Value]) -> Vec<Seen> {
         self.push(values);
-        self.drain().iter().flat_map(decode).collect()
+        self.drain().iter().flat_map(decode).filter(|point| !point.ended).collect()
     }
 
     /// The exporter's own series that are not zero.
@@ -97,8 +93,14 @@ impl Bench {
                     (labels.get("reason").map_or(name.clone(), Into::into), value)
                 })
             });
-        readings.filter(|(_, value)| *value != 0.0).collect()
+        // The age depends on how fast the test runs.
+        readings.filter(|(name, value)| *value != 0.0 && name != "queue.age").collect()
     }
+}
+
+fn destination(config: Otlp) -> Destination {
+    let endpoint = config.endpoint.clone().or(Some("http://collector.invalid".into()));
+    Destination::resolve(&Otlp { endpoint, ..config }, |_| None).unwrap().unwrap()
 }
 
 fn metric(name: &str, kind: Kind, scope: Scope) -> Arc<Metric> {
@@ -136,6 +138,7 @@ fn decode(request: &Request) -> Vec<Seen> {
                 start: point.start_time_unix_nano,
                 time: point.time_unix_nano,
                 value,
+                ended: point.flags == 1,
             }
         }));
     }

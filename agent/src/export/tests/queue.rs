@@ -1,19 +1,21 @@
-use std::collections::BTreeSet;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use super::*;
 use crate::export::{
-    ledger::{Ledger, Loss, Trouble},
     queue::Queue,
-    request::{Body, Cargo},
+    request::{Body, Category},
+    stats::{Condition, ExportStats},
 };
 
-const BROKER: Cargo = Cargo::Points(Scope::Broker);
-const TOPIC: Cargo = Cargo::Points(Scope::Topic);
-const PARTITION: Cargo = Cargo::Points(Scope::Partition);
+const BROKER: Category = Category::Points(Scope::Broker);
+const TOPIC: Category = Category::Points(Scope::Topic);
+const PARTITION: Category = Category::Points(Scope::Partition);
+const CRITICAL: Category = Category::Events(Reverse(Severity::Critical));
+const INFO: Category = Category::Events(Reverse(Severity::Info));
 
 /// Its count of items serves as its name.
-fn request(cargo: Cargo, name: usize) -> Request {
-    Request { cargo, items: name, body: Body::Plain(vec![0; 10_000].into()) }
+fn request(category: Category, name: usize) -> Request {
+    Request { category, items: name, body: Body::Plain(vec![0; 10_000].into()) }
 }
 
 #[test]
@@ -38,15 +40,15 @@ fn an_hour_of_broker_wide_series_fits_the_default_queue() {
         })
         .collect();
 
-    let mut bench = Bench::with(Temporality::Delta);
+    let mut fixture = Fixture::with(Temporality::Delta);
     for _ in 0..360 {
         values.iter_mut().for_each(|(_, _, value)| *value = random.f64() * 1e9);
-        bench.push(&values);
+        fixture.push(&values);
     }
-    let readings = bench.readings();
+    let readings = fixture.readings();
     assert_eq!(readings.keys().collect::<Vec<_>>(), ["queue.size"], "nothing is dropped");
 
-    let requests = bench.drain();
+    let requests = fixture.drain();
     let bodies: usize = requests.iter().map(|request| request.body.len()).sum();
     assert!((bodies as f64..=16e6).contains(&readings["queue.size"]), "{readings:?}");
     let times: Vec<_> = requests.iter().flat_map(decode).map(|point| point.time).collect();
@@ -63,67 +65,135 @@ fn a_full_queue_counts_every_point_that_it_sheds() {
     let mut values = vec![(up, Labels::default(), 1.0)];
     values.extend((0..500).map(|_| topic(&io, name(), 1.0)));
 
-    let mut bench = Bench::new(Otlp { queue_size: 1_000_000, ..Otlp::default() });
-    (0..15).for_each(|_| bench.push(&values));
-    let readings = bench.readings();
+    let mut fixture = Fixture::new(Otlp { queue_size: 1_000_000, ..Otlp::default() });
+    (0..15).for_each(|_| fixture.push(&values));
+    let readings = fixture.readings();
     assert!(readings["queue.size"] <= 1e6);
-    assert!(bench.exporter.problem().unwrap().contains("otlp.queue_size"));
+    assert!(fixture.exporter.problem().unwrap().contains("otlp.queue_size"));
 
-    let seen: Vec<_> = bench.drain().iter().flat_map(decode).collect();
+    let seen: Vec<_> = fixture.drain().iter().flat_map(decode).collect();
     assert_eq!(seen.iter().filter(|point| point.name == "kafka.broker.up").count(), 15);
     assert_eq!(seen.last().unwrap().value, 15.0, "the newest detail is kept");
     assert_eq!(seen.len() as f64 + readings["queue-full"], 15.0 * 501.0);
-    assert_eq!(bench.readings(), [("sent".into(), seen.len() as f64)].into());
+    assert_eq!(fixture.readings(), [("sent".into(), seen.len() as f64)].into());
 }
 
 #[test]
 fn the_finest_detail_is_shed_first_and_events_last() {
     let mut queue = Queue::new(55_000);
-    let arrivals = [Cargo::Events, BROKER, TOPIC, PARTITION, TOPIC, BROKER, PARTITION];
+    let arrivals = [INFO, BROKER, TOPIC, PARTITION, TOPIC, BROKER, PARTITION];
     let arrivals = arrivals.into_iter().chain([BROKER; 3]).zip(1..);
-    let shed = arrivals.flat_map(|(cargo, name)| queue.add(request(cargo, name)));
+    let shed =
+        arrivals.flat_map(|(category, name)| queue.add(request(category, name), Instant::now()));
     assert_eq!(shed.map(|request| request.items).collect::<Vec<_>>(), [4, 7, 3, 5, 2]);
+}
+
+/// The names of what a sender would get, in order.
+fn send_all(queue: &mut Queue, signal: Signal) -> Vec<usize> {
+    let next = || {
+        let (key, _) = queue.begin_sending(signal)?;
+        queue.remove(key).map(|request| request.items)
+    };
+    std::iter::from_fn(next).collect()
 }
 
 #[test]
 fn a_request_keeps_its_room_and_its_place_while_it_is_tried() {
-    let mut queue = Queue::new(25_000);
-    queue.add(request(TOPIC, 1));
-    queue.add(request(BROKER, 2));
-    assert!(queue.take(Signal::Events).is_none());
-    let (ticket, tried) = queue.take(Signal::Metrics).unwrap();
-    assert_eq!(queue.add(request(TOPIC, 3)).len(), 1);
-    queue.put_back(ticket, tried);
+    let (mut queue, now) = (Queue::new(25_000), Instant::now());
+    queue.add(request(TOPIC, 1), now);
+    queue.add(request(TOPIC, 2), now);
+    assert!(queue.begin_sending(Signal::Events).is_none());
+    queue.begin_sending(Signal::Metrics).unwrap();
+    assert_eq!(queue.add(request(TOPIC, 3), now)[0].items, 2);
+    queue.end_sending(Signal::Metrics);
 
-    let order = std::iter::from_fn(|| {
-        let (_, request) = queue.take(Signal::Metrics)?;
-        queue.release(&request);
-        Some(request.items)
-    });
-    assert_eq!(order.collect::<Vec<_>>(), [1, 2]);
-    assert_eq!((queue.bytes(), queue.items()), (0, 0));
+    assert_eq!(send_all(&mut queue, Signal::Metrics), [1, 3]);
+    assert_eq!((queue.bytes, queue.items.points), (0, 0));
+}
+
+#[test]
+fn broker_wide_series_overtake_detail_while_events_keep_their_order() {
+    let mut queue = Queue::new(1_000_000);
+    for (category, name) in
+        [PARTITION, TOPIC, BROKER, TOPIC, BROKER, INFO, CRITICAL].into_iter().zip(1..)
+    {
+        queue.add(request(category, name), Instant::now());
+    }
+    assert_eq!(send_all(&mut queue, Signal::Metrics), [3, 5, 2, 4, 1]);
+    assert_eq!(send_all(&mut queue, Signal::Events), [6, 7]);
+}
+
+#[test]
+fn a_full_queue_never_sheds_what_matters_more_than_what_it_keeps() {
+    let categories = Vec::from_iter(Category::all());
+    assert_eq!((categories[0], categories[2], categories[3]), (CRITICAL, INFO, BROKER));
+    let importance =
+        |category: Category| Reverse(categories.iter().position(|each| *each == category));
+    for seed in 0..50 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut queue = Queue::new(random.usize(20_000..200_000));
+        let mut shed_items = 0;
+        for _ in 0..100 {
+            let category = categories[random.usize(..categories.len())];
+            for shed in queue.add(request(category, 1), Instant::now()) {
+                let kept =
+                    queue.contents().into_iter().map(|each| importance(each.request.category));
+                assert!(Some(importance(shed.category)) <= kept.min(), "seed {seed}");
+                shed_items += shed.items;
+            }
+        }
+        assert_eq!(shed_items + queue.contents().len(), 100);
+    }
+}
+
+#[test]
+fn data_that_waits_is_a_problem_although_no_request_fails() {
+    let mut fixture = Fixture::with(Temporality::Cumulative);
+    let start = Instant::now();
+    fixture.push(&[topic(&metric("kafka.topic.size", Kind::Level, Scope::Topic), "a", 1.0)]);
+    let end = Instant::now();
+    let cause =
+        |at| fixture.exporter.outbox.problem(at, REMINDER_INTERVAL).map(|problem| problem.cause);
+    assert_eq!(cause(start + Duration::from_secs(29)), None);
+    assert_eq!(cause(end + Duration::from_secs(30)), Some("late"));
+    fixture.drain();
+    assert_eq!(cause(end + Duration::from_secs(30)), None);
+}
+
+#[test]
+fn a_collector_that_is_away_is_a_fault_of_the_agent_until_it_answers() {
+    let mut fixture = Fixture::with(Temporality::Cumulative);
+    fixture.push(&[topic(&metric("kafka.topic.size", Kind::Level, Scope::Topic), "a", 1.0)]);
+    fixture.exporter.outbox.report(Condition::Undelivered, Signal::Metrics, "down");
+    let fault = fixture.exporter.fault(Duration::from_secs(10)).unwrap();
+    assert_eq!(
+        (fault.rule, fault.cause.as_deref()),
+        (AgentRule::ExportFailing, Some("undelivered"))
+    );
+    fixture.drain();
+    assert_eq!(fixture.exporter.fault(Duration::from_secs(10)), None);
 }
 
 #[test]
 fn a_flapping_collector_is_logged_once_in_five_minutes() {
-    let (mut ledger, start) = (Ledger::default(), Instant::now());
-    let key = (Trouble::Undelivered, Signal::Metrics);
+    let (mut stats, start) = (ExportStats::default(), Instant::now());
+    let key = (Condition::Undelivered, Signal::Metrics);
     let lines = (0..3600).filter(|&second| match second % 2 {
-        0 => ledger.open(key, "down", start + Duration::from_secs(second)),
-        _ => ledger.close(key),
+        0 => stats.open(key, "down", start + Duration::from_secs(second)),
+        _ => stats.close(key),
     });
     assert_eq!(lines.count(), 2 * 12);
 }
 
 #[test]
 fn an_outage_shows_until_it_ends_and_a_loss_for_five_minutes() {
-    let (mut ledger, start) = (Ledger::default(), Instant::now());
+    let (mut stats, start) = (ExportStats::default(), Instant::now());
     let minute = |count: u64| start + Duration::from_secs(60 * count);
-    let outage = (Trouble::Undelivered, Signal::Metrics);
-    ledger.open(outage, "down", start);
-    ledger.open((Trouble::Lost(Loss::QueueFull), Signal::Metrics), "lost", minute(9));
-    assert_eq!(ledger.problem(minute(10)).unwrap(), "down");
-    ledger.close(outage);
-    assert_eq!(ledger.problem(minute(13)).unwrap(), "lost");
-    assert_eq!(ledger.problem(minute(14)), None);
+    let outage = (Condition::Undelivered, Signal::Metrics);
+    stats.open(outage, "down", start);
+    stats.open((Condition::Lost(DropReason::QueueFull), Signal::Metrics), "lost", minute(9));
+    assert_eq!(stats.problem(minute(10), REMINDER_INTERVAL).unwrap().message, "down");
+    stats.close(outage);
+    assert_eq!(stats.problem(minute(13), REMINDER_INTERVAL).unwrap().message, "lost");
+    assert!(stats.problem(minute(14), REMINDER_INTERVAL).is_none());
 }

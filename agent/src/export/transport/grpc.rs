@@ -22,20 +22,21 @@ use tonic::{
 use tonic_types::StatusExt;
 use tower::ServiceExt;
 
-use super::{ANSWER_LIMIT, Failure, Refusal};
+use super::{ANSWER_LIMIT, Answer, Failure, Refusal, Transport};
 use crate::{
     config::Compression,
     export::{
         destination::Target,
         request::{Body, Signal},
     },
+    outbound,
 };
 
 pub(super) fn channel(
     target: &Target,
     headers: &HeaderMap,
     mut tls: ClientConfig,
-) -> anyhow::Result<Channel> {
+) -> Result<Channel, Box<dyn Error>> {
     tls.alpn_protocols = vec![b"h2".to_vec()];
     // TLS is added in `connect`, so that both protocols trust the same certificates.
     let endpoint = Endpoint::from_shared(format!("http://{}", target.url.authority()))?
@@ -56,22 +57,19 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 async fn connect(target: &Target, tls: TlsConnector) -> io::Result<Box<dyn Stream>> {
+    let host = outbound::host(&target.url);
     let port = target.url.port_or_known_default().unwrap_or_default();
-    let socket = TcpStream::connect((target.host(), port)).await?;
+    let socket = TcpStream::connect((host, port)).await?;
     socket.set_nodelay(true)?;
-    if !target.is_tls() {
+    if target.url.scheme() != "https" {
         return Ok(Box::new(socket));
     }
-    let name = ServerName::try_from(target.host().to_owned()).map_err(io::Error::other)?;
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
     Ok(Box::new(tls.connect(name, socket).await?))
 }
 
-pub(super) async fn send(
-    channel: &Channel,
-    target: &Target,
-    headers: HeaderMap,
-    body: &Body,
-) -> Result<Bytes, Failure> {
+pub(super) async fn send(transport: &Transport, channel: &Channel, body: &Body) -> Answer {
+    let Transport { target, headers, .. } = transport;
     // tonic would take a proxy's error page for a broken message, and not go by its HTTP status.
     let channel = channel.clone().map_response(|response| match response.status() {
         StatusCode::OK => response,
@@ -87,10 +85,10 @@ pub(super) async fn send(
         Signal::Events => "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
     });
     let mut request = Request::new(body.plain()?);
-    *request.metadata_mut() = MetadataMap::from_headers(headers);
+    *request.metadata_mut() = MetadataMap::from_headers(headers.clone());
 
     client.ready().await.map_err(|error| Failure::Unanswered(error.into()))?;
-    match client.unary(request, method, Verbatim).await {
+    match client.unary(request, method, PassThroughCodec).await {
         Ok(response) => Ok(response.into_inner()),
         // A status with a source was made up on this side, for a connection that failed.
         Err(status) if status.source().is_some() => Err(Failure::Unanswered(status.into())),
@@ -104,15 +102,15 @@ pub(super) async fn send(
 
 fn refusal(status: &Status) -> Refusal {
     let retry_info = status.get_details_retry_info();
-    let not_now = Refusal::NotNow(retry_info.as_ref().and_then(|info| info.retry_delay));
+    let retryable = Refusal::Retryable(retry_info.as_ref().and_then(|info| info.retry_delay));
     match status.code() {
         Code::Cancelled
         | Code::DeadlineExceeded
         | Code::Aborted
         | Code::OutOfRange
         | Code::Unavailable
-        | Code::DataLoss => not_now,
-        Code::ResourceExhausted if retry_info.is_some() => not_now,
+        | Code::DataLoss => retryable,
+        Code::ResourceExhausted if retry_info.is_some() => retryable,
         Code::ResourceExhausted if status.message().contains("larger than") => Refusal::TooLarge,
         Code::Unauthenticated | Code::PermissionDenied => Refusal::Unauthorized,
         Code::Unimplemented | Code::NotFound => Refusal::NoSuchService,
@@ -121,9 +119,9 @@ fn refusal(status: &Status) -> Refusal {
 }
 
 /// The codec for messages that are encoded already.
-struct Verbatim;
+struct PassThroughCodec;
 
-impl Codec for Verbatim {
+impl Codec for PassThroughCodec {
     type Encode = Bytes;
     type Decode = Bytes;
     type Encoder = Self;
@@ -138,7 +136,7 @@ impl Codec for Verbatim {
     }
 }
 
-impl Encoder for Verbatim {
+impl Encoder for PassThroughCodec {
     type Item = Bytes;
     type Error = Status;
 
@@ -148,7 +146,7 @@ impl Encoder for Verbatim {
     }
 }
 
-impl Decoder for Verbatim {
+impl Decoder for PassThroughCodec {
     type Item = Bytes;
     type Error = Status;
 
@@ -167,8 +165,9 @@ mod tests {
 
     #[test]
     fn only_the_codes_of_the_specification_are_retried() {
-        let retried = (1..=16)
-            .filter(|&code| refusal(&Status::new(Code::from(code), "")) == Refusal::NotNow(None));
+        let retried = (1..=16).filter(|&code| {
+            refusal(&Status::new(Code::from(code), "")) == Refusal::Retryable(None)
+        });
         assert_eq!(retried.collect::<Vec<i32>>(), [1, 4, 10, 11, 14, 15]);
     }
 
@@ -177,6 +176,6 @@ mod tests {
         let delay = Some(Duration::from_secs(7));
         let details = ErrorDetails::with_retry_info(delay);
         let status = Status::with_error_details(Code::ResourceExhausted, "", details);
-        assert_eq!(refusal(&status), Refusal::NotNow(delay));
+        assert_eq!(refusal(&status), Refusal::Retryable(delay));
     }
 }

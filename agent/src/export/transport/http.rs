@@ -2,25 +2,16 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderMap, StatusCode, header};
+use http::{StatusCode, header};
 use prost::Message;
 use reqwest::Client;
 
-use super::{Failure, Refusal};
-use crate::{
-    config::Compression,
-    export::{destination::Target, request::Body},
-    outbound,
-};
+use super::{Answer, Failure, Refusal, Transport};
+use crate::{config::Compression, export::request::Body, outbound};
 
-pub(super) async fn send(
-    client: &Client,
-    target: &Target,
-    headers: HeaderMap,
-    body: &Body,
-) -> Result<Bytes, Failure> {
-    let request = client.post(target.url.clone()).headers(headers);
+pub(super) async fn send(transport: &Transport, client: &Client, body: &Body) -> Answer {
+    let Transport { target, headers, .. } = transport;
+    let request = client.post(target.url.clone()).headers(headers.clone());
     let request = request.header(header::CONTENT_TYPE, "application/x-protobuf");
     let request = match target.compression {
         Compression::None => request.body(body.plain()?),
@@ -30,7 +21,7 @@ pub(super) async fn send(
     let response = response.map_err(|error| Failure::Unanswered(error.without_url().into()))?;
 
     let status = response.status();
-    let asked = outbound::asked_pause(&response);
+    let asked = outbound::retry_after(&response);
     let answer = outbound::read(response).await;
     if status.is_success() {
         return Ok(answer);
@@ -44,7 +35,7 @@ pub(super) async fn send(
 
 fn refusal(status: StatusCode, asked: Option<Duration>) -> Refusal {
     match status.as_u16() {
-        429 | 502 | 503 | 504 => Refusal::NotNow(asked),
+        429 | 502 | 503 | 504 => Refusal::Retryable(asked),
         413 => Refusal::TooLarge,
         401 | 403 | 407 => Refusal::Unauthorized,
         300..=308 | 404 | 405 | 415 => Refusal::NoSuchService,
@@ -59,7 +50,7 @@ mod tests {
     #[test]
     fn only_four_statuses_are_retried() {
         let retried = (300..600)
-            .filter(|&code| refusal(code.try_into().unwrap(), None) == Refusal::NotNow(None));
+            .filter(|&code| refusal(code.try_into().unwrap(), None) == Refusal::Retryable(None));
         assert_eq!(retried.collect::<Vec<u16>>(), [429, 502, 503, 504]);
     }
 }

@@ -1,20 +1,19 @@
-//! Makes one attempt at one request, and says what became of it.
+//! Makes one attempt at one request, and says how it went.
 
 mod grpc;
 mod http;
 
-use std::{error::Error, io, time::Duration};
+use std::{error::Error, io, sync::Arc, time::Duration};
 
 use ::http::HeaderMap;
 use bytes::Bytes;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceResponse;
 use prost::Message;
-use rustls::{AlertDescription, ClientConfig};
 
 use super::{
     destination::Target,
-    ledger::Loss,
     request::{Body, Signal},
+    stats::DropReason,
 };
 use crate::{
     config::{Protocol, toml_file::Invalid},
@@ -27,162 +26,149 @@ const QUOTE_LIMIT: usize = 200;
 
 /// Each `why` is one line, with the cause and the fix.
 #[derive(Debug)]
-pub(super) enum Outcome {
+pub(super) enum SendOutcome {
     Accepted,
     Partial { rejected: usize, why: String },
     Retry { after: Option<Duration>, why: String },
-    Dropped { loss: Loss, why: String },
+    Dropped { loss: DropReason, why: String },
 }
 
 /// A failure, in the terms that both protocols share.
+#[derive(derive_more::From)]
 enum Failure {
+    #[from(io::Error)]
     Unanswered(Box<dyn Error + Send + Sync>),
-    Answered { refusal: Refusal, status: String, message: String },
+    Answered {
+        refusal: Refusal,
+        status: String,
+        message: String,
+    },
 }
 
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self::Unanswered(error.into())
-    }
-}
+type Answer = Result<Bytes, Failure>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Refusal {
     /// The only kind that OTLP allows to be retried.
-    NotNow(Option<Duration>),
+    Retryable(Option<Duration>),
     TooLarge,
     Unauthorized,
     NoSuchService,
     Other,
 }
 
+pub(super) type CollectorClient = Arc<outbound::Client<Transport>>;
+
 pub(super) struct Transport {
-    target: Target,
+    pub target: Target,
     headers: HeaderMap,
-    client: Client,
+    connection: Connection,
 }
 
-enum Client {
+enum Connection {
     Http(reqwest::Client),
     Grpc(tonic::transport::Channel),
 }
 
 impl Transport {
-    /// Needs a runtime's context.
-    pub(super) fn new(
+    /// Reads the target's files. It needs the context of a runtime.
+    pub(super) fn load(
         target: &Target,
-        headers: HeaderMap,
-        tls: ClientConfig,
-    ) -> Result<Self, Invalid> {
-        let client = match target.protocol {
-            Protocol::Http => {
-                outbound::client(&target.url, tls).map(Client::Http).map_err(Into::into)
-            }
-            Protocol::Grpc => grpc::channel(target, &headers, tls).map(Client::Grpc),
-        };
-        let client = client.map_err(|error| Invalid::new(&target.key, error.root_cause()))?;
-        Ok(Self { target: target.clone(), headers, client })
+        previous: Option<&CollectorClient>,
+    ) -> Result<CollectorClient, Invalid> {
+        outbound::Client::load(&target.server(), previous, |headers, tls| {
+            let connection = match target.protocol {
+                Protocol::Http => Connection::Http(outbound::http_client(&target.url, tls)?),
+                Protocol::Grpc => Connection::Grpc(grpc::channel(target, headers, tls)?),
+            };
+            Ok(Self { target: target.clone(), headers: headers.clone(), connection })
+        })
     }
 
-    pub(super) async fn send(&self, body: &Body) -> Outcome {
-        let (target, headers) = (&self.target, self.headers.clone());
+    pub(super) async fn send(&self, body: &Body) -> SendOutcome {
+        let timeout = self.target.timeout;
         let attempt = async {
-            match &self.client {
-                Client::Http(client) => http::send(client, target, headers, body).await,
-                Client::Grpc(channel) => grpc::send(channel, target, headers, body).await,
+            match &self.connection {
+                Connection::Http(client) => http::send(self, client, body).await,
+                Connection::Grpc(channel) => grpc::send(self, channel, body).await,
             }
         };
-        match tokio::time::timeout(target.timeout, attempt).await {
+        match tokio::time::timeout(timeout, attempt).await {
             Ok(Ok(answer)) => self.accepted(answer),
             Ok(Err(Failure::Answered { refusal, status, message })) => {
                 self.refused(refusal, &format!("answers {status}{}", self.quote(&message)))
             }
             Ok(Err(Failure::Unanswered(error))) => self.unanswered(&*error),
             Err(_) => {
-                let cause =
-                    format!("gave no answer in {}", humantime::format_duration(target.timeout));
+                let cause = format!("gave no answer in {}", humantime::format_duration(timeout));
                 let why = self.explain(&cause, "check it and the network, or raise otlp.timeout");
-                Outcome::Retry { after: None, why }
+                SendOutcome::Retry { after: None, why }
             }
         }
     }
 
-    fn accepted(&self, answer: Bytes) -> Outcome {
+    fn accepted(&self, answer: Bytes) -> SendOutcome {
         // The answer for logs has the same fields.
         let answer = ExportMetricsServiceResponse::decode(answer).unwrap_or_default();
         let partial = answer.partial_success.unwrap_or_default();
         let rejected = usize::try_from(partial.rejected_data_points).unwrap_or(0);
         let cause = match rejected {
-            0 if partial.error_message.is_empty() => return Outcome::Accepted,
+            0 if partial.error_message.is_empty() => return SendOutcome::Accepted,
             0 => "warns",
             _ => "rejected part of a request",
         };
         let cause = format!("{cause}{}", self.quote(&partial.error_message));
-        Outcome::Partial { rejected, why: self.explain(&cause, "see its log") }
+        SendOutcome::Partial { rejected, why: self.explain(&cause, "see its log") }
     }
 
-    fn refused(&self, refusal: Refusal, cause: &str) -> Outcome {
+    fn refused(&self, refusal: Refusal, cause: &str) -> SendOutcome {
         let check_address = format!("check {} and otlp.protocol", self.target.key);
-        let (loss, fix) = match refusal {
-            Refusal::NotNow(after) => {
+        let fix = match refusal {
+            Refusal::Retryable(after) => {
                 let why = self.explain(cause, "data waits in the queue; see the collector's log");
-                return Outcome::Retry { after, why };
+                return SendOutcome::Retry { after, why };
             }
-            Refusal::TooLarge => (Loss::TooLarge, "let it and any proxy take requests of 1 MiB"),
-            Refusal::Unauthorized => (Loss::Refused, "check the credentials in otlp.headers_file"),
+            Refusal::TooLarge => "let it and any proxy accept requests of 1 MiB",
+            Refusal::Unauthorized => "check the credentials in otlp.headers_file",
             Refusal::NoSuchService if self.target.signal == Signal::Events => {
-                (Loss::Refused, "give it a logs pipeline, or set otlp.events = false")
+                "give it a logs pipeline, or set otlp.events = false"
             }
-            Refusal::NoSuchService => (Loss::Refused, check_address.as_str()),
-            Refusal::Other => {
-                (Loss::Refused, "see its log, and check https:// and otlp.temporality")
-            }
+            Refusal::NoSuchService => &check_address,
+            Refusal::Other => "see its log, and check https:// and otlp.temporality",
         };
-        Outcome::Dropped { loss, why: self.explain(&format!("{cause}, so data is lost"), fix) }
+        let loss =
+            if refusal == Refusal::TooLarge { DropReason::TooLarge } else { DropReason::Refused };
+        SendOutcome::Dropped { loss, why: self.explain(&format!("{cause}, so data is lost"), fix) }
     }
 
-    fn unanswered(&self, error: &(dyn Error + 'static)) -> Outcome {
+    fn unanswered(&self, error: &(dyn Error + 'static)) -> SendOutcome {
         let root = root_cause(error);
         let refused = root.downcast_ref::<io::Error>().map(io::Error::kind)
             == Some(io::ErrorKind::ConnectionRefused);
         let key = &self.target.key;
-        let fix = match root.downcast_ref() {
-            Some(rustls::Error::InvalidCertificate(_)) => {
-                format!(
-                    "its certificate must be current, name the host of {key}, and be trusted by otlp.ca_file"
-                )
-            }
-            Some(rustls::Error::InvalidMessage(_)) => {
-                format!("it does not speak TLS; start {key} with http://")
-            }
-            Some(rustls::Error::AlertReceived(alert))
-                if *alert != AlertDescription::NoApplicationProtocol =>
-            {
-                "give otlp.cert_file and otlp.key_file a certificate that it trusts".into()
-            }
-            _ if refused => format!("start it, or correct {key}"),
-            _ => format!(
-                "check {key}, otlp.protocol (as a rule, port 4317 is grpc and 4318 http/protobuf), \
+        let fix = match outbound::tls_fix(root, "otlp.", key) {
+            Some(fix) => fix,
+            None if refused => format!("start it, or correct {key}"),
+            None => format!(
+                "check {key}, otlp.protocol (usually port 4317 is grpc and 4318 http/protobuf), \
                  and whether it needs https:// or otlp.cert_file"
             ),
         };
         let cause = format!("cannot be reached{}", self.quote(&root.to_string()));
-        Outcome::Retry { after: None, why: self.explain(&cause, &fix) }
+        SendOutcome::Retry { after: None, why: self.explain(&cause, &fix) }
     }
 
     /// Leaves out the path and the query, where some vendors put a token.
     fn explain(&self, cause: &str, fix: &str) -> String {
-        format!(
-            "the collector at {} {cause}; {fix}",
-            self.target.url.origin().ascii_serialization()
-        )
+        let origin = self.target.url.origin().ascii_serialization();
+        format!("the collector at {origin} {cause}; {fix}")
     }
 
     /// Text from outside, short and on one line, without any secret that it echoes.
     fn quote(&self, text: &str) -> String {
         let secrets = self.headers.values().filter(|value| value.is_sensitive());
         let secrets = secrets.filter_map(|value| value.to_str().ok()?.split(' ').next_back());
-        // A value such as a tenant's number is no secret, and would blot out other text.
+        // A value such as a tenant's number is no secret, and would hide other text.
         let secrets = secrets.filter(|secret| secret.len() > 3);
         let text = secrets.fold(text.trim().to_owned(), |text, secret| text.replace(secret, "*"));
         let text: String = text.chars().take(QUOTE_LIMIT).collect();

@@ -1,9 +1,6 @@
 //! Where an OAUTHBEARER token comes from.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use reqwest::Url;
@@ -11,59 +8,75 @@ use rustls::ClientConfig;
 use serde_json::{Map, Value, json};
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{kafka::error::quote, series::Timestamp, tls::Secret};
+use crate::{
+    kafka::{Rejection, error::quote},
+    series::WallTime,
+    tls::Secret,
+};
 
-/// Shorter than any caller waits, or a silent endpoint would read as a silent broker.
+/// It is shorter than any caller waits, or a silent endpoint would look like a silent broker.
 const DEADLINE: Duration = Duration::from_secs(3);
 const MAX_REPLY: usize = 256 << 10;
 
-/// For a token whose issuer does not say how long it lasts.
+/// The seconds that a token is taken to last if its issuer does not say.
 const ASSUMED_LIFETIME: u64 = 60;
 
 pub(in crate::kafka) enum TokenSource {
     Given(Secret),
-    Endpoint(Box<Endpoint>),
+    Endpoint(Box<TokenEndpoint>),
     /// The JAAS options of Kafka's unsigned development tokens, less their `unsecuredLogin` prefix.
     Unsecured(BTreeMap<String, String>),
 }
 
 /// Grants tokens for client credentials.
-pub(in crate::kafka) struct Endpoint {
-    pub(in crate::kafka) url: Url,
-    pub(in crate::kafka) client_id: String,
-    pub(in crate::kafka) secret: Secret,
-    pub(in crate::kafka) scope: Option<String>,
-    pub(in crate::kafka) tls: ClientConfig,
+pub(in crate::kafka) struct TokenEndpoint {
+    pub url: Url,
+    pub client_id: String,
+    pub secret: Secret,
+    pub scope: Option<String>,
+    pub tls: ClientConfig,
 }
 
-/// Keeps the last granted token, so that a connection to each broker is not a grant for each.
-#[derive(Default)]
-pub(in crate::kafka) struct Tokens(Mutex<Option<Granted>>);
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    #[error("{0}")]
+    Transport(String),
+    #[error("HTTP {0}")]
+    Status(reqwest::StatusCode),
+    #[error("its reply is larger than the limit of 256 KiB")]
+    TooLarge,
+    #[error("its reply has no access_token")]
+    Missing,
+}
 
-struct Granted {
+/// Caches the last token, so that the connections to all brokers share it.
+#[derive(Default)]
+pub(in crate::kafka) struct TokenCache(Mutex<Option<CachedToken>>);
+
+struct CachedToken {
     token: Secret,
     to: (Url, String, Option<String>),
     renew: Instant,
 }
 
-impl Tokens {
-    pub(super) async fn get(&self, source: &TokenSource) -> Result<Secret, String> {
+impl TokenCache {
+    pub(super) async fn get(&self, source: &TokenSource) -> Result<Secret, Rejection> {
         let endpoint = match source {
             TokenSource::Given(token) => return Ok(token.clone()),
-            TokenSource::Unsecured(options) => return Ok(unsecured(options, SystemTime::now())),
+            TokenSource::Unsecured(options) => return Ok(unsecured(options, WallTime::now())),
             TokenSource::Endpoint(endpoint) => endpoint,
         };
         let to = (endpoint.url.clone(), endpoint.client_id.clone(), endpoint.scope.clone());
-        let mut kept = self.0.lock().await;
-        if let Some(kept) = kept.as_ref().filter(|it| it.to == to && Instant::now() < it.renew) {
-            return Ok(kept.token.clone());
+        let mut cached = self.0.lock().await;
+        let fresh = cached.as_ref().filter(|it| it.to == to && Instant::now() < it.renew);
+        if let Some(cached) = fresh {
+            return Ok(cached.token.clone());
         }
-        let (token, lifetime) = endpoint.grant().await.map_err(|cause| {
-            let host = endpoint.url.host_str().unwrap_or_default();
-            let fix = "check sasl.oauthbearer.token.endpoint.url and the client's credentials";
-            format!("it needs a token, and {host} grants none ({}); {fix}", quote(&cause))
-        })?;
-        *kept = Some(Granted { token: token.clone(), to, renew: Instant::now() + lifetime / 2 });
+        let host = endpoint.url.host_str().unwrap_or_default().into();
+        let granted = endpoint.request_token().await;
+        let (token, lifetime) = granted.map_err(|cause| Rejection::NoToken { host, cause })?;
+        let renew = Instant::now() + lifetime / 2;
+        *cached = Some(CachedToken { token: token.clone(), to, renew });
         Ok(token)
     }
 
@@ -72,8 +85,8 @@ impl Tokens {
     }
 }
 
-impl Endpoint {
-    async fn grant(&self) -> Result<(Secret, Duration), String> {
+impl TokenEndpoint {
+    async fn request_token(&self) -> Result<(Secret, Duration), TokenError> {
         let client = reqwest::Client::builder()
             .tls_backend_preconfigured(self.tls.clone())
             .redirect(reqwest::redirect::Policy::none())
@@ -81,34 +94,41 @@ impl Endpoint {
             .timeout(DEADLINE)
             .build();
         let mut form = vec![("grant_type", "client_credentials")];
-        form.extend(self.scope.as_deref().map(|scope| ("scope", scope)));
+        if let Some(scope) = &self.scope {
+            form.push(("scope", scope));
+        }
         let request = client.map_err(root_cause)?.post(self.url.clone());
+        let request = request.header(reqwest::header::ACCEPT, "application/json");
         let request = request.basic_auth(&self.client_id, Some(self.secret.reveal())).form(&form);
         let mut response = request.send().await.map_err(root_cause)?;
         if !response.status().is_success() {
-            return Err(format!("HTTP {}", response.status()));
+            return Err(TokenError::Status(response.status()));
         }
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(root_cause)? {
             body.extend(chunk);
             if body.len() > MAX_REPLY {
-                return Err("its reply is larger than the limit of 256 KiB".into());
+                return Err(TokenError::TooLarge);
             }
         }
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let token = reply["access_token"].as_str().ok_or("its reply has no access_token")?;
+        // Kafka's client takes the first of these that is not blank.
+        let tokens = ["access_token", "id_token"].into_iter().filter_map(|key| reply[key].as_str());
+        let token = tokens.map(str::trim).find(|token| !token.is_empty());
+        let token = token.ok_or(TokenError::Missing)?;
         let seconds = reply["expires_in"].as_u64().unwrap_or(ASSUMED_LIFETIME).min(86_400);
         Ok((Secret::new(token), Duration::from_secs(seconds)))
     }
 }
 
-fn root_cause(error: reqwest::Error) -> String {
+fn root_cause(error: reqwest::Error) -> TokenError {
     let error: &dyn std::error::Error = &error.without_url();
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    TokenError::Transport(quote(&root.to_string()))
 }
 
-fn unsecured(options: &BTreeMap<String, String>, now: SystemTime) -> Secret {
-    let issued = Timestamp::from(now).as_millis() / 1000;
+fn unsecured(options: &BTreeMap<String, String>, now: WallTime) -> Secret {
+    let issued = now.as_millis() / 1000;
     let lifetime = options.get("LifetimeSeconds").and_then(|text| text.parse().ok());
     let mut claims = Map::new();
     for (option, text) in options {
@@ -126,7 +146,6 @@ fn unsecured(options: &BTreeMap<String, String>, now: SystemTime) -> Secret {
     }
     claims.insert("iat".into(), issued.into());
     claims.insert("exp".into(), issued.saturating_add(lifetime.unwrap_or(3600)).into());
-    let [header, claims] =
-        [json!({"alg": "none"}), claims.into()].map(|part| BASE64.encode(part.to_string()));
-    Secret::new(format!("{header}.{claims}."))
+    let encode = |part: Value| BASE64.encode(part.to_string());
+    Secret::new(format!("{}.{}.", encode(json!({"alg": "none"})), encode(claims.into())))
 }

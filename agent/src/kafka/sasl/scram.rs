@@ -5,24 +5,18 @@ use std::{num::NonZeroU32, ops::RangeInclusive};
 use aws_lc_rs::{digest, hmac, pbkdf2, rand};
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 
-use crate::tls::Secret;
+use crate::{kafka::Rejection, tls::Secret};
 
 /// What Kafka itself allows. Fewer would weaken the proof, and more would stall the agent.
 const ITERATIONS: RangeInclusive<u32> = 4096..=16384;
 
-#[derive(Clone, Copy)]
+/// Each converts to the name of its mechanism.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
 pub(in crate::kafka) enum Hash {
+    #[strum(serialize = "SCRAM-SHA-256")]
     Sha256,
+    #[strum(serialize = "SCRAM-SHA-512")]
     Sha512,
-}
-
-impl Hash {
-    pub(super) fn mechanism(self) -> &'static str {
-        match self {
-            Self::Sha256 => "SCRAM-SHA-256",
-            Self::Sha512 => "SCRAM-SHA-512",
-        }
-    }
 }
 
 pub(super) fn nonce() -> String {
@@ -31,7 +25,7 @@ pub(super) fn nonce() -> String {
     BASE64.encode(bytes)
 }
 
-pub(super) struct First {
+pub(super) struct ClientFirst {
     hash: Hash,
     nonce: String,
     bare: String,
@@ -43,7 +37,7 @@ pub(super) struct Proof {
     transcript: String,
 }
 
-impl First {
+impl ClientFirst {
     pub(super) fn new(hash: Hash, user: &str, delegated: bool, nonce: String) -> Self {
         let user = user.replace('=', "=3D").replace(',', "=2C");
         let extension = if delegated { ",tokenauth=true" } else { "" };
@@ -54,15 +48,15 @@ impl First {
         format!("n,,{}", self.bare)
     }
 
-    pub(super) fn prove(self, password: &Secret, challenge: &[u8]) -> Result<Proof, &'static str> {
-        const INVALID: &str = "its SCRAM challenge is invalid";
+    pub(super) fn prove(self, password: &Secret, challenge: &[u8]) -> Result<Proof, Rejection> {
+        const INVALID: Rejection = Rejection::ScramChallenge;
         let challenge = str::from_utf8(challenge).map_err(|_| INVALID)?;
         let field = |name| challenge.split(',').find_map(|field| field.strip_prefix(name));
         let nonce = field("r=").filter(|nonce| nonce.starts_with(&self.nonce)).ok_or(INVALID)?;
         let salt = field("s=").and_then(|salt| BASE64.decode(salt).ok()).ok_or(INVALID)?;
         let iterations = field("i=").and_then(|count| count.parse::<NonZeroU32>().ok());
         let iterations = iterations.filter(|count| ITERATIONS.contains(&count.get()));
-        let iterations = iterations.ok_or("it asks for SCRAM iterations outside 4096 to 16384")?;
+        let iterations = iterations.ok_or(Rejection::ScramIterations)?;
 
         let (kdf, mac) = match self.hash {
             Hash::Sha256 => (pbkdf2::PBKDF2_HMAC_SHA256, hmac::HMAC_SHA256),
@@ -87,11 +81,11 @@ impl First {
 }
 
 impl Proof {
-    pub(super) fn verify(&self, last: &[u8]) -> Result<(), &'static str> {
+    pub(super) fn verify(&self, last: &[u8]) -> Result<(), Rejection> {
         let field = last.split(|&byte| byte == b',').find_map(|field| field.strip_prefix(b"v="));
         let signature = field.and_then(|text| BASE64.decode(text).ok()).unwrap_or_default();
         hmac::verify(&self.server_key, self.transcript.as_bytes(), &signature)
-            .map_err(|_| "it cannot prove that it knows the password")
+            .map_err(|_| Rejection::ScramProof)
     }
 }
 
@@ -99,8 +93,8 @@ impl Proof {
 mod tests {
     use super::*;
 
-    fn prove(challenge: &str) -> Result<Proof, &'static str> {
-        let first = First::new(Hash::Sha512, "a,b=c", false, "ours".into());
+    fn prove(challenge: &str) -> Result<Proof, Rejection> {
+        let first = ClientFirst::new(Hash::Sha512, "a,b=c", false, "ours".into());
         assert_eq!(first.message(), "n,,n=a=2Cb=3Dc,r=ours");
         first.prove(&Secret::new("password"), challenge.as_bytes())
     }
@@ -108,14 +102,14 @@ mod tests {
     #[test]
     fn a_challenge_that_is_replayed_weak_or_endless_gets_no_proof() {
         assert!(prove("r=ours+theirs,s=c2FsdA==,i=4096").is_ok());
-        for challenge in [
-            "r=theirs,s=c2FsdA==,i=4096",
-            "r=ours+theirs,s=c2FsdA==,i=4095",
-            "r=ours+theirs,s=c2FsdA==,i=4000000000",
-            "r=ours+theirs,s=?,i=4096",
-            "",
+        for (challenge, reason) in [
+            ("r=theirs,s=c2FsdA==,i=4096", Rejection::ScramChallenge),
+            ("r=ours+theirs,s=c2FsdA==,i=4095", Rejection::ScramIterations),
+            ("r=ours+theirs,s=c2FsdA==,i=4000000000", Rejection::ScramIterations),
+            ("r=ours+theirs,s=?,i=4096", Rejection::ScramChallenge),
+            ("", Rejection::ScramChallenge),
         ] {
-            assert!(prove(challenge).is_err(), "{challenge}");
+            assert_eq!(prove(challenge).err(), Some(reason), "{challenge}");
         }
     }
 
@@ -123,7 +117,7 @@ mod tests {
     fn a_server_that_does_not_know_the_password_is_refused() {
         let proof = prove("r=ours+theirs,s=c2FsdA==,i=4096").unwrap();
         for last in [format!("v={}", BASE64.encode([0; 64])), "v=".into(), String::new()] {
-            assert!(proof.verify(last.as_bytes()).is_err());
+            assert_eq!(proof.verify(last.as_bytes()), Err(Rejection::ScramProof));
         }
     }
 }

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 
 use super::{
-    Properties, identity,
+    Properties,
+    error::{Result, ValueError},
+    identity,
     jaas::{self, Jaas},
     tls_client,
 };
 use crate::{
     kafka::{
-        Result,
         error::quote,
-        sasl::{Endpoint, Hash, Login, TokenSource},
+        sasl::{Hash, Login, TokenEndpoint, TokenSource},
     },
     tls::Secret,
 };
@@ -21,36 +23,39 @@ use crate::{
 const JAAS: &str = "sasl.jaas.config";
 const MECHANISM: &str = "sasl.mechanism";
 const URL: &str = "sasl.oauthbearer.token.endpoint.url";
-const SUPPORTED: &str = "use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
+const URLENCODE: &str = "sasl.oauthbearer.header.urlencode";
+const CLIENT_ID: &str = "sasl.oauthbearer.client.credentials.client.id";
+const CLIENT_SECRET: &str = "sasl.oauthbearer.client.credentials.client.secret";
+const SCOPE: &str = "sasl.oauthbearer.scope";
+const BEARER_KEYS: [&str; 5] = [URL, URLENCODE, CLIENT_ID, CLIENT_SECRET, SCOPE];
+/// What Java's `URLEncoder` escapes.
+const FORM_ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'*').remove(b'_');
 
-pub(super) fn read(properties: &Properties) -> Result<Login> {
+pub(super) fn read(file: &Properties) -> Result<Login> {
+    let properties = file.resolved(&[MECHANISM, JAAS])?;
     let jaas = properties.get(JAAS).map(jaas::parse).transpose();
-    let jaas = jaas.map_err(|problem| properties.error(JAAS, problem))?;
-    let jaas = jaas.unwrap_or(Jaas { module: String::new(), options: Default::default() });
-    let required = |name: &str| {
-        let value = jaas.options.get(name).cloned();
-        value.ok_or_else(|| properties.error(JAAS, format!("needs {name}=\"...\"")))
+    let jaas = jaas.map_err(|error| properties.error(JAAS, ValueError::Jaas(error)))?;
+    let jaas = jaas.unwrap_or_default();
+    let required = |name| match jaas.options.get(name) {
+        Some(value) => Ok(value.clone()),
+        None if properties.get(JAAS).is_none() => Err(properties.error(JAAS, ValueError::NoJaas)),
+        None => Err(properties.error(JAAS, ValueError::MissingOption(name))),
     };
-    let account = || Ok::<_, crate::kafka::Error>((required("username")?, required("password")?));
+    let password = || required("password").map(Secret::new);
+    let delegated = jaas.options.get("tokenauth").is_some_and(|it| it.eq_ignore_ascii_case("true"));
     let scram = |hash| {
-        let delegated = jaas.options.get("tokenauth").is_some_and(|value| value == "true");
-        let (user, password) = account()?;
-        Ok(Login::Scram { hash, user, password: Secret::new(password), delegated })
+        Ok(Login::Scram { hash, user: required("username")?, password: password()?, delegated })
     };
-    let refuse =
-        |problem: &str| Err(properties.error(MECHANISM, format!("{problem}; {SUPPORTED}")));
+    let refuse = |reason| Err(properties.error(MECHANISM, reason));
     match properties.get(MECHANISM).map(str::to_uppercase).as_deref() {
-        Some("PLAIN") => {
-            account().map(|(user, password)| Login::Plain { user, password: Secret::new(password) })
-        }
+        Some("PLAIN") => Ok(Login::Plain { user: required("username")?, password: password()? }),
         Some("SCRAM-SHA-256") => scram(Hash::Sha256),
         Some("SCRAM-SHA-512") => scram(Hash::Sha512),
-        Some("OAUTHBEARER") => bearer(properties, &jaas),
-        None if !jaas.module.ends_with("Krb5LoginModule") => {
-            refuse("it is not set, and Kafka's default, Kerberos (GSSAPI), is not supported")
-        }
-        None | Some("GSSAPI") => refuse("Kerberos (GSSAPI) is not supported"),
-        Some(other) => refuse(&format!("{} is not supported", quote(other))),
+        Some("OAUTHBEARER") => bearer(&file.resolved(&BEARER_KEYS)?, &jaas),
+        None if !jaas.module.ends_with("Krb5LoginModule") => refuse(ValueError::NoMechanism),
+        None | Some("GSSAPI") => refuse(ValueError::Kerberos),
+        Some(other) => refuse(ValueError::UnknownMechanism(quote(other))),
     }
 }
 
@@ -65,15 +70,14 @@ fn bearer(properties: &Properties, jaas: &Jaas) -> Result<Login> {
     }
     let options = prefixed("unsecuredLogin");
     if !options.keys().any(|key| key.starts_with("StringClaim_")) {
-        let fix = "set it to an https: or file: URL, since the agent runs no Java callback handler";
-        return Err(properties.error(URL, format!("OAUTHBEARER needs a token; {fix}")));
+        return Err(properties.error(URL, ValueError::NoTokenUrl));
     }
     let extensions = prefixed("unsecuredLoginExtension_");
     Ok(Login::Bearer { source: TokenSource::Unsecured(options), extensions })
 }
 
 fn token_source(properties: &Properties, url: &str, options: &Properties) -> Result<TokenSource> {
-    let invalid = || properties.error(URL, "must be an https:, http: or absolute file: URL");
+    let invalid = || properties.error(URL, ValueError::InvalidUrl);
     let url = Url::parse(url).map_err(|_| invalid())?;
     match url.scheme() {
         "http" | "https" => {}
@@ -84,18 +88,30 @@ fn token_source(properties: &Properties, url: &str, options: &Properties) -> Res
         _ => return Err(invalid()),
     }
     // Kafka 4.1 gave the JAAS options keys of their own, which win.
-    let either = |key: &str, option: &str| {
-        properties.get(&format!("sasl.oauthbearer.{key}")).or(options.get(option)).map(String::from)
+    let either = |key, option| properties.get(key).or(options.get(option)).map(String::from);
+    let required = |key, option| {
+        let reason = ValueError::MissingCredential { key, option };
+        either(key, option).ok_or_else(|| properties.error(JAAS, reason))
     };
-    let required = |key: &str, option: &str| {
-        let problem = format!("needs {option}=\"...\", or else set sasl.oauthbearer.{key}");
-        either(key, option).ok_or_else(|| properties.error(JAAS, problem))
-    };
-    Ok(TokenSource::Endpoint(Box::new(Endpoint {
+    let mut client_id = required(CLIENT_ID, "clientId")?;
+    let mut secret = required(CLIENT_SECRET, "clientSecret")?;
+    match properties.get(URLENCODE).map(str::to_lowercase).as_deref() {
+        None | Some("false") => {}
+        Some("true") => {
+            client_id = form_encoded(&client_id);
+            secret = form_encoded(&secret);
+        }
+        Some(_) => return Err(properties.error(URLENCODE, ValueError::NotBoolean)),
+    }
+    Ok(TokenSource::Endpoint(Box::new(TokenEndpoint {
         url,
-        client_id: required("client.credentials.client.id", "clientId")?,
-        secret: Secret::new(required("client.credentials.client.secret", "clientSecret")?),
-        scope: either("scope", "scope"),
+        client_id,
+        secret: Secret::new(secret),
+        scope: either(SCOPE, "scope"),
         tls: tls_client(options, identity(options)?)?,
     })))
+}
+
+fn form_encoded(text: &str) -> String {
+    utf8_percent_encode(text, FORM_ESCAPED).to_string().replace("%20", "+")
 }

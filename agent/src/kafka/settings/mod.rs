@@ -1,53 +1,62 @@
 //! What a `client.properties` says about TLS and logging in. Any other key is ignored.
 
+mod client_file;
+mod error;
 mod jaas;
 mod login;
 mod properties;
 
 use std::{path::Path, sync::Arc};
 
+pub use client_file::ClientFile;
+use error::{Result, ValueError};
 use properties::Properties;
 use rustls::ClientConfig;
 
-use super::{Result, error::quote, sasl::Login};
+use super::sasl::Login;
 use crate::{
-    series::Timestamp,
+    model::Certificate,
     tls::{self, Identity, NameCheck, Store},
 };
+
+const TLS_KEYS: [&str; 9] = [
+    "ssl.endpoint.identification.algorithm",
+    "ssl.key.password",
+    "ssl.keystore.certificate.chain",
+    "ssl.keystore.key",
+    "ssl.keystore.location",
+    "ssl.keystore.password",
+    "ssl.truststore.certificates",
+    "ssl.truststore.location",
+    "ssl.truststore.password",
+];
 
 #[derive(Default)]
 pub(super) struct Security {
     pub(super) tls: Option<Arc<ClientConfig>>,
-    pub(super) certificate_expires: Option<Timestamp>,
+    pub(super) certificate: Option<Certificate>,
     pub(super) login: Option<Login>,
     pub(super) principal: Option<String>,
 }
 
 impl Security {
     pub(super) fn load(path: &Path) -> Result<Self> {
-        const KEY: &str = "security.protocol";
-        let properties = Properties::load(path)?;
-        let protocol = properties.get(KEY).unwrap_or("PLAINTEXT");
-        let (sasl, tls) = match &*protocol.to_uppercase() {
-            "PLAINTEXT" => (false, false),
-            "SSL" => (false, true),
-            "SASL_PLAINTEXT" => (true, false),
-            "SASL_SSL" => (true, true),
-            _ => {
-                let fix = "use PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL";
-                return Err(properties.error(KEY, format!("{} is unknown; {fix}", quote(protocol))));
-            }
-        };
-        let login = sasl.then(|| login::read(&properties)).transpose()?;
+        let file = Properties::read(path)?;
+        let protocol = file.protocol()?;
+        let sasl = protocol.starts_with("SASL");
+        let login = if sasl { Some(login::read(&file)?) } else { None };
         let user = login.as_ref().and_then(Login::user);
-        if !tls {
+        if !protocol.ends_with("SSL") {
             return Ok(Self { login, principal: user, ..Self::default() });
         }
+        let properties = file.resolved(&TLS_KEYS)?;
         let identity = identity(&properties)?;
-        let certificate_expires = identity.as_ref().and_then(Identity::expires);
-        let principal = if sasl { user } else { identity.as_ref().and_then(Identity::subject) };
+        let own = identity.as_ref();
+        let certificate =
+            own.and_then(|it| it.certificate("the key store of kafka.properties_file"));
+        let principal = if sasl { user } else { own.and_then(Identity::subject) };
         let tls = Some(tls_client(&properties, identity)?.into());
-        Ok(Self { tls, certificate_expires, login, principal })
+        Ok(Self { tls, certificate, login, principal })
     }
 }
 
@@ -56,11 +65,10 @@ fn tls_client(properties: &Properties, identity: Option<Identity>) -> Result<Cli
         Some(store) => store.certificates()?,
         None => tls::system_roots(),
     };
-    let name = match properties.is_blank("ssl.endpoint.identification.algorithm") {
-        true => NameCheck::Any,
-        false => NameCheck::Dialled,
-    };
-    tls::client(trusted, name, identity).map_err(|error| properties.error("ssl", error))
+    let skips_name_check = properties.is_blank("ssl.endpoint.identification.algorithm");
+    let name = if skips_name_check { NameCheck::Any } else { NameCheck::Host };
+    tls::client(trusted, name, identity)
+        .map_err(|error| properties.error("ssl", ValueError::Tls(error)))
 }
 
 fn identity(properties: &Properties) -> Result<Option<Identity>> {
@@ -70,16 +78,17 @@ fn identity(properties: &Properties) -> Result<Option<Identity>> {
     Ok(Some(Identity::new(chain.as_ref().unwrap_or(&key), &key)?))
 }
 
-/// A store's type is told from its contents, so `ssl.*.type` is not read.
+/// A store's type is recognised by its contents, so `ssl.*.type` is not read.
 fn store(properties: &Properties, prefix: &str, inline_key: &str) -> Result<Option<Store>> {
-    let (location, inline_key) = (format!("{prefix}.location"), format!("{prefix}.{inline_key}"));
+    let location = format!("{prefix}.location");
+    let inline_key = format!("{prefix}.{inline_key}");
     match (properties.get(&location), inline(properties, &inline_key)) {
         (None, inline) => Ok(inline),
         (Some(path), None) => {
             let password = properties.secret(&format!("{prefix}.password"));
             Ok(Some(Store::read(&properties.resolve(path), password)?))
         }
-        _ => Err(properties.error(&location, format!("set this or {inline_key}, not both"))),
+        _ => Err(properties.error(&location, ValueError::Conflict(inline_key))),
     }
 }
 

@@ -1,16 +1,37 @@
 use std::fs;
 
-use super::*;
-use crate::kafka::sasl::TokenSource;
+use super::{error::PropertiesError, jaas::JaasError, *};
+use crate::{
+    files::config_providers::ProviderError,
+    kafka::{self, sasl::TokenSource},
+};
 
 const PLAIN: &str = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n";
 const BEARER: &str = "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\n";
+const FILE_PROVIDER: &str = "config.providers=f\n\
+    config.providers.f.class=org.apache.kafka.common.config.provider.FileConfigProvider\n";
 
 fn load(text: impl AsRef<[u8]>) -> Result<Security> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("secrets"), "agent = from-a-file\n").unwrap();
+    fs::write(folder.path().join("accents"), "agent = voilà\n").unwrap();
     fs::write(folder.path().join("client.properties"), text).unwrap();
     Security::load(&folder.path().join("client.properties"))
+}
+
+/// Loads a file that must fail, and checks that its message is one line without the secret.
+fn load_error(text: &str) -> PropertiesError {
+    let line = kafka::Error::from(load(text).err().expect(text)).to_string();
+    assert!(!line.contains("hunter2") && !line.contains('\n'), "{line}");
+    load(text).err().unwrap()
+}
+
+macro_rules! assert_invalid {
+    ($text:expr, $key:expr, $reason:pat) => {{
+        let error = load_error(&$text);
+        let is_expected = matches!(&error, PropertiesError::Value { origin, reason: $reason, .. } if origin.ends_with($key));
+        assert!(is_expected, "{error:?}");
+    }};
 }
 
 fn account(text: impl AsRef<[u8]>) -> (String, String) {
@@ -21,7 +42,7 @@ fn account(text: impl AsRef<[u8]>) -> (String, String) {
 }
 
 #[test]
-fn a_file_from_windows_with_continuation_lines_and_foreign_keys_is_read() {
+fn a_file_saved_on_windows_is_read() {
     let text = "\u{feff}security.protocol = sasl_plaintext \r\n# é\r\nacks=all\r\n\
                 sasl.mechanism: PLAIN\r\nsasl.jaas.config=a.PlainLoginModule required \\\r\n  \
                 username=agent \\\r\n  password=\"a \\\\\"b\\\\\";=\\u00e9\" ;\r\n";
@@ -31,13 +52,15 @@ fn a_file_from_windows_with_continuation_lines_and_foreign_keys_is_read() {
 }
 
 #[test]
-fn quotes_around_a_value_or_a_blank_after_a_continuation_mark_are_named_as_the_cause() {
+fn quotes_around_a_value_are_named_as_the_cause() {
     let error = load("security.protocol=\"SSL\"").err().unwrap().to_string();
     assert!(error.contains("no quotes around a value"), "{error}");
+}
 
+#[test]
+fn a_space_after_a_continuation_mark_ends_the_value() {
     let text = format!("{PLAIN}sasl.jaas.config=M required \\ \n  username=a password=b;");
-    let error = load(text).err().unwrap().to_string();
-    assert!(error.ends_with(r"put nothing after the \"), "{error}");
+    assert_invalid!(text, "sasl.jaas.config", ValueError::Jaas(JaasError::NoSemicolon));
 }
 
 #[test]
@@ -47,15 +70,23 @@ fn bytes_past_ascii_mean_what_they_mean_to_java() {
 }
 
 #[test]
-fn a_config_provider_fills_in_a_secret_and_other_braces_stay() {
+fn only_braces_that_name_a_provider_are_filled_in() {
     let text = format!(
         "{PLAIN}config.providers=f\n\
          config.providers.f.class=org.apache.kafka.common.config.provider.FileConfigProvider\n\
          sasl.jaas.config=M required username=\"${{a:b}}\" password=\"${{f:secrets:agent}}\";"
     );
     assert_eq!(account(&text), ("${a:b}".into(), "from-a-file".into()));
-    let error = load(text.replace(":agent", ":other")).err().unwrap().to_string();
-    assert!(error.contains("${f:secrets:other} cannot be read"), "{error}");
+}
+
+#[test]
+fn a_reference_to_a_missing_key_is_an_error() {
+    let text = [PLAIN, FILE_PROVIDER, "sasl.jaas.config=${f:secrets:other}"].concat();
+    assert_invalid!(
+        text,
+        "sasl.jaas.config",
+        ValueError::Provider(ProviderError::Unreadable { .. })
+    );
 }
 
 #[test]
@@ -68,6 +99,53 @@ fn a_secret_may_be_a_whole_file_or_a_variable() {
     let jaas = "sasl.jaas.config=M required username='${e:PATH}' password='${d:.:secrets}';";
     let text = [PLAIN, &provider("e", "EnvVar"), &provider("d", "Directory"), jaas].concat();
     assert_eq!(account(text), (std::env::var("PATH").unwrap(), "agent = from-a-file\n".into()));
+}
+
+#[test]
+fn a_providers_file_is_utf8_as_it_is_to_kafka() {
+    let jaas = "sasl.jaas.config=M required username=a password='${f:accents:agent}';";
+    assert_eq!(account([PLAIN, FILE_PROVIDER, jaas].concat()).1, "voilà");
+}
+
+#[test]
+fn a_reference_in_a_key_that_is_not_used_does_no_harm() {
+    let rest = "ssl.keystore.password=${f:secrets:gone}\nsasl.kerberos.service.name=${f:secrets:gone}\n\
+                sasl.jaas.config=M required username=a password=b;";
+    assert_eq!(account([PLAIN, FILE_PROVIDER, rest].concat()).1, "b");
+}
+
+#[test]
+fn a_comment_with_a_windows_path_or_after_the_login_changes_nothing() {
+    let jaas = "sasl.jaas.config=M required username=a password=b; // ours";
+    assert_eq!(account(["# D:\\users\\ops\n", PLAIN, jaas].concat()), ("a".into(), "b".into()));
+}
+
+fn credentials(more: &str) -> (String, String) {
+    let text = format!(
+        "{BEARER}sasl.oauthbearer.token.endpoint.url=http://127.0.0.1:1/token\n\
+         sasl.jaas.config=M required clientId='my:id' clientSecret='a+b/c d*~';\n{more}"
+    );
+    match load(text).unwrap().login {
+        Some(Login::Bearer { source: TokenSource::Endpoint(endpoint), .. }) => {
+            (endpoint.client_id.clone(), endpoint.secret.reveal().into())
+        }
+        _ => panic!("not a token endpoint"),
+    }
+}
+
+#[test]
+fn client_credentials_are_url_encoded_only_when_asked() {
+    assert_eq!(credentials(""), ("my:id".into(), "a+b/c d*~".into()));
+    assert_eq!(
+        credentials("sasl.oauthbearer.header.urlencode=True "),
+        ("my%3Aid".into(), "a%2Bb%2Fc+d*%7E".into())
+    );
+}
+
+#[test]
+fn a_secret_keeps_a_last_byte_that_is_a_blank_in_latin1() {
+    let (_, secret) = credentials("sasl.oauthbearer.client.credentials.client.secret=à ");
+    assert_eq!(secret, "\u{c3}\u{a0}");
 }
 
 #[test]
@@ -93,31 +171,76 @@ fn the_newer_keys_for_client_credentials_win_over_jaas_options() {
 }
 
 #[test]
-fn a_mistake_is_one_line_that_names_the_key_and_never_the_secret() {
-    let jaas = |line: &str| format!("{PLAIN}sasl.jaas.config={line}");
+fn an_unknown_protocol_is_refused() {
+    assert_invalid!(
+        "security.protocol=T\\nLS",
+        "security.protocol",
+        ValueError::UnknownProtocol(_)
+    );
+}
+
+#[test]
+fn an_unsupported_mechanism_is_refused() {
     let sasl = |more: &str| format!("security.protocol=SASL_SSL\n{more}");
-    let ssl = |more: &str| format!("security.protocol=SSL\n{more}");
-    for (text, expected) in [
-        ("security.protocol=TLS\\n".into(), "security.protocol: TLS is unknown; use PLAINTEXT"),
-        (sasl("sasl.mechanism=GSSAPI"), "sasl.mechanism: Kerberos (GSSAPI) is not supported"),
-        (sasl("sasl.jaas.config=a.Krb5LoginModule required;"), ": Kerberos (GSSAPI) is not"),
-        (sasl(""), "sasl.mechanism: it is not set, and Kafka's default, Kerberos"),
-        (sasl("sasl.mechanism=AWS_MSK_IAM"), "AWS_MSK_IAM is not supported"),
-        (PLAIN.into(), "sasl.jaas.config: needs username="),
-        (jaas("M required username=a password=hunter2"), "must end with a semicolon"),
-        (jaas("M required username=a password=\"hunter2;"), "sasl.jaas.config: write it as"),
-        (jaas("M username=a password=hunter2;"), "sasl.jaas.config: write it as"),
-        (jaas("M required username=a hunter2;"), "sasl.jaas.config: write it as"),
-        (jaas("M required password=\\uhunter2;"), "line 3 has a broken \\u escape"),
-        (BEARER.into(), "token.endpoint.url: OAUTHBEARER needs a token"),
-        (format!("{BEARER}sasl.oauthbearer.token.endpoint.url=ftp://a:hunter2@b"), "must be an"),
-        (format!("{BEARER}sasl.oauthbearer.token.endpoint.url=http://127.0.0.1"), "needs clientId"),
-        (ssl("ssl.truststore.location=gone.jks"), "/gone.jks: No such file"),
-        (ssl("ssl.keystore.key=hunter2"), "ssl.keystore.key: not a readable"),
-        (ssl("ssl.keystore.key=hunter2\nssl.keystore.location=secrets"), "not both"),
-    ] {
-        let error = load(&text).err().unwrap_or_else(|| panic!("{text} is accepted")).to_string();
-        assert!(error.contains(expected), "{text}: {error}");
-        assert!(!error.contains("hunter2") && !error.contains('\n'), "{error}");
+    let key = "sasl.mechanism";
+    assert_invalid!(sasl("sasl.mechanism=GSSAPI"), key, ValueError::Kerberos);
+    assert_invalid!(
+        sasl("sasl.jaas.config=a.Krb5LoginModule required;"),
+        key,
+        ValueError::Kerberos
+    );
+    assert_invalid!(sasl(""), key, ValueError::NoMechanism);
+    assert_invalid!(sasl("sasl.mechanism=AWS_MSK_IAM"), key, ValueError::UnknownMechanism(_));
+}
+
+#[test]
+fn a_wrong_jaas_config_is_refused() {
+    let jaas = |line: &str| format!("{PLAIN}sasl.jaas.config={line}");
+    let key = "sasl.jaas.config";
+    assert_invalid!(PLAIN, key, ValueError::NoJaas);
+    assert_invalid!(
+        jaas("M required password=hunter2;"),
+        key,
+        ValueError::MissingOption("username")
+    );
+    assert_invalid!(
+        jaas("M required password=hunter2"),
+        key,
+        ValueError::Jaas(JaasError::NoSemicolon)
+    );
+    for line in ["M required password=\"hunter2;", "M password=hunter2;", "M required hunter2;"] {
+        assert_invalid!(jaas(line), key, ValueError::Jaas(JaasError::Form));
     }
+    let broken_escape = load_error(&jaas("M required password=\\uhunter2;"));
+    assert!(matches!(broken_escape, PropertiesError::Unreadable { .. }));
+}
+
+#[test]
+fn a_wrong_token_source_is_refused() {
+    let key = "sasl.oauthbearer.token.endpoint.url";
+    assert_invalid!(BEARER, key, ValueError::NoTokenUrl);
+    assert_invalid!(format!("{BEARER}{key}=ftp://a:hunter2@b"), key, ValueError::InvalidUrl);
+    assert_invalid!(
+        format!("{BEARER}{key}=http://127.0.0.1"),
+        "sasl.jaas.config",
+        ValueError::MissingCredential { option: "clientId", .. }
+    );
+}
+
+#[test]
+fn an_unusable_store_is_named() {
+    for (line, name) in [
+        ("ssl.truststore.location=gone.jks", "/gone.jks"),
+        ("ssl.keystore.key=hunter2", "ssl.keystore.key"),
+    ] {
+        let error = load_error(&format!("security.protocol=SSL\n{line}"));
+        let PropertiesError::Store(error) = error else { panic!("{error}") };
+        assert!(error.path.to_str().unwrap().ends_with(name), "{error}");
+    }
+}
+
+#[test]
+fn a_key_store_may_not_be_given_twice() {
+    let text = "security.protocol=SSL\nssl.keystore.key=hunter2\nssl.keystore.location=secrets";
+    assert_invalid!(text, "ssl.keystore.location", ValueError::Conflict(_));
 }

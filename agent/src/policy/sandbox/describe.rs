@@ -1,44 +1,46 @@
 //! The calls by which a plugin declares itself.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use wasmtime::{Result, bail, component::Resource, ensure, format_err};
+use itertools::Itertools;
+use wasmtime::{Result, bail, component::Resource, ensure};
 
-use super::{bindings::brokerguard::policy::manifest as wit, bounded, session::Session, text};
+use super::{
+    bindings::brokerguard::policy::manifest as wit, budget::OVERHEAD, host_state::HostState,
+    safe_text, text,
+};
 use crate::{
     config::Policies,
-    model::{ACTION_KINDS, Rule, Severity, text::suggestion},
-    policy::{Input, Manifest, Output, limits},
-    series::{Kind, Metric, Scope, is_series_name},
+    model::{ActionKind, Rule, Severity, text::suggestion},
+    policy::{CallError, Input, Manifest, Output, limits},
+    series::{Kind, Metric, Scope},
 };
 
-pub(super) struct Draft {
-    policies: Policies,
-    manifest: Manifest,
+pub(super) struct ManifestDraft {
+    pub policies: Policies,
+    pub manifest: Manifest,
 }
 
-impl Draft {
-    pub(super) fn new(policies: Policies) -> Box<Self> {
-        Box::new(Self { policies, manifest: Manifest::default() })
-    }
-
-    pub(super) fn finish(&mut self) -> Result<Manifest> {
+impl ManifestDraft {
+    pub(super) fn finish(&mut self) -> Result<Manifest, CallError> {
         let manifest = std::mem::take(&mut self.manifest);
-        ensure!(!manifest.name.is_empty(), "its describe never called identify");
-        let mut seen = BTreeSet::new();
+        if manifest.name.is_empty() {
+            return Err(CallError::NotIdentifiedOnce);
+        }
         let rules = manifest.rules.iter().map(|rule| ("rule", &rule.name));
         let outputs = manifest.outputs.iter().map(|output| ("series", &output.metric.name));
-        if let Some((what, name)) = rules.chain(outputs).find(|&each| !seen.insert(each)) {
-            bail!("it declares the {what} {name} twice");
+        if let Some((what, name)) = rules.chain(outputs).duplicates().next() {
+            return Err(CallError::DeclaredTwice { what, name: name.clone() });
         }
         Ok(manifest)
     }
 }
 
-impl Session {
-    /// Charges for a call that passes `text`.
+impl HostState {
+    /// Charges for a call that passes `text`, which the host keeps until the export ends.
     fn manifest(&mut self, text: &str) -> Result<&mut Manifest> {
-        self.meter.keep([text])?;
+        self.budget.call([text])?;
+        self.budget.hold(OVERHEAD + 32 + text.len())?;
         Ok(&mut self.draft()?.manifest)
     }
 
@@ -55,73 +57,66 @@ impl Session {
     }
 }
 
-fn add<T, R: 'static>(list: &mut Vec<T>, item: T, most: usize, what: &str) -> Result<Resource<R>> {
-    ensure!(list.len() < most, "it declares more than {most} {what}");
+fn add<T, R>(list: &mut Vec<T>, item: T, limit: usize, what: &'static str) -> Result<Resource<R>>
+where
+    R: 'static,
+{
     list.push(item);
+    text::at_most(list.len(), limit, what)?;
     Ok(Resource::new_own(list.len() as u32 - 1))
 }
 
-fn series_name(name: &str) -> Result<Arc<str>> {
-    ensure!(
-        is_series_name(name),
-        "a series' name is up to 128 lower-case letters, digits, '.' and '_', not {name:?}"
-    );
-    Ok(name.into())
-}
-
-fn at_most_a_week(millis: u64, what: &str) -> Result<Duration> {
+fn at_most_a_week(millis: u64, what: &'static str) -> Result<Duration> {
     let duration = Duration::from_millis(millis);
-    ensure!(duration <= *Rule::WINDOWS.end(), "it declares a {what} of more than 7d");
+    text::check(duration <= *Rule::WINDOWS.end(), what, "7d or less", duration)?;
     Ok(duration)
 }
 
-impl wit::Host for Session {
+impl wit::Host for HostState {
     fn identify(&mut self, name: String, version: String) -> Result<()> {
-        ensure!(self.policy.is_empty(), "only describe may call identify, and only once");
-        ensure!(name != "agent", "the name \"agent\" is the agent's own; choose another");
-        ensure!(
-            version.len() <= limits::NAME_BYTES && version.chars().all(|c| c.is_ascii_graphic()),
-            "a version is up to {} ASCII characters with no spaces",
-            limits::NAME_BYTES
-        );
+        ensure!(self.policy.is_empty(), CallError::NotIdentifiedOnce);
+        ensure!(name != "agent", CallError::Reserved { what: "name", name: "agent" });
+        text::ascii_word("version", &version, limits::NAME_BYTES)?;
         let name: Arc<str> = text::name(&name)?.into();
         let draft = self.draft()?;
-        (draft.manifest.name, draft.manifest.version) = (name.clone(), version);
+        draft.manifest.name = name.clone();
+        draft.manifest.version = version;
         self.settings = draft.policies.get(&name).settings;
         self.policy = name;
         Ok(())
     }
 
     fn summary(&mut self, text: String) -> Result<()> {
-        self.manifest(&text)?.summary = bounded(&text);
+        self.manifest(&text)?.summary = safe_text(&text);
         Ok(())
     }
 
     fn default_settings(&mut self, json: String) -> Result<()> {
-        // Parsed, it takes many times the room.
-        self.meter.hold(json.len() * 32)?;
-        self.manifest(&json)?.default_settings = serde_json::from_str(&json)
-            .map_err(|error| format_err!("its default settings are no JSON object: {error}"))?;
+        // The parsed value takes many times more memory than the text.
+        self.budget.hold(json.len() * 32)?;
+        let parsed = serde_json::from_str(&json);
+        text::check(parsed.is_ok(), "set of default settings", "a JSON object", &json)?;
+        self.manifest(&json)?.default_settings = parsed?;
         Ok(())
     }
 
-    fn action(&mut self, kind: String) -> Result<()> {
-        ensure!(
-            ACTION_KINDS.contains(&&*kind),
-            "this agent has no action {kind:?}{}",
-            suggestion(&kind, ACTION_KINDS)
-        );
-        let actions = &mut self.manifest(&kind)?.actions;
-        if !actions.iter().any(|each| **each == kind) {
-            actions.push(kind.into());
+    fn action(&mut self, name: String) -> Result<()> {
+        let Ok(kind) = name.parse() else {
+            let hint = suggestion(&name, ActionKind::NAMES.iter().copied());
+            bail!(CallError::UnknownValue(format!("this agent has no action {name:?}{hint}")));
+        };
+        let actions = &mut self.manifest(&name)?.actions;
+        if !actions.contains(&kind) {
+            actions.push(kind);
         }
         Ok(())
     }
 }
 
-impl wit::HostInput for Session {
+impl wit::HostInput for HostState {
     fn new(&mut self, name: String) -> Result<Resource<wit::Input>> {
-        let input = Input { name: series_name(&name)?, history: None };
+        text::series_name("series name", &name)?;
+        let input = Input { name: name.as_str().into(), history: None, labels: None };
         add(&mut self.manifest(&name)?.inputs, input, limits::INPUTS, "series to read")
     }
 
@@ -136,16 +131,10 @@ impl wit::HostInput for Session {
     }
 }
 
-impl wit::HostOutput for Session {
+impl wit::HostOutput for HostState {
     fn new(&mut self, name: String) -> Result<Resource<wit::Output>> {
-        let metric = Metric {
-            name: series_name(&name)?,
-            kind: Kind::Gauge,
-            unit: "".into(),
-            help: "".into(),
-            scope: Scope::Broker,
-        };
-        let output = Output { metric: metric.into(), labels: Vec::new() };
+        let metric = Metric::own(text::series_name("series name", &name)?, Kind::Gauge, "", "");
+        let output = Output { metric, labels: Vec::new() };
         add(&mut self.manifest(&name)?.outputs, output, limits::OUTPUTS, "series to emit")
     }
 
@@ -155,23 +144,21 @@ impl wit::HostOutput for Session {
     }
 
     fn unit(&mut self, output: Resource<wit::Output>, unit: String) -> Result<()> {
-        ensure!(
-            unit.len() < 64 && unit.chars().all(|c| c.is_ascii_graphic()),
-            "a unit is up to 63 ASCII characters with no spaces, not {unit:?}"
-        );
+        text::ascii_word("unit", &unit, 63)?;
         self.metric(output, &unit)?.unit = unit.as_str().into();
         Ok(())
     }
 
     fn help(&mut self, output: Resource<wit::Output>, text: String) -> Result<()> {
-        self.metric(output, &text)?.help = bounded(&text).into();
+        self.metric(output, &text)?.help = safe_text(&text).into();
         Ok(())
     }
 
     fn label(&mut self, output: Resource<wit::Output>, key: String) -> Result<()> {
-        let Output { metric, labels } = self.output(output, text::label_key(&key)?)?;
-        ensure!(labels.len() < limits::LABELS, "it gave more than {} labels", limits::LABELS);
+        text::series_name("label key", &key)?;
+        let Output { metric, labels } = self.output(output, &key)?;
         labels.push(key);
+        text::at_most(labels.len(), limits::LABELS, "labels")?;
         Arc::make_mut(metric).scope = Scope::of_labels(labels.iter().map(String::as_str));
         Ok(())
     }
@@ -181,14 +168,14 @@ impl wit::HostOutput for Session {
     }
 }
 
-impl wit::HostRule for Session {
+impl wit::HostRule for HostState {
     fn new(&mut self, name: String) -> Result<Resource<wit::Rule>> {
         let rule = Rule::new(text::name(&name)?, Severity::Warning);
         add(&mut self.manifest(&name)?.rules, rule, limits::RULES, "rules")
     }
 
     fn summary(&mut self, rule: Resource<wit::Rule>, text: String) -> Result<()> {
-        self.rule(rule, &text)?.summary = bounded(&text);
+        self.rule(rule, &text)?.summary = safe_text(&text);
         Ok(())
     }
 
@@ -199,7 +186,7 @@ impl wit::HostRule for Session {
 
     fn window(&mut self, rule: Resource<wit::Rule>, millis: u64) -> Result<()> {
         let window = at_most_a_week(millis, "window")?;
-        ensure!(Rule::WINDOWS.contains(&window), "it declares a window of less than 1s");
+        text::check(Rule::WINDOWS.contains(&window), "window", "1s or more", window)?;
         self.rule(rule, "")?.window = window;
         Ok(())
     }
@@ -220,7 +207,7 @@ impl wit::HostRule for Session {
     }
 
     fn runbook(&mut self, rule: Resource<wit::Rule>, link: String) -> Result<()> {
-        self.rule(rule, &link)?.runbook = (!link.is_empty()).then(|| bounded(&link));
+        self.rule(rule, &link)?.runbook = (!link.is_empty()).then(|| safe_text(&link));
         Ok(())
     }
 

@@ -1,91 +1,41 @@
-//! The calls by which a plugin learns of the round.
+//! The calls by which a plugin reads the round's facts, settings, alerts and actions.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use scoped_tls::scoped_thread_local;
-use wasmtime::{Error, Result, bail, component::Resource, ensure};
+use wasmtime::{Result, component::Resource};
 
+pub(super) use super::bindings::brokerguard::policy::evidence as wit;
 use super::{
-    bindings::brokerguard::policy::evidence as wit,
-    meter::{OVERHEAD, VISIT},
-    session::Session,
+    budget::VISIT,
+    host_state::HostState,
     text::{self, Pairs},
+    view::RoundView,
 };
 use crate::{
     config::Remedy,
-    model::{ActionState, Alert, AlertState, Node, Rule, TopicSettings, text::suggestion},
-    policy::{Evidence, Manifest, Plugin, limits},
-    series::{Answer, Point, Query, Row, Store, Timestamp},
+    model::{ActionState, Alert, AlertState, TopicSettings},
+    policy::Evidence,
+    series::{Gap, Store},
 };
 
+/// A topic's setting, or why it is not known.
+type Setting<Why> = Result<Option<String>, Why>;
+
 // A wasmtime store cannot borrow, and these are too large to copy each round.
-scoped_thread_local!(static STORE: Store);
+scoped_thread_local!(pub(super) static STORE: Store);
 scoped_thread_local!(static TOPICS: TopicSettings);
 scoped_thread_local!(static REMEDY: Remedy);
 
-pub(super) fn lending<T>(evidence: &Evidence, work: impl FnOnce() -> T) -> T {
+pub(super) fn lend<T>(evidence: &Evidence, work: impl FnOnce() -> T) -> T {
     STORE.set(evidence.store, || TOPICS.set(evidence.topics, || REMEDY.set(evidence.remedy, work)))
 }
 
-/// One policy's share of the [`Evidence`].
-pub(super) struct View {
-    pub manifest: Arc<Manifest>,
-    /// Those that are switched on.
-    rules: Arc<[Rule]>,
-    at: Timestamp,
-    interval: Duration,
-    node: Node,
-    alerts: Vec<Alert>,
-    actions: Vec<ActionState>,
-}
-
-impl View {
-    pub(super) fn new(plugin: &Plugin, evidence: &Evidence) -> Self {
-        let name = &plugin.manifest.name;
-        Self {
-            manifest: plugin.manifest.clone(),
-            rules: plugin.rules.clone(),
-            at: evidence.at,
-            interval: evidence.interval,
-            node: evidence.node.clone(),
-            alerts: evidence.alerts.iter().filter(|each| each.policy == *name).cloned().collect(),
-            actions: evidence.actions.iter().filter(|each| each.policy == *name).cloned().collect(),
-        }
-    }
-
-    pub(super) fn declared_rule(&self, name: &str) -> Result<Arc<str>> {
-        let mut names = self.manifest.rules.iter().map(|rule| &rule.name);
-        match names.clone().find(|each| ***each == *name) {
-            Some(name) => Ok(name.clone()),
-            None => bail!(
-                "it did not declare the rule {name:?}{}",
-                suggestion(name, names.by_ref().map(|each| &**each))
-            ),
-        }
-    }
-}
-
-impl Session {
+impl HostState {
     /// Charges for a call.
-    fn view(&mut self) -> Result<&View> {
-        self.meter.call([])?;
-        Ok(&self.round()?.0)
-    }
-
-    /// Charges for a call that changes a query.
-    fn query(&mut self, handle: &Resource<Query>, change: impl FnOnce(&mut Query)) -> Result<()> {
-        let query = self.table.get_mut(handle)?;
-        self.meter.release(query_size(query));
-        change(query);
-        self.meter.copy(query_size(query))?;
-        self.meter.hold(query_size(query))
-    }
-
-    /// Charges for a call that copies a number from each row.
-    fn rows(&mut self, handle: &Resource<Answer>) -> Result<&[Row]> {
-        let rows = rows_of(self.table.get(handle)?);
-        self.meter.copy(rows.len() * 8)?;
-        Ok(rows)
+    pub(super) fn view(&mut self) -> Result<&RoundView> {
+        self.budget.call([])?;
+        Ok(&self.verdict()?.view)
     }
 
     fn alert(&mut self, handle: Resource<wit::Alert>) -> Result<&Alert> {
@@ -96,43 +46,41 @@ impl Session {
         Ok(&self.view()?.actions[handle.rep() as usize])
     }
 
-    fn sent(&mut self, pairs: Pairs) -> Result<Pairs> {
-        self.meter.call(text::strings(&pairs))?;
+    fn send(&mut self, pairs: Pairs) -> Result<Pairs> {
+        self.budget.pairs(&pairs)?;
         Ok(pairs)
     }
 
-    /// A handle for each place at which `chosen` is true.
+    fn one_setting(&mut self, topic: &str, key: &str) -> Result<Setting<Gap>> {
+        self.view()?;
+        let found = TOPICS.with(|topics| topics.lookup(topic, key).map(|value| value.cloned()));
+        let value = found.as_ref().ok().and_then(Option::as_deref);
+        self.budget.call([topic, key, value.unwrap_or_default()])?;
+        Ok(found)
+    }
+
+    fn all_settings(&mut self, key: &str) -> Result<Pairs> {
+        self.view()?;
+        TOPICS.with(|topics| {
+            self.budget.copy(key.len() + topics.known.len() * 64)?;
+            let values = topics.iter().filter_map(|(topic, all)| Some((topic, all.get(key)?)));
+            self.send(values.map(|(topic, value)| (topic.clone(), value.clone())).collect())
+        })
+    }
+
+    /// Returns a handle for each index at which `chosen` is true.
     fn handles<R: 'static>(&mut self, chosen: Vec<bool>) -> Result<Vec<Resource<R>>> {
-        self.meter.charge(VISIT * chosen.len() as u64)?;
-        let places = (0..).zip(chosen).filter(|(_, chosen)| *chosen);
-        Ok(places.map(|(place, _)| Resource::new_own(place)).collect())
+        self.budget.charge(VISIT * chosen.len() as u64)?;
+        let indexes = (0..).zip(chosen).filter(|(_, chosen)| *chosen);
+        Ok(indexes.map(|(index, _)| Resource::new_own(index)).collect())
     }
 }
 
-fn rows_of(answer: &Answer) -> &[Row] {
-    match answer {
-        Answer::Values { rows, .. } => rows,
-        Answer::Absent | Answer::Unreadable => &[],
-    }
-}
-
-fn query_size(query: &Query) -> usize {
-    let matching = query.matching.iter().map(|(key, value)| key.len() + value.len());
-    let keys = query.sum_by.iter().flatten().map(String::len);
-    OVERHEAD + query.name.len() + matching.chain(keys).sum::<usize>()
-}
-
-fn answer_size(answer: &Answer) -> usize {
-    let rows = rows_of(answer).iter();
-    OVERHEAD
-        + rows.map(|row| size_of::<Row>() + size_of::<Point>() * row.points.len()).sum::<usize>()
-}
-
-fn millis(duration: Duration) -> u64 {
+pub(super) fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-impl wit::Host for Session {
+impl wit::Host for HostState {
     fn now(&mut self) -> Result<u64> {
         Ok(self.view()?.at.as_millis())
     }
@@ -142,48 +90,73 @@ impl wit::Host for Session {
     }
 
     fn window(&mut self, rule: String, labels: Pairs) -> Result<Option<u64>> {
-        let labels = text::labels(self.sent(labels)?)?;
+        let labels = self.receive_labels(labels)?;
         let view = self.view()?;
         let name = view.declared_rule(&rule)?;
-        let rule = view.rules.iter().find(|rule| rule.name == name);
-        Ok(rule.and_then(|rule| rule.for_labels(&labels)).map(|rule| millis(rule.window)))
+        Ok(view.tuned_rule(&name, &labels).map(|rule| millis(rule.window)))
+    }
+
+    fn fixed_severity(&mut self, rule: String, labels: Pairs) -> Result<Option<String>> {
+        let labels = self.receive_labels(labels)?;
+        let view = self.view()?;
+        let name = view.declared_rule(&rule)?;
+        let fixed = view.tuned_rule(&name, &labels).filter(|rule| rule.severity_is_fixed);
+        Ok(fixed.map(|rule| rule.severity.to_string()))
     }
 
     fn fact(&mut self, name: String) -> Result<Option<String>> {
-        self.meter.call([&*name])?;
+        self.budget.call([&*name])?;
         let node = &self.view()?.node;
-        Ok(match &*name {
-            "node.id" => node.node_id.map(|id| id.to_string()),
-            "cluster.id" => node.cluster_id.clone(),
-            "kafka.version" => node.version.clone(),
-            "kafka.release" => node.release().map(|release| release.to_string()),
-            "node.broker" => Some(node.broker.to_string()),
-            "node.controller" => Some(node.controller.to_string()),
-            "node.kraft" => Some(node.kraft.to_string()),
-            "node.tiered" => Some(node.tiered.to_string()),
-            _ => None,
-        })
+        let role = match &*name {
+            "node.id" => return Ok(node.node_id.map(|id| id.to_string())),
+            "cluster.id" => return Ok(node.cluster_id.clone()),
+            "kafka.version" => return Ok(node.version.clone()),
+            "kafka.release" => return Ok(node.release().map(|release| release.to_string())),
+            "node.broker" => node.broker,
+            "node.controller" => node.controller,
+            "node.kraft" => return Ok(node.kraft.map(|kraft| kraft.to_string())),
+            "node.tiered" => node.tiered,
+            _ => return Ok(None),
+        };
+        if node.broker || node.controller {
+            return Ok(Some(role.to_string()));
+        }
+        self.verdict()?.unanswered.role = true;
+        Ok(None)
     }
 
     fn topic_setting(&mut self, topic: String, key: String) -> Result<Option<String>> {
-        self.view()?;
-        let value = TOPICS.with(|topics| topics.get(&topic)?.get(&key).cloned());
-        self.meter.call([&*topic, &key, value.as_deref().unwrap_or_default()])?;
-        Ok(value)
+        let unanswered = &mut self.verdict()?.unanswered;
+        TOPICS.with(|topics| unanswered.record_setting(topics, Some(&topic), &key));
+        Ok(self.one_setting(&topic, &key)?.unwrap_or_default())
     }
 
     fn topic_settings(&mut self, key: String) -> Result<Pairs> {
-        self.view()?;
-        TOPICS.with(|topics| {
-            self.meter.copy(key.len() + topics.len() * 64)?;
-            let values = topics.iter().filter_map(|(topic, all)| Some((topic, all.get(&key)?)));
-            self.sent(values.map(|(topic, value)| (topic.clone(), value.clone())).collect())
-        })
+        let unanswered = &mut self.verdict()?.unanswered;
+        TOPICS.with(|topics| unanswered.record_setting(topics, None, &key));
+        self.all_settings(&key)
+    }
+
+    fn lookup_topic_setting(&mut self, topic: String, key: String) -> Result<Setting<String>> {
+        TopicSettings::check_key(&key)?;
+        Ok(self.one_setting(&topic, &key)?.map_err(|gap| gap.to_string()))
+    }
+
+    fn lookup_topic_settings(&mut self, key: String) -> Result<(Pairs, Option<String>)> {
+        TopicSettings::check_key(&key)?;
+        let values = self.all_settings(&key)?;
+        Ok((values, TOPICS.with(|topics| topics.gap.map(|gap| gap.to_string()))))
+    }
+
+    fn gap(&mut self, series: String) -> Result<Option<String>> {
+        self.budget.call([&*series])?;
+        self.view()?.declared_input(&series)?;
+        Ok(STORE.with(|store| store.gap(&series)).map(|gap| gap.to_string()))
     }
 
     fn state(&mut self) -> Result<Vec<u8>> {
-        let state = self.round()?.1.state_before.clone();
-        self.meter.copy(state.len())?;
+        let state = self.verdict()?.view.state.clone();
+        self.budget.copy(state.len())?;
         Ok(state)
     }
 
@@ -195,10 +168,10 @@ impl wit::Host for Session {
     }
 
     fn throttle_floor(&mut self, client: Pairs) -> Result<Option<f64>> {
-        let client = text::labels(self.sent(client)?)?;
+        let client = self.receive_labels(client)?;
         self.view()?;
         REMEDY.with(|remedy| {
-            self.meter.charge(VISIT * remedy.throttleable.len() as u64)?;
+            self.budget.charge(VISIT * remedy.throttleable.len() as u64)?;
             Ok(remedy.floor(&client).ok().map(|floor| floor as f64))
         })
     }
@@ -211,113 +184,10 @@ impl wit::Host for Session {
     }
 }
 
-impl wit::HostQuery for Session {
-    fn new(&mut self, name: String) -> Result<Resource<Query>> {
-        let declared = self.view()?.manifest.inputs.iter().map(|input| &*input.name);
-        ensure!(
-            declared.clone().any(|each| each == name),
-            "it did not declare that it reads {name:?}{}",
-            suggestion(&name, declared)
-        );
-        let query = Query { name, ..Query::default() };
-        self.meter.hold(query_size(&query))?;
-        Ok(self.table.push(query)?)
-    }
-
-    fn matching(&mut self, query: Resource<Query>, labels: Pairs) -> Result<()> {
-        let labels = text::labels(self.sent(labels)?)?;
-        self.query(&query, |query| query.matching = labels)
-    }
-
-    fn reduce(&mut self, query: Resource<Query>, reduction: String, window: u64) -> Result<()> {
-        let reduced =
-            (reduction.parse().map_err(Error::msg::<String>)?, Duration::from_millis(window));
-        self.query(&query, |query| (query.reduction, query.window) = reduced)
-    }
-
-    fn sum_by(&mut self, query: Resource<Query>, keys: Vec<String>) -> Result<()> {
-        ensure!(keys.len() <= limits::LABELS, "it gave more than {} labels", limits::LABELS);
-        self.query(&query, |query| query.sum_by = Some(keys))
-    }
-
-    fn above(&mut self, query: Resource<Query>, threshold: f64) -> Result<()> {
-        // Nothing is above NaN, so the rule would look healthy.
-        ensure!(!threshold.is_nan(), "it asked for values above NaN");
-        self.query(&query, |query| query.above = Some(threshold))
-    }
-
-    fn top(&mut self, query: Resource<Query>, count: u32) -> Result<()> {
-        self.query(&query, |query| query.top = Some(count as usize))
-    }
-
-    fn run(&mut self, query: Resource<Query>) -> Result<Resource<Answer>> {
-        let query = self.table.get(&query)?;
-        let (mut answer, work) = STORE.with(|store| store.answer(query));
-        if let Answer::Values { rows, .. } = &mut answer {
-            rows.shrink_to_fit();
-        }
-        self.meter.call([])?;
-        self.meter.charge(VISIT * work as u64)?;
-        self.meter.hold(answer_size(&answer))?;
-        Ok(self.table.push(answer)?)
-    }
-
-    fn drop(&mut self, query: Resource<Query>) -> Result<()> {
-        self.meter.release(query_size(&self.table.delete(query)?));
-        Ok(())
-    }
-}
-
-impl wit::HostAnswer for Session {
-    fn presence(&mut self, answer: Resource<Answer>) -> Result<wit::Presence> {
-        self.meter.call([])?;
-        Ok(match self.table.get(&answer)? {
-            Answer::Values { .. } => wit::Presence::Present,
-            Answer::Absent => wit::Presence::Absent,
-            Answer::Unreadable => wit::Presence::Unreadable,
-        })
-    }
-
-    fn partial(&mut self, answer: Resource<Answer>) -> Result<bool> {
-        self.meter.call([])?;
-        let answer = self.table.get(&answer)?;
-        Ok(matches!(answer, Answer::Values { partial: true, .. } | Answer::Unreadable))
-    }
-
-    fn labels(&mut self, answer: Resource<Answer>) -> Result<Vec<Pairs>> {
-        let rows = rows_of(self.table.get(&answer)?);
-        let labels = rows.iter().flat_map(|row| row.labels.iter());
-        self.meter.copy(rows.len() * 8)?;
-        self.meter.call(labels.flat_map(|(key, value)| [&**key, &**value]))?;
-        Ok(rows.iter().map(|row| text::pairs(&row.labels)).collect())
-    }
-
-    fn values(&mut self, answer: Resource<Answer>) -> Result<Vec<f64>> {
-        Ok(self.rows(&answer)?.iter().map(|row| row.value).collect())
-    }
-
-    fn spans(&mut self, answer: Resource<Answer>) -> Result<Vec<u64>> {
-        Ok(self.rows(&answer)?.iter().map(|row| millis(row.span)).collect())
-    }
-
-    fn points(&mut self, answer: Resource<Answer>, row: u32) -> Result<Vec<(u64, f64)>> {
-        let Some(row) = rows_of(self.table.get(&answer)?).get(row as usize) else {
-            bail!("it asked for the points of row {row}, which the answer does not have");
-        };
-        self.meter.copy(size_of::<Point>() * row.points.len())?;
-        Ok(row.points.iter().map(|point| (point.at.as_millis(), point.value)).collect())
-    }
-
-    fn drop(&mut self, answer: Resource<Answer>) -> Result<()> {
-        self.meter.release(answer_size(&self.table.delete(answer)?));
-        Ok(())
-    }
-}
-
-impl wit::HostAlert for Session {
+impl wit::HostAlert for HostState {
     fn labels(&mut self, alert: Resource<wit::Alert>) -> Result<Pairs> {
         let pairs = text::pairs(&self.alert(alert)?.labels);
-        self.sent(pairs)
+        self.send(pairs)
     }
 
     fn firing(&mut self, alert: Resource<wit::Alert>) -> Result<bool> {
@@ -337,18 +207,18 @@ impl wit::HostAlert for Session {
     }
 
     fn drop(&mut self, _: Resource<wit::Alert>) -> Result<()> {
-        self.meter.call([])
+        self.budget.call([])
     }
 }
 
-impl wit::HostAction for Session {
+impl wit::HostAction for HostState {
     fn kind(&mut self, action: Resource<wit::Action>) -> Result<String> {
         Ok(self.action_state(action)?.kind.to_string())
     }
 
     fn target(&mut self, action: Resource<wit::Action>) -> Result<Pairs> {
         let pairs = text::pairs(&self.action_state(action)?.target);
-        self.sent(pairs)
+        self.send(pairs)
     }
 
     fn state(&mut self, action: Resource<wit::Action>) -> Result<String> {
@@ -360,6 +230,6 @@ impl wit::HostAction for Session {
     }
 
     fn drop(&mut self, _: Resource<wit::Action>) -> Result<()> {
-        self.meter.call([])
+        self.budget.call([])
     }
 }

@@ -1,14 +1,22 @@
 //! Runs one export of a component, in a store of its own, under every limit.
 //!
-//! A guest has no files, network, clock or randomness, since the host offers it none. What it says
-//! is collected in its [`Session`], and is dropped with it if the export fails.
+//! A guest has no files, network, clock or randomness, since the host offers it none. Its output
+//! is collected in its [`HostState`], and is dropped with it if the export fails.
 
+mod budget;
 mod describe;
+mod emitted;
 mod evidence;
-mod meter;
-mod session;
+mod host_state;
+mod log;
+mod query;
+mod ranked_list;
 mod text;
+mod unanswered;
+mod undecided;
 mod verdict;
+mod verdict_builder;
+mod view;
 
 use std::{
     sync::{LazyLock, Once},
@@ -16,17 +24,23 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub(super) use meter::Usage;
-use session::{Phase, Session};
-pub(super) use text::bounded;
+pub(super) use budget::ResourceUsage;
+use describe::ManifestDraft;
+use host_state::{HostState, Phase};
+pub(super) use text::safe_text;
+use verdict_builder::VerdictBuilder;
 use wasmtime::{
-    Config, Engine, Store, Trap, UpdateDeadline, bail,
+    Config, Engine, Store, Trap, UpdateDeadline,
     component::{Component, HasSelf, Linker},
+    ensure,
 };
 
 use self::bindings::{Policy as Exports, PolicyPre};
-use super::{Evidence, Manifest, Plugin, limits};
-use crate::{config, model::Verdict};
+use super::{CallError, Evidence, LoadError, Manifest, Plugin, limits};
+use crate::{
+    config::{Policies, Policy},
+    model::Verdict,
+};
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -39,7 +53,10 @@ mod bindings {
     });
 }
 
-/// How often a running guest looks at the clock.
+type Evaluation = (Result<Verdict, CallError>, ResourceUsage);
+type Export = fn(&Exports, &mut Store<HostState>) -> wasmtime::Result<Result<(), String>>;
+
+/// How often a running guest checks the clock.
 const TICK: Duration = Duration::from_millis(250);
 
 pub(super) static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
@@ -48,7 +65,7 @@ pub(super) static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
         .consume_fuel(true)
         .epoch_interruption(true)
         .max_wasm_stack(limits::STACK_BYTES)
-        // So that a replay on another machine gives the same verdicts.
+        // A replay on another machine must give the same verdicts.
         .cranelift_nan_canonicalization(true)
         .wasm_relaxed_simd(false)
         .wasm_memory64(false)
@@ -57,127 +74,97 @@ pub(super) static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
     Engine::new(&config).expect("the engine's settings are fixed and valid")
 });
 
-static LINKER: LazyLock<Linker<Session>> = LazyLock::new(|| {
+static LINKER: LazyLock<Linker<HostState>> = LazyLock::new(|| {
     let mut linker = Linker::new(&ENGINE);
-    Exports::add_to_linker::<_, HasSelf<_>>(&mut linker, |session| session)
+    Exports::add_to_linker::<_, HasSelf<_>>(&mut linker, |host| host)
         .expect("each import is defined once");
     linker
 });
 
-/// A component that asks for nothing that the host lacks, and has the three exports.
+/// A component that imports only what the host offers, and has the three exports.
 #[derive(Clone)]
-pub(super) struct Code(PolicyPre<Session>);
+pub(super) struct LinkedComponent(PolicyPre<HostState>);
 
-impl Code {
-    pub(super) fn link(component: &Component) -> Result<Self, String> {
+impl LinkedComponent {
+    pub(super) fn new(component: &Component) -> Result<Self, LoadError> {
         for (name, _) in component.component_type().imports(&ENGINE) {
-            let fix = match name.split_once('@') {
-                _ if name.starts_with("wasi:") => {
-                    "a plugin gets no WASI; build it with `brokerguard plugin build`"
-                }
-                Some((_, version)) if name.starts_with("brokerguard:policy/") => {
-                    if version.starts_with("1.") {
-                        continue;
-                    }
-                    "this agent serves version 1 of that interface"
-                }
-                _ => "the agent offers only brokerguard:policy",
-            };
-            return Err(bounded(&format!("it imports {name}, but {fix}")));
+            match name.strip_prefix("brokerguard:policy/").and_then(|rest| rest.split_once('@')) {
+                Some((_, version)) if version.starts_with("1.") => {}
+                Some(_) => return Err(LoadError::UnsupportedImport(name.into())),
+                None => return Err(LoadError::ForbiddenImport(name.into())),
+            }
         }
-        let linked = LINKER.instantiate_pre(component).map_err(|error| {
-            bounded(&format!("it needs something that this agent does not offer: {error:#}"))
-        })?;
+        let linked = LINKER.instantiate_pre(component);
+        let linked = linked.map_err(|error| LoadError::UnsupportedImport(format!("{error:#}")))?;
         let exports = PolicyPre::new(linked);
-        exports.map(Self).map_err(|error| bounded(&format!("it is not a policy: {error:#}")))
+        exports.map(Self).map_err(|error| LoadError::NotAPolicy(format!("{error:#}")))
     }
 
     /// The policy's name is not known yet, so the limits are the highest that any policy has.
-    pub(super) fn describe(&self, policies: &config::Policies) -> Result<Manifest, String> {
-        let mut widest = config::Policy::default();
+    pub(super) fn describe(&self, policies: &Policies) -> Result<Manifest, CallError> {
+        let mut highest = Policy::default();
         for each in policies.named.values() {
-            widest.max_fuel = widest.max_fuel.max(each.max_fuel);
-            widest.max_memory = widest.max_memory.max(each.max_memory);
-            widest.max_time = widest.max_time.max(each.max_time);
+            highest.max_fuel = highest.max_fuel.max(each.max_fuel);
+            highest.max_memory = highest.max_memory.max(each.max_memory);
+            highest.max_time = highest.max_time.max(each.max_time);
         }
-        let phase = Phase::Describe(describe::Draft::new(policies.clone()));
-        let session = Session::new(phase, "".into(), &widest);
-        let (mut session, outcome) = self.run(session, |on, store| on.call_describe(store));
-        outcome??;
-        session.draft().and_then(describe::Draft::finish).map_err(explain)
+        let draft = ManifestDraft { policies: policies.clone(), manifest: Manifest::default() };
+        let host = HostState::new(Phase::Describe(draft.into()), "".into(), &highest);
+        let (mut host, result) = self.run(host, |exports, store| exports.call_describe(store));
+        result?;
+        host.draft()?.finish()
     }
 
-    /// The inner error is the plugin's own refusal.
-    pub(super) fn check_settings(
-        &self,
-        manifest: &Manifest,
-        config: &config::Policy,
-    ) -> Result<Result<(), String>, String> {
-        let session = Session::new(Phase::Check, manifest.name.clone(), config);
-        self.run(session, |on, store| on.call_check_settings(store)).1
+    pub(super) fn check_settings(&self, name: &str, config: &Policy) -> Result<(), CallError> {
+        let host = HostState::new(Phase::CheckSettings, name.into(), config);
+        self.run(host, |exports, store| exports.call_check_settings(store)).1
     }
 
-    /// On success, `state` is what the plugin left.
-    pub(super) fn evaluate(
-        &self,
-        plugin: &Plugin,
-        evidence: &Evidence,
-        state: &mut Vec<u8>,
-    ) -> (Result<Verdict, String>, Usage) {
-        let (started, view) = (Instant::now(), evidence::View::new(plugin, evidence));
-        let phase = Phase::Evaluate(Box::new((view, verdict::Said::new(state.clone()))));
-        let session = Session::new(phase, plugin.manifest.name.clone(), &plugin.config);
-        let (mut session, outcome) =
-            evidence::lending(evidence, || self.run(session, |on, store| on.call_evaluate(store)));
-        let usage = session.meter.usage();
-        let verdict = outcome.flatten().and_then(|()| {
-            let (_, said) = session.round().map_err(explain)?;
-            Ok(std::mem::take(said).finish(plugin, state))
-        });
-        (verdict, Usage { time: started.elapsed(), ..usage })
-    }
-
-    fn run(
-        &self,
-        session: Session,
-        export: impl FnOnce(&Exports, &mut Store<Session>) -> wasmtime::Result<Result<(), String>>,
-    ) -> (Session, Result<Result<(), String>, String>) {
+    fn run(&self, host: HostState, export: Export) -> (HostState, Result<(), CallError>) {
         start_clock();
-        let (fuel, time) = (session.meter.max_fuel, session.meter.max_time);
+        let (fuel, time) = (host.budget.max_fuel, host.budget.max_time);
         let started = Instant::now();
-        let mut store = Store::new(&ENGINE, session);
-        store.limiter(|session| &mut session.meter);
+        let mut store = Store::new(&ENGINE, host);
+        store.limiter(|host| &mut host.budget);
         store.set_hostcall_fuel(limits::CALL_BYTES);
         store.set_max_component_handles(limits::HANDLES);
         store.set_epoch_deadline(1);
-        store.epoch_deadline_callback(move |_| match started.elapsed() > time {
-            true => bail!("it ran for longer than its max_time of {time:?}"),
-            false => Ok(UpdateDeadline::Continue(1)),
+        store.epoch_deadline_callback(move |_| {
+            ensure!(started.elapsed() <= time, CallError::TimedOut(time));
+            Ok(UpdateDeadline::Continue(1))
         });
-        let outcome = store.set_fuel(fuel).and_then(|()| {
-            let exports = self.0.instantiate(&mut store)?;
-            export(&exports, &mut store)
-        });
-        let burnt = fuel - store.get_fuel().unwrap_or_default();
-        let mut session = store.into_data();
-        let within_budget = session.meter.charge(burnt);
-        let outcome = match outcome {
-            Err(error) if error.downcast_ref() == Some(&Trap::OutOfFuel) => {
-                Err(session.meter.out_of_fuel())
-            }
-            outcome => outcome.and_then(|outcome| within_budget.map(|()| outcome)),
+        let exports = store.set_fuel(fuel).and_then(|()| self.0.instantiate(&mut store));
+        let result = exports.and_then(|exports| export(&exports, &mut store));
+        let used_by_guest = fuel - store.get_fuel().unwrap_or_default();
+        let mut host = store.into_data();
+        host.log.write(&host.policy);
+        let within_budget = host.budget.charge(used_by_guest);
+        let result = match (result, within_budget) {
+            (Err(error), _) | (_, Err(error)) => Err(call_error(&error, fuel)),
+            (Ok(returned), Ok(())) => returned.map_err(|it| CallError::Returned(safe_text(&it))),
         };
-        let outcome = outcome.map(|own| own.map_err(|refusal| bounded(&refusal)));
-        (session, outcome.map_err(explain))
+        (host, result)
     }
 }
 
-fn explain(error: wasmtime::Error) -> String {
-    match error.downcast_ref() {
-        Some(Trap::StackOverflow) => {
-            format!("it overflowed its stack of {} KiB", limits::STACK_BYTES >> 10)
-        }
-        _ => bounded(&format!("{error:#}")),
+/// On success, `state` is what the plugin left.
+pub(super) fn evaluate(plugin: &Plugin, evidence: &Evidence, state: &mut Vec<u8>) -> Evaluation {
+    let started = Instant::now();
+    let phase = Phase::Evaluate(VerdictBuilder::new(plugin, evidence, state.clone()).into());
+    let host = HostState::new(phase, plugin.manifest.name.clone(), &plugin.config);
+    let run = || plugin.compiled.component.run(host, |it, store| it.call_evaluate(store));
+    let (mut host, result) = evidence::lend(evidence, run);
+    let builder = result.and_then(|()| host.verdict().map(std::mem::take));
+    let verdict = builder.map(|builder| builder.finish(evidence.topics, state));
+    (verdict, ResourceUsage { time: started.elapsed(), ..host.budget.used })
+}
+
+fn call_error(error: &wasmtime::Error, max_fuel: u64) -> CallError {
+    match (error.downcast_ref::<CallError>(), error.downcast_ref()) {
+        (Some(reason), _) => reason.clone(),
+        (_, Some(Trap::OutOfFuel)) => CallError::OutOfFuel(max_fuel),
+        (_, Some(Trap::StackOverflow)) => CallError::StackOverflow,
+        _ => CallError::Crashed(safe_text(&format!("{error:#}"))),
     }
 }
 
@@ -191,7 +178,7 @@ fn start_clock() {
             }
         });
         if let Err(error) = clock {
-            tracing::warn!(%error, "no thread for max_time, so only fuel bounds the policies");
+            tracing::warn!(%error, "cannot start the thread for max_time, so only max_fuel limits the policies");
         }
     });
 }

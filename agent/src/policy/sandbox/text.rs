@@ -1,14 +1,20 @@
-//! A guest's strings, checked at the door.
+//! Checks the arguments that a plugin passes to the host.
+
+use std::fmt::{Debug, Display};
 
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
-use wasmtime::{Result, ensure, format_err};
 
-use crate::{config::toml_file::reword, model::text::printable, policy::limits, series::Labels};
+use crate::{
+    config::toml_file::reword,
+    model::text::{printable, suggestion},
+    policy::{CallError, limits},
+    series::{Labels, is_series_name},
+};
 
 pub(super) type Pairs = Vec<(String, String)>;
 
-/// Safe to show, and cut to the limit.
-pub(in crate::policy) fn bounded(text: &str) -> String {
+/// Makes the text safe to show, and cuts it to the limit.
+pub(in crate::policy) fn safe_text(text: &str) -> String {
     const CUT: &str = "…";
     let head = &text[..text.floor_char_boundary(limits::TEXT_BYTES)];
     let mut shown = printable(head).into_owned();
@@ -19,44 +25,70 @@ pub(in crate::policy) fn bounded(text: &str) -> String {
     shown
 }
 
-/// The name of a policy, a rule or a cause.
-pub(super) fn name(text: &str) -> Result<&str> {
-    word(text, '-')
-}
-
-pub(super) fn label_key(text: &str) -> Result<&str> {
-    word(text, '_')
-}
-
-fn word(text: &str, joiner: char) -> Result<&str> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == joiner;
-    ensure!(
-        text.len() <= limits::NAME_BYTES
-            && text.starts_with(|first: char| first.is_ascii_lowercase())
-            && text.chars().all(allowed),
-        "a name is a letter and up to {} more lower-case letters, digits and {joiner:?}, not {text:?}",
-        limits::NAME_BYTES - 1
-    );
+/// Checks the name of a policy, a rule or a cause.
+pub(super) fn name(text: &str) -> Result<&str, CallError> {
+    let max = limits::NAME_BYTES;
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let starts_with_letter = text.starts_with(|first: char| first.is_ascii_lowercase());
+    let is_valid = starts_with_letter && text.len() <= max && text.chars().all(allowed);
+    let expected = format_args!("a letter and up to {} more of a-z, 0-9 and '-'", max - 1);
+    check(is_valid, "name", expected, text)?;
     Ok(text)
 }
 
-/// The values stay as they are, since an action must name its very target.
-pub(super) fn labels(pairs: Pairs) -> Result<Labels> {
-    ensure!(pairs.len() <= limits::LABELS, "it gave more than {} labels", limits::LABELS);
-    pairs.iter().try_for_each(|(key, _)| label_key(key).map(drop))?;
-    Ok(Labels::new(pairs))
+/// Checks the name of a series or the key of a label.
+pub(super) fn series_name<'a>(what: &'static str, text: &'a str) -> Result<&'a str, CallError> {
+    let expected = "a letter and up to 127 more of a-z, 0-9, '.' and '_'";
+    check(is_series_name(text), what, expected, text)?;
+    Ok(text)
+}
+
+pub(super) fn ascii_word(what: &'static str, text: &str, limit: usize) -> Result<(), CallError> {
+    let is_valid = text.len() <= limit && text.chars().all(|c| c.is_ascii_graphic());
+    check(is_valid, what, format_args!("up to {limit} ASCII characters with no spaces"), text)
+}
+
+pub(super) fn check(
+    is_valid: bool,
+    what: &'static str,
+    expected: impl Display,
+    given: impl Debug,
+) -> Result<(), CallError> {
+    if is_valid {
+        return Ok(());
+    }
+    let given = format!("{given:?}");
+    Err(CallError::InvalidArgument { what, expected: expected.to_string(), given })
+}
+
+pub(super) fn at_most(count: usize, limit: usize, what: &'static str) -> Result<(), CallError> {
+    if count <= limit { Ok(()) } else { Err(CallError::TooMany { what, limit }) }
+}
+
+/// Returns the index of `name` among the names that the plugin declared.
+pub(super) fn find_declared<'a>(
+    what: &'static str,
+    name: &str,
+    declared: impl Iterator<Item = &'a str> + Clone,
+) -> Result<usize, CallError> {
+    declared.clone().position(|each| each == name).ok_or_else(|| {
+        let near_miss = suggestion(name, declared);
+        let hint = if near_miss.is_empty() { "; declare it in describe".into() } else { near_miss };
+        CallError::Undeclared { what, name: name.into(), hint }
+    })
 }
 
 pub(super) fn pairs(labels: &Labels) -> Pairs {
     labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
 }
 
-pub(super) fn strings(pairs: &Pairs) -> impl Iterator<Item = &str> {
-    pairs.iter().flat_map(|(key, value)| [key.as_str(), value.as_str()])
+/// Returns the memory that the host needs to keep them.
+pub(super) fn label_bytes(labels: &Labels) -> usize {
+    labels.iter().map(|(key, value)| 64 + key.len() + value.len()).sum()
 }
 
-/// One of a set of words, spelled as the config spells them.
-pub(super) fn choice<T: DeserializeOwned>(text: &str) -> Result<T> {
+/// Parses one of a set of words, spelled as the config spells them.
+pub(super) fn choice<T: DeserializeOwned>(text: &str) -> Result<T, CallError> {
     T::deserialize(text.into_deserializer())
-        .map_err(|error: value::Error| format_err!("{}", reword(&error.to_string())))
+        .map_err(|error: value::Error| CallError::UnknownValue(reword(&error.to_string())))
 }

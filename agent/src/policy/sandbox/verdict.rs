@@ -1,239 +1,177 @@
 //! The calls by which a plugin gives its verdict.
-//!
-//! A verdict that is too long is cut, not refused: an outage is when a policy has most to say.
-//! Whatever is cut becomes undecided, so that nothing resolves for lack of room.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
-use wasmtime::{Result, bail, component::Resource, ensure};
+use wasmtime::{Result, bail, component::Resource};
 
 use super::{
     bindings::brokerguard::policy::verdict as wit,
-    bounded,
-    session::Session,
+    host_state::HostState,
+    safe_text,
     text::{self, Pairs},
+    verdict_builder::{finding_bytes, wish_bytes},
 };
 use crate::{
-    model::{Finding, Undecided, Verdict, Wish},
-    policy::{Plugin, limits},
-    series::{Coverage, Kind, Labels, Reading},
+    model::{Finding, Wish},
+    policy::CallError,
+    series::{Kind, Labels},
 };
 
 /// The agent gives every alert these, and routes by them.
 const RESERVED_LABELS: [&str; 6] = ["alertname", "cluster", "policy", "rule", "severity", "team"];
 
-#[derive(Default)]
-pub(super) struct Said {
-    pub state_before: Vec<u8>,
-    state_after: Option<Vec<u8>>,
-    findings: Vec<Finding>,
-    wishes: Vec<Wish>,
-    /// Reasons, by rule and labels.
-    undecided: BTreeMap<(Arc<str>, Labels), String>,
-    withdrawn: BTreeSet<(Arc<str>, Labels)>,
-    /// By the place of their series in the manifest.
-    values: BTreeMap<usize, BTreeMap<Labels, f64>>,
-}
-
-impl Said {
-    pub(super) fn new(state: Vec<u8>) -> Self {
-        Self { state_before: state, ..Self::default() }
-    }
-
-    pub(super) fn finish(mut self, plugin: &Plugin, state: &mut Vec<u8>) -> Verdict {
-        let rule = |name: &str| plugin.rules.iter().find(|rule| &*rule.name == name);
-        let tuned = |name: &str, labels: &Labels| rule(name)?.for_labels(labels);
-        self.findings.retain(|finding| tuned(&finding.rule, &finding.labels).is_some());
-        self.wishes.retain(|wish| tuned(&wish.rule, &wish.target).is_some());
-        self.undecided.retain(|(name, _), _| rule(name).is_some());
-
-        let mut overflowing = BTreeSet::new();
-        if self.findings.len() > limits::FINDINGS {
-            self.findings.sort_by_cached_key(|finding| {
-                Reverse(finding.severity.or(rule(&finding.rule).map(|rule| rule.severity)))
-            });
-            overflowing.extend(self.findings.drain(limits::FINDINGS..).map(|each| each.rule));
-        }
-        if self.wishes.len() > limits::WISHES {
-            overflowing.extend(self.wishes.drain(limits::WISHES..).map(|each| each.rule));
-        }
-        if self.undecided.len() > limits::UNDECIDED {
-            let all = std::mem::take(&mut self.undecided);
-            self.undecided
-                .extend(all.into_iter().map(|((rule, _), why)| ((rule, Labels::default()), why)));
-        }
-        for rule in overflowing {
-            let reason = format!(
-                "the policy stated more than {} findings or {} wishes, and the rest were cut",
-                limits::FINDINGS,
-                limits::WISHES
-            );
-            self.undecided.insert((rule, Labels::default()), reason);
-        }
-
-        let mut room = limits::EMITTED_VALUES;
-        let series = plugin.manifest.outputs.iter().enumerate().map(|(place, output)| {
-            let values = self.values.remove(&place).unwrap_or_default();
-            let whole = values.len() <= room && self.undecided.is_empty();
-            let coverage = if whole { Coverage::Complete } else { Coverage::Partial };
-            let reading = Reading::new(&output.metric, coverage, values.into_iter().take(room));
-            room -= reading.values.len();
-            reading
-        });
-        let series = series.collect();
-        *state = self.state_after.unwrap_or(self.state_before);
-        let undecided = self.undecided.into_iter();
-        Verdict {
-            findings: self.findings,
-            withdrawn: self.withdrawn,
-            wishes: self.wishes,
-            undecided: undecided
-                .map(|((rule, labels), reason)| Undecided { rule, labels, reason })
-                .collect(),
-            series,
-            ..plugin.empty_verdict()
-        }
-    }
-}
-
-impl Session {
-    /// Charges for a call that passes `text`.
-    fn said(&mut self, text: &str) -> Result<&mut Said> {
-        self.meter.keep([text])?;
-        Ok(&mut self.round()?.1)
-    }
-
+impl HostState {
     fn subject(&mut self, rule: &str, labels: Pairs) -> Result<(Arc<str>, Labels)> {
-        Ok((self.round()?.0.declared_rule(rule)?, self.kept(labels)?))
+        Ok((self.verdict()?.view.declared_rule(rule)?, self.receive_labels(labels)?))
     }
 
-    fn kept(&mut self, labels: Pairs) -> Result<Labels> {
-        self.meter.keep(text::strings(&labels))?;
-        text::labels(labels)
+    /// Charges for a call that passes `text`.
+    fn change_finding(
+        &mut self,
+        handle: Resource<wit::Finding>,
+        text: &str,
+        change: impl FnOnce(&mut Finding),
+    ) -> Result<()> {
+        self.budget.call([text])?;
+        let draft = self.verdict()?.draft_findings.get_mut(&handle.rep());
+        let Some(finding) = draft else { bail!("it changed a finding that it had dropped") };
+        let before = finding_bytes(finding);
+        change(finding);
+        let after = finding_bytes(finding);
+        self.budget.release(before);
+        self.budget.hold(after)
     }
 
-    fn finding(&mut self, handle: Resource<wit::Finding>, text: &str) -> Result<&mut Finding> {
-        Ok(&mut self.said(text)?.findings[handle.rep() as usize])
-    }
-
-    fn wish(&mut self, handle: Resource<wit::Wish>, text: &str) -> Result<&mut Wish> {
-        Ok(&mut self.said(text)?.wishes[handle.rep() as usize])
+    /// Charges for a call that passes `text`.
+    fn change_wish(
+        &mut self,
+        handle: Resource<wit::Wish>,
+        text: &str,
+        change: impl FnOnce(&mut Wish),
+    ) -> Result<()> {
+        self.budget.call([text])?;
+        let draft = self.verdict()?.draft_wishes.get_mut(&handle.rep());
+        let Some(wish) = draft else { bail!("it changed a wish that it had dropped") };
+        let before = wish_bytes(wish);
+        change(wish);
+        let after = wish_bytes(wish);
+        self.budget.release(before);
+        self.budget.hold(after)
     }
 }
 
-impl wit::Host for Session {
+impl wit::Host for HostState {
     fn undecided(&mut self, rule: String, labels: Pairs, reason: String) -> Result<()> {
-        let subject = self.subject(&rule, labels)?;
-        self.said(&reason)?.undecided.entry(subject).or_insert_with(|| bounded(&reason));
+        let (rule, labels) = self.subject(&rule, labels)?;
+        self.budget.call([&*reason])?;
+        self.verdict()?.marks.add(rule, labels, safe_text(&reason));
         Ok(())
     }
 
     fn withdraw(&mut self, rule: String, labels: Pairs) -> Result<()> {
-        let subject = self.subject(&rule, labels)?;
-        self.said("")?.withdrawn.insert(subject);
+        let (rule, labels) = self.subject(&rule, labels)?;
+        self.verdict()?.withdraw(rule, labels);
         Ok(())
     }
 
     fn emit(&mut self, name: String, labels: Pairs, value: f64) -> Result<()> {
-        let labels = self.kept(labels)?;
-        let (view, said) = self.round()?;
-        let mut outputs = view.manifest.outputs.iter().enumerate();
-        let Some((place, output)) = outputs.find(|(_, output)| *output.metric.name == name) else {
-            bail!("it did not declare that it emits {name:?}");
-        };
+        let labels = self.receive_labels(labels)?;
+        let verdict = self.verdict()?;
+        let outputs = &verdict.view.manifest.outputs;
+        let names = outputs.iter().map(|output| &*output.metric.name);
+        let index = text::find_declared("output series", &name, names)?;
         for (key, _) in labels.iter() {
-            let declared = output.labels.iter().any(|each| **each == **key);
-            ensure!(declared, "it did not declare the label {key:?} of {name}");
+            text::find_declared("label", key, outputs[index].labels.iter().map(String::as_str))?;
         }
-        let falls = output.metric.kind == Kind::Counter && value < 0.0;
-        if value.is_finite() && !falls {
-            said.values.entry(place).or_default().insert(labels, value);
+        let decreases_counter = outputs[index].metric.kind == Kind::Counter && value < 0.0;
+        if value.is_finite() && !decreases_counter {
+            verdict.emitted.add(index, labels, value);
         }
         Ok(())
     }
 
     fn keep_state(&mut self, state: Vec<u8>) -> Result<()> {
-        self.meter.copy(state.len())?;
-        ensure!(
-            state.len() <= limits::STATE_BYTES,
-            "its state is larger than {} KiB",
-            limits::STATE_BYTES >> 10
-        );
-        self.round()?.1.state_after = Some(state);
+        self.budget.copy(state.len())?;
+        self.verdict()?.new_state = Some(state);
         Ok(())
     }
 }
 
-impl wit::HostFinding for Session {
+impl wit::HostFinding for HostState {
     fn new(&mut self, rule: String, labels: Pairs) -> Result<Resource<wit::Finding>> {
         let (rule, labels) = self.subject(&rule, labels)?;
         if let Some(key) = RESERVED_LABELS.into_iter().find(|key| labels.get(key).is_some()) {
-            bail!("the label {key:?} is the agent's own; give the finding another");
+            bail!(CallError::Reserved { what: "label", name: key });
         }
-        let findings = &mut self.said("")?.findings;
-        findings.push(Finding { rule, labels, ..Finding::default() });
-        Ok(Resource::new_own(findings.len() as u32 - 1))
+        let finding = Finding { rule, labels, ..Finding::default() };
+        self.budget.hold(finding_bytes(&finding))?;
+        let verdict = self.verdict()?;
+        let index = verdict.next_index();
+        verdict.draft_findings.insert(index, finding);
+        Ok(Resource::new_own(index))
     }
 
     fn summary(&mut self, finding: Resource<wit::Finding>, text: String) -> Result<()> {
-        self.finding(finding, &text)?.summary = bounded(&text);
-        Ok(())
+        self.change_finding(finding, &text, |finding| finding.summary = safe_text(&text))
     }
 
     fn advice(&mut self, finding: Resource<wit::Finding>, text: String) -> Result<()> {
-        self.finding(finding, &text)?.advice = bounded(&text);
-        Ok(())
+        self.change_finding(finding, &text, |finding| finding.advice = safe_text(&text))
     }
 
     fn cause(&mut self, finding: Resource<wit::Finding>, cause: String) -> Result<()> {
-        self.finding(finding, &cause)?.cause = Some(text::name(&cause)?.to_owned());
-        Ok(())
+        let cause = text::name(&cause)?;
+        self.change_finding(finding, cause, |finding| finding.cause = Some(cause.to_owned()))
     }
 
-    fn severity(&mut self, finding: Resource<wit::Finding>, severity: String) -> Result<()> {
-        self.finding(finding, &severity)?.severity = Some(text::choice(&severity)?);
-        Ok(())
+    fn severity(&mut self, finding: Resource<wit::Finding>, name: String) -> Result<()> {
+        let severity = text::choice(&name)?;
+        self.change_finding(finding, &name, |finding| finding.severity = Some(severity))
     }
 
-    fn drop(&mut self, _: Resource<wit::Finding>) -> Result<()> {
+    fn drop(&mut self, handle: Resource<wit::Finding>) -> Result<()> {
+        let verdict = self.verdict()?;
+        let Some(finding) = verdict.draft_findings.remove(&handle.rep()) else { return Ok(()) };
+        let bytes = finding_bytes(&finding);
+        verdict.add_finding(handle.rep(), finding);
+        self.budget.release(bytes);
         Ok(())
     }
 }
 
-impl wit::HostWish for Session {
+impl wit::HostWish for HostState {
     fn new(&mut self, rule: String, kind: String, target: Pairs) -> Result<Resource<wit::Wish>> {
         let (rule, target) = self.subject(&rule, target)?;
-        let mut declared = self.round()?.0.manifest.actions.iter();
-        let Some(kind) = declared.find(|each| ***each == kind).cloned() else {
-            bail!("it did not declare that it may wish for {kind:?}");
-        };
-        let wishes = &mut self.said("")?.wishes;
-        wishes.push(Wish { rule, kind, target, ..Wish::default() });
-        Ok(Resource::new_own(wishes.len() as u32 - 1))
+        let actions = &self.verdict()?.view.manifest.actions;
+        let index = text::find_declared("action", &kind, actions.iter().map(|each| each.name()))?;
+        let wish = Wish::new(rule, actions[index], target);
+        self.budget.hold(wish_bytes(&wish))?;
+        let verdict = self.verdict()?;
+        let index = verdict.next_index();
+        verdict.draft_wishes.insert(index, wish);
+        Ok(Resource::new_own(index))
     }
 
     fn value(&mut self, wish: Resource<wit::Wish>, value: f64) -> Result<()> {
-        ensure!(value.is_finite(), "it wished for the value {value}");
-        self.wish(wish, "")?.value = Some(value);
-        Ok(())
+        text::check(value.is_finite(), "wish's value", "a finite number", value)?;
+        self.change_wish(wish, "", |wish| wish.value = Some(value))
     }
 
     fn reason(&mut self, wish: Resource<wit::Wish>, text: String) -> Result<()> {
-        self.wish(wish, &text)?.reason = bounded(&text);
-        Ok(())
+        self.change_wish(wish, &text, |wish| wish.reason = safe_text(&text))
     }
 
     fn data(&mut self, wish: Resource<wit::Wish>, data: Pairs) -> Result<()> {
-        let data = self.kept(data)?;
-        self.wish(wish, "")?.data = data;
-        Ok(())
+        let data = self.receive_labels(data)?;
+        self.change_wish(wish, "", |wish| wish.data = data)
     }
 
-    fn drop(&mut self, _: Resource<wit::Wish>) -> Result<()> {
+    fn drop(&mut self, handle: Resource<wit::Wish>) -> Result<()> {
+        let verdict = self.verdict()?;
+        let Some(wish) = verdict.draft_wishes.remove(&handle.rep()) else { return Ok(()) };
+        let bytes = wish_bytes(&wish);
+        verdict.add_wish(handle.rep(), wish);
+        self.budget.release(bytes);
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     locked,
     remedy::{
         Journal,
-        journal::{Disk, Entry, Fleet},
+        journal::{ClusterInfo, Disk, JournalEntry},
     },
 };
 
@@ -48,10 +48,13 @@ pub fn check(input: &[u8]) -> bool {
     // What it says is on the disk comes back: a short line, and then one that turns the page.
     for length in [1, PAGE * 3 / 4] {
         let peer = crate::kafka::Address { host: "h".repeat(length), port: 1 };
-        journal.commit(Entry::Fleet(Fleet { peers: [(1, peer)].into(), ..Fleet::default() }));
+        journal.commit(JournalEntry::Cluster(ClusterInfo {
+            peers: [(1, peer)].into(),
+            ..ClusterInfo::default()
+        }));
         if journal.fault().is_none() {
             let again = open();
-            assert_eq!((again.fault(), again.memory()), (None, journal.memory()));
+            assert_eq!((again.fault(), again.state()), (None, journal.state()));
         }
     }
     true

@@ -1,79 +1,76 @@
-//! Turns a wish into aims at the settings that govern it. It reads the cluster, and writes nothing.
+//! Registers the kinds of action, and the types of target that they change.
+//!
+//! A kind is one file, with a [`KindSpec`] and a `plan` function. A plan reads the cluster and writes
+//! nothing: the reconciler claims, writes and undoes for every kind alike. A kind that changes a new
+//! type of setting also implements `TargetSetting` in its file, as [`resize_pool`] does.
 
-mod leaders;
-mod proposal;
-mod quotas;
-mod settings;
+pub(super) mod limit_remote_fetch;
+pub(super) mod meter_clients;
+pub(super) mod resize_pool;
+pub(super) mod run_hook;
+pub(super) mod shed_leaders;
+mod spec;
+pub(super) mod throttle;
 
-pub(super) use proposal::propose;
+use derive_more::Display;
+use serde::{Deserialize, Serialize};
+pub(super) use spec::{KindSpec, Plan, PlanContext, PlanError, RATE_WINDOW, Rows, measure};
+pub use spec::{acls, value_is_rate};
 
 use super::{
-    Agenda, Terms, Want,
     cluster::Cluster,
-    lease::{Aim, Ledger},
+    target::{quota::Quota, replica_order::ReplicaOrder, unknown::UnknownTarget},
 };
-use crate::{
-    kafka,
-    model::action_kind::{
-        LIMIT_REMOTE_FETCH, METER_CLIENTS, RESIZE_POOL, SHED_LEADERS, THROTTLE_CONSUMER,
-        THROTTLE_PRODUCER,
-    },
-    series::Timestamp,
-};
+use crate::model::ActionKind;
 
-pub(super) struct Survey<'a, C> {
-    pub cluster: &'a C,
-    pub terms: &'a Terms,
-    pub agenda: &'a Agenda,
-    pub broker: i32,
-    pub ledger: &'a Ledger,
-    /// By the log's time.
-    pub now: Timestamp,
-    /// What this agent already claims for the wish.
-    pub claimed: &'a [Aim],
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Plan {
-    pub aims: Vec<Aim>,
-    /// How many of them, from the first, may be claimed now.
-    pub ready: usize,
-    /// The rate that a limit is meant to lower.
-    pub measured: Option<u64>,
-}
-
-#[derive(Debug)]
-pub(super) enum Hindrance {
-    /// It would be in vain or unsafe, so an action in force ends.
-    Refused(String),
-    /// There is too little to go on, so an action in force stays as it is.
-    Unknown(String),
-}
-
-pub(super) async fn plan(
-    want: &Want,
-    survey: &Survey<'_, impl Cluster>,
-) -> Result<Plan, Hindrance> {
-    let goal = want.value.unwrap_or_default();
-    match &*want.kind {
-        THROTTLE_PRODUCER => quotas::throttle(survey, quotas::PRODUCE, &want.target, goal).await,
-        THROTTLE_CONSUMER => quotas::throttle(survey, quotas::FETCH, &want.target, goal).await,
-        METER_CLIENTS => quotas::meter(survey).await,
-        LIMIT_REMOTE_FETCH => settings::limit_fetch(survey, goal).await,
-        RESIZE_POOL => settings::resize(survey, want.target.get("pool"), goal).await,
-        SHED_LEADERS => leaders::shed(survey, goal as usize).await,
-        kind => Err(Hindrance::Refused(format!("this release cannot {kind}; upgrade the agent"))),
+pub(super) fn spec(kind: ActionKind) -> KindSpec {
+    match kind {
+        ActionKind::ThrottleProducer | ActionKind::ThrottleConsumer => throttle::SPEC,
+        ActionKind::MeterClients => meter_clients::SPEC,
+        ActionKind::LimitRemoteFetch => limit_remote_fetch::SPEC,
+        ActionKind::ResizePool => resize_pool::SPEC,
+        ActionKind::ShedLeaders => shed_leaders::SPEC,
+        ActionKind::RunHook => run_hook::SPEC,
     }
 }
 
-impl Plan {
-    fn all(aims: Vec<Aim>) -> Self {
-        Self { ready: aims.len(), aims, measured: None }
+pub(super) async fn plan(context: &PlanContext<'_, impl Cluster>) -> Result<Plan, PlanError> {
+    match context.wished.kind {
+        ActionKind::ThrottleProducer | ActionKind::ThrottleConsumer => {
+            throttle::plan(context).await
+        }
+        ActionKind::MeterClients => meter_clients::plan(context).await,
+        ActionKind::LimitRemoteFetch => limit_remote_fetch::plan(context).await,
+        ActionKind::ResizePool => resize_pool::plan(context).await,
+        ActionKind::ShedLeaders => shed_leaders::plan(context).await,
+        // A hook has no target in Kafka.
+        ActionKind::RunHook => Ok(Plan::all(Vec::new())),
     }
 }
 
-impl From<kafka::Error> for Hindrance {
-    fn from(error: kafka::Error) -> Self {
-        Self::Unknown(error.to_string())
-    }
+/// The names of the variants and their fields are stored, so they never change. The fields of a new
+/// type must be strings or integers, which an older agent can keep without knowing the type.
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub(crate) enum Target {
+    Quota(Quota),
+    FetchLimit(limit_remote_fetch::FetchLimit),
+    Pool(resize_pool::Pool),
+    Order(ReplicaOrder),
+    #[serde(untagged)]
+    Unknown(UnknownTarget),
 }
+
+/// Evaluates the body with the target's `TargetSetting`, whose async methods rule out `dyn`.
+macro_rules! with_setting {
+    ($target:expr, |$setting:ident| $body:expr) => {
+        match $target {
+            Target::Quota($setting) => $body,
+            Target::FetchLimit($setting) => $body,
+            Target::Pool($setting) => $body,
+            Target::Order($setting) => $body,
+            Target::Unknown($setting) => $body,
+        }
+    };
+}
+pub(super) use with_setting;

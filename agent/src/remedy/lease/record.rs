@@ -1,54 +1,67 @@
-//! The records of the lease topic, in JSON. Every agent must fold them alike, so any change to
+//! The records of the lease topic, in JSON. Every agent must apply them alike, so any change to
 //! their meaning is a new format.
 
 use std::time::Duration;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, earlier::Earlier};
+use super::{LeaseTable, original::Original};
 use crate::{
-    remedy::{
-        Want,
-        target::{Target, Value},
-    },
-    series::Timestamp,
+    remedy::{ActionRequest, Target, Value, target::quota::CONSUMER_RATE},
+    series::WallTime,
 };
 
-pub(super) const FORMAT: u32 = 1;
+pub(super) const LATEST_FORMAT: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(crate) struct LeaseRecord {
     pub format: u32,
     pub agent: String,
-    pub deed: Deed,
+    #[serde(rename = "deed")]
+    pub op: LeaseOp,
+    /// A broker's id and its traffic. The table does not depend on it, so an agent may ignore it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<(i32, Traffic)>,
+}
+
+/// What all the clients of one broker send and read, in bytes a second. `None` is unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Traffic {
+    pub produced: Option<u64>,
+    pub fetched: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(in crate::remedy) enum Deed {
+pub(crate) enum LeaseOp {
     /// Only moves the log's time on.
     Tick,
     /// Makes, renews or replaces this agent's claim for one action.
     Claim(Claim),
     Withdraw {
         action: String,
-        ending: Ending,
+        #[serde(rename = "ending")]
+        withdrawal: Withdrawal,
     },
     /// Takes effect only if the target's lease is still at `revision`. No lease closes it.
     Update {
         target: Target,
         revision: Option<i64>,
         lease: Option<Lease>,
-        bar: Option<Bar>,
+        #[serde(rename = "bar")]
+        cooldown: Option<Cooldown>,
     },
     /// A person ends every claim on these targets.
     Release {
         targets: Vec<Target>,
-        bar: Bar,
+        #[serde(rename = "bar")]
+        cooldown: Cooldown,
         forget: bool,
     },
     /// A journal gives back a lease that the topic has lost.
-    Recall {
+    #[serde(rename = "recall")]
+    Recover {
         target: Target,
         lease: Lease,
     },
@@ -56,18 +69,21 @@ pub(in crate::remedy) enum Deed {
         by: String,
     },
     Resume,
-    /// The whole ledger. If it landed at `offset`, nothing before it is needed any more.
+    /// The whole table. If it landed at `offset`, nothing before it is needed any more.
     Checkpoint {
         offset: i64,
-        ledger: Box<Ledger>,
+        #[serde(rename = "ledger")]
+        table: Box<LeaseTable>,
     },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::remedy) struct Claim {
-    pub want: Want,
+pub(crate) struct Claim {
+    #[serde(rename = "want")]
+    pub request: ActionRequest,
     pub broker: i32,
-    pub aims: Vec<Aim>,
+    #[serde(rename = "aims")]
+    pub goals: Vec<TargetGoal>,
     pub length: Duration,
     /// The claimant's own limits, so that every agent judges it by the same ones.
     pub budget: usize,
@@ -75,17 +91,18 @@ pub(in crate::remedy) struct Claim {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::remedy) struct Aim {
+pub(crate) struct TargetGoal {
     pub target: Target,
     /// A rate, a number of threads, or the broker that is to lead.
-    pub goal: u64,
+    #[serde(rename = "goal")]
+    pub value: u64,
     pub pace: Option<Pace>,
 }
 
 /// How a throttle moves towards its goal.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::remedy) struct Pace {
-    /// The client's rate on the claimant's broker, from which the first step starts.
+pub(crate) struct Pace {
+    /// The client's rate on the claimant's broker. The first step starts from no less.
     pub rate: u64,
     /// The time over which Kafka averages that rate.
     pub window: Duration,
@@ -94,94 +111,143 @@ pub(in crate::remedy) struct Pace {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(in crate::remedy) enum Ending {
+pub(crate) enum Withdrawal {
     Plain,
     /// The agent stops, and may take the claim up again until it expires.
     Parked,
-    Barred(Bar),
+    #[serde(rename = "barred")]
+    WithCooldown(Cooldown),
 }
 
-/// A cooldown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(in crate::remedy) struct Bar {
+pub(crate) struct Cooldown {
     pub length: Duration,
     pub why: String,
 }
 
 /// All that is needed to put a target back.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(in crate::remedy) struct Lease {
-    pub want: Want,
-    pub earlier: Value,
-    /// Where the earlier value in effect came from.
+pub(crate) struct Lease {
+    #[serde(rename = "want")]
+    pub request: ActionRequest,
+    #[serde(rename = "earlier")]
+    pub original: Value,
+    /// Where the original value in effect came from.
     pub source: String,
-    /// When the earlier value was first logged. The fold sets it.
-    pub earlier_at: Timestamp,
-    /// The earlier values before that one, the oldest first. The fold sets them.
+    /// When the original value was first logged. The table sets it.
+    #[serde(rename = "earlier_at")]
+    pub original_at: WallTime,
+    /// The original values before that one, the oldest first. The table sets them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub replaced: Vec<Earlier>,
+    pub replaced: Vec<Original>,
     /// Every value that an agent set out to write, the latest last. Any other is a person's.
-    pub ours: Vec<Value>,
+    #[serde(rename = "ours")]
+    pub written_values: Vec<Value>,
     pub phase: Phase,
     /// How long after this a write that got no reply may still land.
     pub watch: Duration,
-    /// When it was logged. The fold sets it.
-    pub at: Timestamp,
+    /// When it was logged. The table sets it.
+    pub at: WallTime,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(in crate::remedy) enum Phase {
-    /// The latest of our values is logged, and not yet read back.
+pub(crate) enum Phase {
+    /// The latest written value is logged, and not yet read back.
     #[default]
     Writing,
     Holding,
     Restoring,
-    /// The earlier value was read back, and is watched.
+    /// The original value was read back, and is watched.
     Restored,
-    /// A person set a value, which is now the earlier one, and is watched.
+    /// A person set a value, which is now the original one, and is watched.
     Yielded,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Display, PartialEq, Serialize, Deserialize)]
+#[display("new actions were paused by {by} at {since}")]
 pub struct Pause {
     pub by: String,
-    pub since: Timestamp,
+    pub since: WallTime,
+}
+
+impl LeaseRecord {
+    /// It has the oldest format that can express the operation.
+    pub(crate) fn new(agent: &str, op: LeaseOp) -> Self {
+        let is_format_1 = match &op {
+            LeaseOp::Tick | LeaseOp::Withdraw { .. } => true,
+            LeaseOp::Pause { .. } | LeaseOp::Resume => true,
+            LeaseOp::Claim(claim) => claim.targets().all(Target::is_in_format_1),
+            LeaseOp::Update { target, .. } => target.is_in_format_1(),
+            LeaseOp::Recover { target, .. } => target.is_in_format_1(),
+            LeaseOp::Release { targets, .. } => targets.iter().all(Target::is_in_format_1),
+            LeaseOp::Checkpoint { table, .. } => table.all_targets().all(Target::is_in_format_1),
+        };
+        Self { format: if is_format_1 { 1 } else { 2 }, agent: agent.into(), op, traffic: None }
+    }
+}
+
+impl Traffic {
+    /// The direction that a quota limits.
+    pub(crate) fn limited_by(self, quota: &Target) -> Option<u64> {
+        match quota {
+            Target::Quota(quota) if quota.key == CONSUMER_RATE => self.fetched,
+            _ => self.produced,
+        }
+    }
+}
+
+impl Pace {
+    /// What a client is taken to send to a broker whose traffic is unknown: all of 10 Gbit/s.
+    pub(crate) const UNKNOWN_RATE: u64 = 1_250_000_000;
+}
+
+impl TargetGoal {
+    /// Makes the first step of each throttle start from at least this rate.
+    pub(crate) fn start_all_from(goals: &mut [Self], rate: u64) {
+        for pace in goals.iter_mut().filter_map(|goal| goal.pace.as_mut()) {
+            pace.rate = pace.rate.max(rate);
+        }
+    }
 }
 
 impl Claim {
-    pub(in crate::remedy) fn aim_at(&self, target: &Target) -> Option<&Aim> {
-        self.aims.iter().find(|aim| aim.target == *target)
+    pub(crate) fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.goals.iter().map(|goal| &goal.target)
+    }
+
+    pub(crate) fn goal_for(&self, target: &Target) -> Option<&TargetGoal> {
+        self.goals.iter().find(|goal| goal.target == *target)
     }
 }
 
 impl Lease {
     /// The value that is, or is about to be, in force.
-    pub(in crate::remedy) fn applied(&self) -> Option<&Value> {
-        self.ours.last().filter(|_| matches!(self.phase, Phase::Writing | Phase::Holding))
+    pub(crate) fn applied(&self) -> Option<&Value> {
+        let is_in_force = matches!(self.phase, Phase::Writing | Phase::Holding);
+        if is_in_force { self.written_values.last() } else { None }
     }
 
     /// The value that this phase would have the cluster show.
-    pub(in crate::remedy) fn intended(&self) -> &Value {
-        self.applied().unwrap_or(&self.earlier)
+    pub(crate) fn intended(&self) -> &Value {
+        self.applied().unwrap_or(&self.original)
     }
 
-    /// No value counts as ours any more, so nothing will be undone.
-    pub(in crate::remedy) fn disowned(self) -> Self {
-        Self { ours: Vec::new(), phase: Phase::Yielded, ..self }
+    /// No value counts as an agent's any more, so nothing will be undone.
+    pub(crate) fn abandoned(self) -> Self {
+        Self { written_values: Vec::new(), phase: Phase::Yielded, ..self }
     }
 
-    pub(in crate::remedy) fn is_watched(&self) -> bool {
+    pub(crate) fn is_watched(&self) -> bool {
         matches!(self.phase, Phase::Restored | Phase::Yielded)
     }
 
-    pub(in crate::remedy) fn is_ours(&self, value: &Value) -> bool {
-        *value != self.earlier && self.ours.contains(value)
+    /// A write that got no reply can no longer land.
+    pub(crate) fn is_watch_over(&self, now: WallTime) -> bool {
+        now >= self.at + self.watch
     }
-}
 
-impl std::fmt::Display for Pause {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "new actions were paused by {} at {}", self.by, self.since)
+    pub(crate) fn is_agent_value(&self, value: &Value) -> bool {
+        *value != self.original && self.written_values.contains(value)
     }
 }

@@ -2,130 +2,114 @@
 
 use std::time::Duration;
 
-use super::{Aim, Lease, Pace, Phase};
+use super::{Lease, Phase, TargetGoal};
 use crate::{
-    remedy::target::{Seen, Target, Value},
-    series::Timestamp,
+    remedy::{Observed, Target, TargetSetting, Value, kinds::with_setting},
+    series::WallTime,
 };
 
 /// A broker may show the old value for this long after a write.
-pub(in crate::remedy) const READ_BACK: Duration = Duration::from_secs(5);
-/// At one step a quota window, far more than can be in flight.
+pub(crate) const READ_BACK: Duration = Duration::from_secs(5);
+/// At one step a quota window, this is far more writes than can be in flight.
 const REMEMBERED: usize = 100;
-/// A raise waits this many windows after a cut, so that the cut's effect has been seen.
-const SETTLE: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::remedy) enum Step {
+pub(crate) enum Step {
     Wait,
     /// Log the lease.
-    Note(Lease),
+    Log(Lease),
     /// Log and journal the lease, then write what it intends.
     Write(Lease),
     /// A person changed the target: log the lease, and end every claim.
     Yield(Lease),
+    /// The partition is gone: log the lease, and end every claim.
+    Deleted(Lease),
     Close,
 }
 
-/// `aims` are those of the live claims, the writer's first. `blank` is the lease to open, if any is.
-pub(in crate::remedy) fn decide(
-    lease: Option<&Lease>,
-    aims: &[&Aim],
-    seen: &Seen,
-    blank: Lease,
-    now: Timestamp,
-) -> Step {
-    if seen.wait.is_some() {
-        let is_over = |it: &Lease| aims.is_empty() && it.ours.is_empty() && now >= it.at + it.watch;
-        return if lease.is_some_and(is_over) { Step::Close } else { Step::Wait };
-    }
-    let as_seen =
-        |lease| Lease { earlier: seen.value.clone(), source: seen.source.clone(), ..lease };
-    let Some(lease) = lease else { return advance(as_seen(blank), aims, seen, now) };
-    let with = |phase| Lease { phase, ..lease.clone() };
-    let is_as_intended = seen.value == *lease.intended();
+/// What a target's next value is decided from.
+pub(crate) struct StepInput<'a> {
+    pub lease: &'a Lease,
+    /// They are the goals of the live claims, the writer's first.
+    pub goals: &'a [TargetGoal],
+    pub observed: &'a Observed,
+    pub now: WallTime,
+}
 
-    // Once our value has been read back, even the earlier one can only be a person's doing.
-    let is_earlier = seen.value == lease.earlier && lease.phase != Phase::Holding;
+impl StepInput<'_> {
+    pub(crate) fn next_value(&self) -> Option<Value> {
+        with_setting!(&self.goals.first()?.target, |it| it.next_value(self))
+    }
+
+    /// The limit that would be in effect without any action. An agent never sets a higher one.
+    pub(crate) fn shadowed_limit(&self) -> u64 {
+        self.lease.original.number().or(self.observed.inherited).unwrap_or(u64::MAX)
+    }
+}
+
+/// `blank` is the lease to open, if there is none yet.
+pub(crate) fn decide(
+    lease: Option<&Lease>,
+    goals: &[TargetGoal],
+    observed: &Observed,
+    blank: Lease,
+    now: WallTime,
+) -> Step {
+    let is_over = |lease: &Lease| goals.is_empty() && lease.is_watch_over(now);
+    if observed.must_wait {
+        let may_close = lease.is_some_and(|it| it.written_values.is_empty() && is_over(it));
+        return if may_close { Step::Close } else { Step::Wait };
+    }
+    let as_observed =
+        |it| Lease { original: observed.value.clone(), source: observed.source.clone(), ..it };
+    let Some(lease) = lease else { return advance(as_observed(blank), goals, observed, now) };
+    let with = |phase| Lease { phase, ..lease.clone() };
+    let watch = if is_over(lease) { Step::Close } else { Step::Wait };
+    // A broker that has just started may not list a topic yet. So the lease keeps its original
+    // value, and is undone after all if the agent's order shows again while it is watched.
+    if is_deleted(lease, observed) {
+        return if lease.is_watched() { watch } else { Step::Deleted(with(Phase::Yielded)) };
+    }
+    let is_as_intended = observed.value == *lease.intended();
     let is_landing = !is_as_intended && now.since(lease.at) < READ_BACK;
-    if !(is_as_intended || is_earlier || lease.is_ours(&seen.value)) {
+    // Once the agent's value has been read back, only a person can have set the original one.
+    let is_original = observed.value == lease.original && lease.phase != Phase::Holding;
+    if !(is_as_intended || is_original || lease.is_agent_value(&observed.value)) {
         if is_landing {
             return Step::Wait;
         }
-        let theirs = as_seen(with(Phase::Yielded));
-        return if lease.is_watched() { Step::Note(theirs) } else { Step::Yield(theirs) };
+        let yielded = as_observed(with(Phase::Yielded));
+        return if lease.is_watched() { Step::Log(yielded) } else { Step::Yield(yielded) };
     }
-    match (lease.phase, aims.is_empty()) {
-        (Phase::Writing, _) if is_as_intended && !aims.is_empty() => {
-            Step::Note(with(Phase::Holding))
-        }
-        (Phase::Writing, false) | (Phase::Restoring, true) if is_landing => Step::Wait,
-        (_, false) => advance(Lease { want: blank.want, ..lease.clone() }, aims, seen, now),
-        (_, true) if seen.value != lease.earlier => Step::Write(with(Phase::Restoring)),
-        (Phase::Restored | Phase::Yielded, true) if now < lease.at + lease.watch => Step::Wait,
-        (Phase::Restored | Phase::Yielded, true) => Step::Close,
-        (_, true) => Step::Note(with(Phase::Restored)),
+    if !goals.is_empty() {
+        return match lease.phase {
+            Phase::Writing if is_as_intended => Step::Log(with(Phase::Holding)),
+            Phase::Writing if is_landing => Step::Wait,
+            _ => advance(Lease { request: blank.request, ..lease.clone() }, goals, observed, now),
+        };
+    }
+    match lease.phase {
+        Phase::Restoring if is_landing => Step::Wait,
+        _ if observed.value != lease.original => Step::Write(with(Phase::Restoring)),
+        Phase::Restored | Phase::Yielded => watch,
+        Phase::Writing | Phase::Holding | Phase::Restoring => Step::Log(with(Phase::Restored)),
     }
 }
 
-fn advance(mut lease: Lease, aims: &[&Aim], seen: &Seen, now: Timestamp) -> Step {
-    let Some(next) = next_value(&lease, aims, seen, now) else { return Step::Wait };
-    if next == seen.value && next == *lease.intended() {
+/// A partition that exists always has replicas.
+pub(crate) fn is_deleted(lease: &Lease, observed: &Observed) -> bool {
+    matches!(lease.original, Value::Order(_)) && observed.value == Value::Unset
+}
+
+fn advance(mut lease: Lease, goals: &[TargetGoal], observed: &Observed, now: WallTime) -> Step {
+    let input = StepInput { lease: &lease, goals, observed, now };
+    let Some(next) = input.next_value() else { return Step::Wait };
+    if next == observed.value && next == *lease.intended() {
         return Step::Wait;
     }
-    lease.ours.retain(|value| *value != next);
-    lease.ours.drain(..lease.ours.len().saturating_sub(REMEMBERED - 1));
-    lease.ours.push(next);
+    let values = &mut lease.written_values;
+    values.retain(|value| *value != next);
+    values.drain(..values.len().saturating_sub(REMEMBERED - 1));
+    values.push(next);
     Step::Write(Lease { phase: Phase::Writing, ..lease })
-}
-
-/// One bounded step towards the strictest goal.
-pub(in crate::remedy) fn next_value(
-    lease: &Lease,
-    aims: &[&Aim],
-    seen: &Seen,
-    now: Timestamp,
-) -> Option<Value> {
-    let goals = aims.iter().map(|aim| aim.goal);
-    match &aims.first()?.target {
-        Target::Order { .. } => led_by(&lease.earlier, aims[0].goal),
-        // Kafka refuses to more than halve or double a pool at once.
-        Target::Pool { .. } => {
-            let threads = seen.value.number().or(seen.beneath)?;
-            Some(Value::Number(goals.max()?.clamp(threads.div_ceil(2), threads.saturating_mul(2))))
-        }
-        Target::Quota { .. } | Target::FetchLimit { .. } => {
-            let shadowed = lease.earlier.number().or(seen.beneath).unwrap_or(u64::MAX);
-            let fastest = aims.iter().filter_map(|aim| aim.pace).max_by_key(|pace| pace.rate);
-            let goal = goals.min()?;
-            let limit = fastest.map_or(goal, |pace| paced(lease, goal, pace, shadowed, now));
-            Some(Value::Number(limit.min(shadowed)))
-        }
-    }
-}
-
-fn paced(lease: &Lease, goal: u64, pace: Pace, shadowed: u64, now: Timestamp) -> u64 {
-    // Kafka pauses a client for (rate / quota - 1) windows.
-    let kept = pace.window.div_duration_f64(pace.window.saturating_add(pace.longest_pause));
-    let cut = |rate: u64| goal.max((rate as f64 * kept).ceil() as u64);
-    let Some(held) = lease.applied().and_then(Value::number) else {
-        return cut(pace.rate.min(shadowed));
-    };
-    let before = lease.ours.iter().rev().nth(1).and_then(Value::number);
-    let windows = if goal > held && before.is_none_or(|before| before > held) { SETTLE } else { 1 };
-    match () {
-        () if lease.phase == Phase::Writing => held,
-        () if now.since(lease.at) < pace.window.saturating_mul(windows) => held,
-        () if goal < held => cut(held),
-        () => goal.min(held.saturating_add(held.div_ceil(4))),
-    }
-}
-
-/// The same replicas, so that nothing is copied.
-fn led_by(earlier: &Value, leader: u64) -> Option<Value> {
-    let Value::Order(replicas) = earlier else { return None };
-    let place = replicas.iter().position(|&id| u64::try_from(id) == Ok(leader))?;
-    let mut order = replicas.clone();
-    order[..=place].rotate_right(1);
-    Some(Value::Order(order))
 }

@@ -3,19 +3,24 @@
 use super::{
     fleet::{DEMAND, Fleet},
     throttle, wish,
-    world::{RATE, client, order, pool, quota},
+    world::{COPIERS, RATE, client, order, pool, quota},
 };
+use crate::model::AgentRule;
 use crate::{
     kafka::{Error, Name},
-    model::{Mode, Stage},
+    model::{Mode, Stage, Wish},
     remedy::{
-        Change, Order, Trouble,
+        ActionsChange, ActionsCommand,
+        kinds::limit_remote_fetch::FetchLimit,
+        kinds::{resize_pool::ResizeError, throttle::ThrottleError},
+        target::quota::METER,
+        target::quota::Quota,
         target::{Target, Value},
     },
 };
 
 #[test]
-fn observe_shows_the_very_steps_and_writes_nothing_until_a_person_approves() {
+fn an_approved_proposal_writes_exactly_the_steps_that_it_showed() {
     let mut fleet = Fleet::new(1);
     fleet.world().edit(client("shop"), Value::Number(5 * DEMAND));
     fleet.agent(0).config.policy.get_mut("p").unwrap().mode = Some(Mode::Observe);
@@ -39,14 +44,16 @@ fn observe_shows_the_very_steps_and_writes_nothing_until_a_person_approves() {
             .ends_with("A quota reaches every broker, and a throttle only buys time")
     );
 
-    assert!(fleet.change(0, Change::Approve { id: "nothing".into() })[0].contains("no proposal"));
-    assert_eq!(fleet.change(0, Change::Approve { id: action.id }), [""; 0]);
+    assert!(
+        fleet.change(0, ActionsChange::Approve { id: "nothing".into() })[0].contains("no proposal")
+    );
+    assert_eq!(fleet.change(0, ActionsChange::Approve { id: action.id }), [""; 0]);
     fleet.run(120);
     assert_eq!(fleet.written(&client("batch")), [500_000, 250_000, 200_000].map(Some));
     fleet.wish(0, []);
     assert_eq!(fleet.values(), before);
 
-    let history = fleet.ask(0, Order::History).history;
+    let history = fleet.ask(0, ActionsCommand::History).history;
     let events = Vec::from_iter(history.iter().map(|each| each.event.as_str()));
     assert_eq!(events, ["began", "set", "set", "set", "ended", "undid", "restored"]);
     assert_eq!(history[0].by.as_deref(), Some("ops"));
@@ -81,17 +88,20 @@ fn approval_does_not_stand_in_for_allow() {
     fleet.start(0);
     fleet.wish(0, [wish("resize-pool", &[("pool", "copier")], 20)]);
     let id = fleet.action(0).id;
-    assert!(fleet.change(0, Change::Approve { id })[0].contains("allow does not list resize-pool"));
+    assert!(
+        fleet.change(0, ActionsChange::Approve { id })[0]
+            .contains("allow does not list resize-pool")
+    );
     assert!(fleet.written(&pool(1)).is_empty() && fleet.world().topic.is_none());
 }
 
 #[test]
-fn a_throttle_meters_first_and_then_moves_in_bounded_steps_both_ways() {
+fn a_throttle_moves_in_bounded_steps_after_metering() {
     let mut fleet = Fleet::of(1);
     fleet.wish(0, [throttle("batch", 1)]);
     let first =
         |target: Target| fleet.world().writes.iter().find(|it| it.target == target).unwrap().at;
-    assert!(first(client("batch")) >= first(Target::meter(RATE)) + 4_000);
+    assert!(first(client("batch")) >= first(client(METER)) + 4_000);
     // A pause of 4 s in a window of 4 s allows a halving.
     assert_eq!(fleet.written(&client("batch")), [500_000, 250_000, 125_000, 100_000].map(Some));
     assert_eq!((fleet.action(0).state, fleet.action(0).value), (Stage::Active, Some(100_000.0)));
@@ -99,19 +109,22 @@ fn a_throttle_meters_first_and_then_moves_in_bounded_steps_both_ways() {
     fleet.wish(0, [throttle("batch", 180_000)]);
     assert_eq!(fleet.written(&client("batch"))[4..], [125_000, 156_250, 180_000].map(Some));
     fleet.wish(0, []);
-    assert!(fleet.values().keys().all(Target::is_order) && fleet.agent(0).actions.is_empty());
+    assert!(
+        fleet.values().keys().all(|it| it.as_order().is_some())
+            && fleet.agent(0).actions.is_empty()
+    );
 }
 
 #[test]
 fn a_throttle_never_loosens_a_limit_that_it_shadows() {
-    let default = Target::Quota {
+    let default = Target::Quota(Quota {
         entity: crate::kafka::Entity { user: None, client_id: Some(Name::Default) },
         key: RATE.into(),
-    };
+    });
     let mut fleet = Fleet::of(1);
     fleet.world().edit(default.clone(), Value::Number(400_000));
     fleet.wish(0, [throttle("batch", 600_000)]);
-    assert!(fleet.obstacle(0).contains("a quota of 400000 bytes a second holds it already"));
+    fleet.assert_obstacle(0, ThrottleError::AlreadyLimited(400_000));
     fleet.wish(0, [throttle("batch", 300_000)]);
     assert_eq!(fleet.written(&client("batch")), [Some(300_000)]);
     fleet.world().edit(default, Value::Number(150_000));
@@ -125,18 +138,17 @@ fn where_a_user_quota_governs_only_the_user_can_be_throttled() {
     fleet.wish(0, [throttle("batch", 300_000)]);
     fleet.world().edit(quota(Some(Name::Default), None), Value::Number(2 * DEMAND));
     fleet.run(20);
-    assert!(
-        fleet.obstacle(0).contains("throttle the user") && fleet.number(&client("batch")).is_none()
-    );
+    fleet.assert_obstacle(0, ThrottleError::Outranked);
+    assert!(fleet.number(&client("batch")).is_none());
 
     fleet.wish(0, [wish("throttle-producer", &[("user", "etl")], 300_000)]);
     assert_eq!(fleet.number(&quota(Some(Name::Exact("etl".into())), None)), Some(300_000));
     fleet.wish(0, [wish("throttle-producer", &[("user", "agent")], 300_000)]);
-    assert_eq!(fleet.obstacle(0), "the agent's own user is never throttled");
+    fleet.assert_obstacle(0, ThrottleError::OwnUser);
 }
 
 #[test]
-fn a_limit_without_effect_is_released_and_reported() {
+fn a_limit_without_effect_is_released() {
     let mut fleet = Fleet::of(1);
     fleet.agent(0).leaks = true;
     fleet.wish(0, [throttle("batch", 200_000)]);
@@ -154,9 +166,12 @@ fn the_traffic_of_other_clients_does_not_make_a_users_throttle_look_futile() {
     assert_eq!(fleet.written(&alice), [Some(200_000)]);
 }
 
+fn resize(threads: u64) -> [Wish; 1] {
+    [wish("resize-pool", &[("pool", "copier")], threads)]
+}
+
 #[test]
-fn a_pool_stays_within_half_to_double_and_a_default_may_show_through_its_undo() {
-    let resize = |threads| [wish("resize-pool", &[("pool", "copier")], threads)];
+fn a_pool_stays_within_half_to_double_of_an_inherited_size() {
     let mut fleet = Fleet::of(1);
     fleet.world().cluster_default = Some(12);
     fleet.wish(0, resize(100));
@@ -165,40 +180,49 @@ fn a_pool_stays_within_half_to_double_and_a_default_may_show_through_its_undo() 
     assert_eq!(fleet.written(&pool(1)), [Some(20), Some(10), Some(6), None]);
     assert!(
         fleet
-            .ask(0, Order::History)
+            .ask(0, ActionsCommand::History)
             .history
             .last()
             .unwrap()
             .to_string()
             .ends_with("from the cluster's default")
     );
-
-    fleet.world().edit(pool(1), Value::Number(20));
-    fleet.wish(0, resize(40));
-    assert!(fleet.obstacle(0).contains("half to double of the 10"), "{}", fleet.obstacle(0));
-    fleet.agent(0).version = Some("3.9.2".into());
-    fleet.run(10);
-    assert!(fleet.obstacle(0).contains("pool.size=40 in server.properties"));
 }
 
 #[test]
-fn a_write_that_kafka_refuses_ends_the_action_and_says_why() {
+fn a_pool_at_double_its_size_on_file_grows_no_further() {
+    let mut fleet = Fleet::of(1);
+    fleet.world().edit(pool(1), Value::Number(20));
+    fleet.wish(0, resize(40));
+    fleet.assert_obstacle(0, ResizeError::OutOfRange { key: COPIERS, usual: 20, file: 10 });
+}
+
+#[test]
+fn a_pool_is_not_resized_before_kafka_4() {
+    let mut fleet = Fleet::of(1);
+    fleet.agent(0).version = Some("3.9.2".into());
+    fleet.wish(0, resize(40));
+    fleet.assert_obstacle(0, ResizeError::NeedsRestart { key: COPIERS, wished: 40 });
+}
+
+#[test]
+fn a_write_that_kafka_refuses_ends_the_action() {
     let mut fleet = Fleet::of(1);
     fleet.world().refusal = Some(Error::Refused("no".into()));
     fleet.agent(0).wishes = vec![wish("limit-remote-fetch", &[], 1)];
     fleet.run(12);
     assert_eq!(fleet.action(0).state, Stage::Refused);
-    assert!(fleet.obstacle(0).contains("the broker refuses: no") && fleet.troubles(0).is_empty());
+    assert!(fleet.obstacle(0).contains("the broker refuses: no") && fleet.faults(0).is_empty());
 
     // A person then does it by hand.
     fleet.world().refusal = None;
-    fleet.world().edit(Target::FetchLimit { broker: 1 }, Value::Number(1 << 20));
+    fleet.world().edit(Target::FetchLimit(FetchLimit { broker: 1 }), Value::Number(1 << 20));
     fleet.wish(0, []);
-    assert_eq!(fleet.number(&Target::FetchLimit { broker: 1 }), Some(1 << 20));
+    assert_eq!(fleet.number(&Target::FetchLimit(FetchLimit { broker: 1 })), Some(1 << 20));
 }
 
 #[test]
-fn leaders_go_a_few_at_a_time_to_replicas_in_sync_and_one_broker_sheds_at_once() {
+fn only_one_broker_sheds_leaders_a_few_at_a_time() {
     let mut fleet = Fleet::of(2);
     let (before, leaders) = (fleet.values(), fleet.world().leaders.clone());
     fleet.world().out_of_sync = Some(2);
@@ -217,7 +241,7 @@ fn leaders_go_a_few_at_a_time_to_replicas_in_sync_and_one_broker_sheds_at_once()
 }
 
 #[test]
-fn an_undo_waits_for_a_move_and_lets_go_of_a_changed_set() {
+fn an_undo_never_overwrites_a_reassignment() {
     let mut fleet = Fleet::of(1);
     fleet.wish(0, [wish("shed-leaders", &[], 2)]);
     fleet.world().moving = vec![0];
@@ -229,23 +253,58 @@ fn an_undo_waits_for_a_move_and_lets_go_of_a_changed_set() {
     fleet.world().moving.clear();
     fleet.run(60);
     assert_eq!(fleet.values()[&order(0)], Value::Order(vec![2, 1, 4]));
-    assert!(fleet.agent(0).actions.is_empty() && fleet.troubles(0).is_empty());
+    assert!(fleet.agent(0).actions.is_empty() && fleet.faults(0).is_empty());
+}
+
+#[test]
+fn a_deleted_topic_does_not_end_the_shedding() {
+    let mut fleet = Fleet::of(1);
+    fleet.wish(0, [wish("shed-leaders", &[], 2)]);
+    fleet.world().edit(order(0), Value::Unset);
+    fleet.run(60);
+    let history = fleet.ask(0, ActionsCommand::History).history;
+    let count = |event: &str| history.iter().filter(|each| each.event == event).count();
+    assert_eq!(["deleted", "yielded", "ended"].map(count), [1, 0, 0]);
+    assert_eq!((fleet.written(&order(1)).len(), fleet.action(0).value), (1, Some(2.0)));
+    fleet.wish(0, []);
+    assert!(fleet.agent(0).actions.is_empty() && fleet.faults(0).is_empty());
+}
+
+#[test]
+fn a_partition_that_only_seemed_deleted_gets_its_order_back() {
+    let mut fleet = Fleet::of(1);
+    let before = fleet.values();
+    fleet.wish(0, [wish("shed-leaders", &[], 1)]);
+    let shed = fleet.values()[&order(0)].clone();
+    fleet.world().edit(order(0), Value::Unset);
+    fleet.run(15);
+    fleet.world().edit(order(0), shed);
+    fleet.wish(0, []);
+    assert_eq!((fleet.values(), fleet.faults(0)), (before, vec![]));
+}
+
+#[test]
+fn a_topic_deleted_just_after_a_reorder_is_no_collision() {
+    let mut fleet = Fleet::of(1);
+    fleet.world().racing_edit = Some((order(0), Value::Unset));
+    fleet.wish(0, [wish("shed-leaders", &[], 1)]);
+    assert_eq!((fleet.written(&order(0)).len(), fleet.faults(0)), (1, vec![]));
 }
 
 #[test]
 fn a_reorder_that_meets_another_change_pages() {
     let mut fleet = Fleet::of(1);
-    fleet.world().ambush = Some((order(0), Value::Order(vec![1, 4, 3])));
+    fleet.world().racing_edit = Some((order(0), Value::Order(vec![1, 4, 3])));
     fleet.wish(0, [wish("shed-leaders", &[], 1)]);
-    assert_eq!(fleet.troubles(0), [Trouble::COLLISION]);
+    assert_eq!(fleet.faults(0), [AgentRule::Collision]);
     fleet.wish(0, []);
     assert_eq!(fleet.values()[&order(0)], Value::Order(vec![1, 4, 3]));
 
     // To release another action is not to have seen to it.
     fleet.wish(0, [wish("resize-pool", &[("pool", "copier")], 20)]);
-    for (id, troubles) in [(Some(fleet.action(0).id), &[Trouble::COLLISION][..]), (None, &[])] {
-        assert_eq!(fleet.change(0, Change::Release { id, forget: false }), [""; 0]);
+    for (id, faults) in [(Some(fleet.action(0).id), &[AgentRule::Collision][..]), (None, &[])] {
+        assert_eq!(fleet.change(0, ActionsChange::Release { id, forget: false }), [""; 0]);
         fleet.run(10);
-        assert_eq!(fleet.troubles(0), troubles);
+        assert_eq!(fleet.faults(0), faults);
     }
 }

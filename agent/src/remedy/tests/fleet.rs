@@ -10,19 +10,22 @@ use std::{
 };
 
 use super::{
+    cluster::SimulatedCluster,
     config,
-    drive::Drive,
-    link::Link,
+    disk::SimulatedDisk,
     verdict,
     world::{World, client, order, quota},
 };
 use crate::{
     config::Config,
     kafka::Name,
-    model::{ActionState, Mode, Node, Rule, Undecided, Verdict, Wish},
+    model::{ActionKind, ActionState, Mode, Node, Rule, Undecided, Verdict, Wish},
     remedy::{
-        Change, Cluster, Order, Overview, Report, Steward, Terms, Wishes,
-        agenda::Measures,
+        ActionsChange, ActionsCommand, ActionsOverview, Cluster, Reconciler, ReconcilerConfig,
+        ReconcilerReport, Wishes,
+        kinds::Rows,
+        lease::Traffic,
+        target::quota::Quota,
         target::{Target, Value},
     },
     series::{Labels, Store},
@@ -39,7 +42,7 @@ pub(super) fn usual_config() -> Config {
         kafka.bootstrap = 'localhost:9092'
         [policy.p]
         mode = 'enforce'
-        allow = ['throttle-producer', 'resize-pool', 'shed-leaders', 'limit-remote-fetch']
+        allow = ['throttle-producer', 'throttle-consumer', 'resize-pool', 'shed-leaders', 'limit-remote-fetch']
         [remedy]
         lease = '30s'
         cooldown = '15s'
@@ -58,9 +61,9 @@ pub(super) struct Agent {
     pub leaks: bool,
     pub version: Option<String>,
     pub actions: Vec<ActionState>,
-    pub report: Report,
-    pub orders: VecDeque<Order>,
-    pub answers: Vec<Overview>,
+    pub report: ReconcilerReport,
+    pub orders: VecDeque<ActionsCommand>,
+    pub answers: Vec<ActionsOverview>,
     pub must_stop: bool,
 }
 
@@ -76,7 +79,7 @@ impl Fleet {
         let mut world = World::default();
         world.rng.seed(seed);
         for (instance, host) in (0..).zip(&mut world.hosts) {
-            host.drive = Drive::blank(32 << 10, instance);
+            host.disk = SimulatedDisk::blank(32 << 10, instance);
         }
         for (partition, replicas) in (0..).zip([[1, 2, 3]; 5].into_iter().chain([[2, 3, 1]])) {
             world.edit(order(partition), Value::Order(replicas.into()));
@@ -91,7 +94,9 @@ impl Fleet {
 
     pub(super) fn of(count: usize) -> Self {
         let mut fleet = Self::new(1);
-        (0..count).for_each(|host| fleet.start(host));
+        for host in 0..count {
+            fleet.start(host);
+        }
         fleet
     }
 
@@ -110,12 +115,12 @@ impl Fleet {
     pub(super) fn start(&mut self, host: usize) {
         let mut world = self.world.borrow_mut();
         world.hosts[host].wake = world.now;
-        let drive = &world.hosts[host].drive;
-        drive.platter().has_crashed = false;
-        drive.platter().tears_after = None;
+        let disk = &world.hosts[host].disk;
+        disk.state().has_crashed = false;
+        disk.state().tears_after = None;
         self.agents[host].borrow_mut().must_stop = false;
-        let link = Link { world: self.world.clone(), host };
-        self.tasks[host] = Some(Box::pin(live(link, self.agents[host].clone())));
+        let cluster = SimulatedCluster { world: self.world.clone(), host };
+        self.tasks[host] = Some(Box::pin(live(cluster, self.agents[host].clone())));
     }
 
     pub(super) fn kill(&mut self, host: usize) {
@@ -138,7 +143,7 @@ impl Fleet {
             self.world().advance(wake);
             let task = self.tasks[host].as_mut().unwrap();
             let has_ended = task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
-            let has_crashed = self.world().hosts[host].drive.platter().has_crashed;
+            let has_crashed = self.world().hosts[host].disk.state().has_crashed;
             if has_ended || has_crashed {
                 self.kill(host);
             }
@@ -152,7 +157,7 @@ impl Fleet {
         self.run(60);
     }
 
-    pub(super) fn ask(&mut self, host: usize, order: Order) -> Overview {
+    pub(super) fn ask(&mut self, host: usize, order: ActionsCommand) -> ActionsOverview {
         self.agent(host).orders.push_back(order);
         loop {
             self.run(1);
@@ -162,8 +167,8 @@ impl Fleet {
         }
     }
 
-    pub(super) fn change(&mut self, host: usize, change: Change) -> Vec<String> {
-        self.ask(host, Order::Change { change, by: "ops".into() }).errors
+    pub(super) fn change(&mut self, host: usize, change: ActionsChange) -> Vec<String> {
+        self.ask(host, ActionsCommand::Change { change, by: "ops".into() }).errors
     }
 
     pub(super) fn values(&self) -> BTreeMap<Target, Value> {
@@ -183,8 +188,13 @@ impl Fleet {
         self.action(host).obstacle.unwrap_or_default()
     }
 
-    pub(super) fn troubles(&self, host: usize) -> Vec<&'static str> {
-        self.agent(host).report.troubles.iter().map(|trouble| trouble.rule).collect()
+    #[track_caller]
+    pub(super) fn assert_obstacle(&self, host: usize, reason: impl ToString) {
+        assert_eq!(self.obstacle(host), reason.to_string());
+    }
+
+    pub(super) fn faults(&self, host: usize) -> Vec<crate::model::AgentRule> {
+        self.agent(host).report.faults.iter().map(|fault| fault.rule).collect()
     }
 
     /// What the agents have written to it.
@@ -195,42 +205,48 @@ impl Fleet {
     }
 }
 
-async fn live(link: Link, agent: Rc<RefCell<Agent>>) {
-    let journal = link.world.borrow().hosts[link.host].drive.clone().open();
+async fn live(cluster: SimulatedCluster, agent: Rc<RefCell<Agent>>) {
+    let journal = cluster.world.borrow().hosts[cluster.host].disk.clone().open();
     let mut wishes = Wishes::default();
-    wishes.resume(journal.wants());
+    wishes.resume(journal.active_requests());
     let config = agent.borrow().config.clone();
     let (policies, store) = (config.policies(), Store::default());
-    let mut steward = Steward::new(link.clone(), Terms::of(&config), journal);
-    steward.log_length = 40;
+    let mut reconciler = Reconciler::new(cluster.clone(), ReconcilerConfig::of(&config), journal);
+    reconciler.log_length = 40;
     let (mut due, mut latest) = (0, None);
     while !agent.borrow().must_stop {
         let order = agent.borrow_mut().orders.pop_front();
         if let Some(order) = order {
-            let answer = steward.obey(order).await;
+            let answer = reconciler.execute(order).await;
             agent.borrow_mut().answers.push(answer);
         }
-        let now = link.world.borrow().now;
-        let mut agenda = None;
+        let now = cluster.world.borrow().now;
+        let mut desired = None;
         if now >= due {
             let agent = agent.borrow();
             let node = Node {
-                node_id: Some(link.host as i32 + 1),
+                node_id: Some(cluster.host as i32 + 1),
                 version: agent.version.clone(),
                 ..Node::default()
             };
-            let mut drawn = wishes.advance(&[judge(&agent)], &policies, &node, &store, link.now());
-            drawn.measures = measure(&link.world.borrow(), agent.leaks);
-            (due, latest, agenda) = (now + INTERVAL, Some(drawn.clone()), Some(drawn));
+            let mut drawn =
+                wishes
+                    .advance(&[judge(&agent)], &policies, &node, &store, cluster.now(), |_| false);
+            drawn.measurements = measure(&cluster.world.borrow(), agent.leaks);
+            let all = cluster.world.borrow().traffic[cluster.host].or(Some(DEMAND));
+            drawn.traffic = Traffic { produced: all, fetched: all };
+            due = now + INTERVAL;
+            latest = Some(drawn.clone());
+            desired = Some(drawn);
         }
-        let report = steward.pass(agenda).await;
+        let report = reconciler.pass(desired).await;
         agent.borrow_mut().actions =
             latest.as_ref().map(|it| report.actions(it)).unwrap_or_default();
         agent.borrow_mut().report = report;
-        let rest = due.saturating_sub(link.world.borrow().now);
-        link.rest(if steward.is_busy() { rest.min(1000) } else { rest }).await;
+        let rest = due.saturating_sub(cluster.world.borrow().now);
+        cluster.rest(if reconciler.is_busy() { rest.min(1000) } else { rest }).await;
     }
-    steward.stop().await;
+    reconciler.stop().await;
 }
 
 fn judge(agent: &Agent) -> Verdict {
@@ -239,12 +255,14 @@ fn judge(agent: &Agent) -> Verdict {
     verdict.rules = [Rule { hold: Duration::from_secs(5), ..verdict.rules[0].clone() }].into();
     let undecided =
         Undecided { rule: "r".into(), labels: Labels::default(), reason: String::new() };
-    verdict.undecided.extend(agent.is_blind.then_some(undecided));
+    if agent.is_blind {
+        verdict.undecided.push(undecided);
+    }
     verdict
 }
 
 /// Kafka meters clients only while some quota exists, and by the kind of quota that governs.
-fn measure(world: &World, leaks: bool) -> Measures {
+fn measure(world: &World, leaks: bool) -> BTreeMap<ActionKind, Vec<Rows>> {
     let values = world.values(world.now);
     let row = |label, name, target: Target| {
         let limit = values.get(&target).and_then(Value::number).filter(|_| !leaks);
@@ -253,12 +271,15 @@ fn measure(world: &World, leaks: bool) -> Measures {
             limit.unwrap_or(DEMAND).min(DEMAND) as f64,
         )
     };
+    let is_on_a_client_id = |target: &Target| matches!(target, Target::Quota(Quota { entity, .. }) if entity.client_id.is_some());
     let mut clients = if values.contains_key(&quota(Some(Name::Default), None)) {
         ["etl", "agent"]
             .map(|user| row("user", user, quota(Some(Name::Exact(user.into())), None)))
             .into()
-    } else if values.keys().any(|target| matches!(target, Target::Quota { .. })) {
+    } else if values.keys().any(is_on_a_client_id) {
         ["batch", "batch-2", "shop"].map(|id| row("client_id", id, client(id))).into()
+    } else if values.keys().any(|target| matches!(target, Target::Quota(_))) {
+        vec![row("user", "etl", quota(Some(Name::Exact("etl".into())), None))]
     } else {
         Vec::new()
     };
@@ -266,9 +287,10 @@ fn measure(world: &World, leaks: bool) -> Measures {
     if values.contains_key(&of_its_own) {
         clients.push(row("user", "alice", of_its_own));
     }
-    Measures {
-        clients,
-        topics: vec![(Labels::new([("topic", "orders")]), 1e6)],
-        remote_fetch: None,
-    }
+    clients.push((Labels::new([("direction", "out"), ("client_id", "batch")]), DEMAND as f64));
+    BTreeMap::from([
+        (ActionKind::ThrottleProducer, vec![clients.clone()]),
+        (ActionKind::ThrottleConsumer, vec![clients]),
+        (ActionKind::ShedLeaders, vec![vec![(Labels::new([("topic", "orders")]), 1e6)]]),
+    ])
 }

@@ -1,13 +1,14 @@
-//! How actions last and end, whatever befalls their agents.
+//! How actions last and end, whatever happens to their agents.
 
 use super::{
     fleet::Fleet,
     throttle, wish,
     world::{client, pool},
 };
+use crate::model::AgentRule;
 use crate::{
     model::{Stage, Wish},
-    remedy::{Change, Order, Trouble, target::Value},
+    remedy::{ActionsChange, ActionsCommand, target::Value},
 };
 
 const OPERATORS: u64 = 900_000;
@@ -30,7 +31,7 @@ fn grow() -> Wish {
 }
 
 #[test]
-fn the_strictest_wish_holds_and_nothing_is_lifted_while_still_wanted() {
+fn the_strictest_live_wish_is_in_force() {
     let mut fleet = throttled(3);
     fleet.wish(1, [throttle("batch", 200_000)]);
     fleet.wish(2, [throttle("batch", 400_000)]);
@@ -51,12 +52,14 @@ fn an_agent_that_returns_late_does_not_take_a_survivors_undo_for_a_persons() {
     fleet.run(120);
     fleet.start(0);
     fleet.wish(0, []);
-    assert!(fleet.ask(0, Order::History).history.iter().all(|each| each.event != "yielded"));
+    assert!(
+        fleet.ask(0, ActionsCommand::History).history.iter().all(|each| each.event != "yielded")
+    );
     assert_eq!(limit(&fleet), OPERATORS);
 }
 
 #[test]
-fn a_persons_change_stays_and_starts_a_cooldown_for_all() {
+fn a_persons_change_ends_every_agents_action() {
     let mut fleet = throttled(2);
     fleet.wish(1, [throttle("batch", 200_000)]);
     fleet.world().edit(client("batch"), Value::Number(777_000));
@@ -80,9 +83,9 @@ fn while_the_policy_is_blind_the_lease_just_runs() {
 }
 
 #[test]
-fn a_stop_undoes_and_a_start_within_the_lease_takes_it_up_again_even_if_blind_and_paused() {
+fn only_a_start_within_the_lease_takes_up_what_a_stop_undid() {
     let mut fleet = throttled(1);
-    fleet.change(0, Change::Pause);
+    fleet.change(0, ActionsChange::Pause);
     fleet.stop(0);
     assert_eq!(limit(&fleet), OPERATORS);
     fleet.agent(0).is_blind = true;
@@ -108,21 +111,23 @@ fn after_a_crash_an_unexpired_action_is_adopted_without_a_write() {
 }
 
 #[test]
-fn a_pause_on_one_host_stops_all_and_outlives_restarts_and_the_topic() {
+fn another_hosts_pause_outlives_the_loss_of_the_topic() {
     let mut fleet = Fleet::of(2);
-    assert_eq!(fleet.change(1, Change::Pause), [""; 0]);
+    assert_eq!(fleet.change(1, ActionsChange::Pause), [""; 0]);
     fleet.run(10);
-    (0..2).for_each(|host| fleet.kill(host));
+    for host in 0..2 {
+        fleet.kill(host);
+    }
     fleet.world().topic = None;
     fleet.start(0);
     fleet.wish(0, [grow()]);
     assert!(fleet.obstacle(0).contains("paused by ops") && fleet.written(&pool(1)).is_empty());
-    fleet.change(0, Change::Resume);
+    fleet.change(0, ActionsChange::Resume);
     assert_eq!(fleet.number(&pool(1)), Some(20));
 }
 
 #[test]
-fn the_budget_outlives_a_restart_pages_and_comes_back_after_an_hour() {
+fn a_spent_budget_lasts_an_hour_across_a_restart() {
     let mut fleet = Fleet::new(1);
     fleet.agent(0).config.remedy.budget = 2;
     fleet.start(0);
@@ -133,18 +138,18 @@ fn the_budget_outlives_a_restart_pages_and_comes_back_after_an_hour() {
     fleet.stop(0);
     fleet.start(0);
     fleet.wish(0, [grow()]);
-    assert_eq!((fleet.number(&pool(1)), fleet.troubles(0)), (None, vec![Trouble::BUDGET_SPENT]));
+    assert_eq!((fleet.number(&pool(1)), fleet.faults(0)), (None, vec![AgentRule::BudgetSpent]));
     fleet.run(3400);
-    assert_eq!((fleet.number(&pool(1)), fleet.troubles(0)), (Some(20), vec![]));
+    assert_eq!((fleet.number(&pool(1)), fleet.faults(0)), (Some(20), vec![]));
 }
 
 #[test]
 fn a_release_on_any_host_ends_every_claim() {
     let mut fleet = throttled(3);
     fleet.wish(1, [throttle("batch", 200_000), grow()]);
-    let leases = fleet.ask(2, Order::List).leases;
+    let leases = fleet.ask(2, ActionsCommand::List).leases;
     assert_eq!((leases.len(), &leases[0].claimed_by), (2, &[1, 2].into()));
-    let release = |id| Change::Release { id, forget: false };
+    let release = |id| ActionsChange::Release { id, forget: false };
     assert!(fleet.change(2, release(Some("nothing".into())))[0].contains("no action"));
     assert_eq!(fleet.change(2, release(Some(leases[0].id.clone()))), [""; 0]);
     assert_eq!((limit(&fleet), fleet.number(&pool(2))), (OPERATORS, Some(20)));
@@ -154,24 +159,24 @@ fn a_release_on_any_host_ends_every_claim() {
 }
 
 #[test]
-fn an_undo_that_fails_pages_and_is_retried_until_it_works() {
+fn an_undo_that_fails_pages_until_a_retry_works() {
     let mut fleet = throttled(1);
     fleet.world().controller_down = true;
     fleet.wish(0, []);
     for _ in 0..600 {
         fleet.run(1);
         assert_eq!(
-            (fleet.troubles(0), fleet.action(0).state),
-            (vec![Trouble::UNDO_FAILED], Stage::Releasing)
+            (fleet.faults(0), fleet.action(0).state),
+            (vec![AgentRule::UndoFailed], Stage::Releasing)
         );
     }
     fleet.world().controller_down = false;
     fleet.run(15);
-    assert_eq!((limit(&fleet), fleet.troubles(0)), (OPERATORS, vec![]));
+    assert_eq!((limit(&fleet), fleet.faults(0)), (OPERATORS, vec![]));
 }
 
 #[test]
-fn without_the_topic_nothing_begins_and_an_undo_waits_for_the_claims_last_seen() {
+fn without_the_topic_only_unclaimed_undos_run() {
     let mut fleet = throttled(2);
     fleet.wish(1, [throttle("batch", 300_000)]);
     fleet.kill(1);
@@ -206,14 +211,14 @@ fn a_lost_topic_is_rebuilt_from_the_journals() {
 }
 
 #[test]
-fn a_topic_that_lost_its_last_records_while_the_agent_was_down_is_mended() {
+fn a_topic_that_lost_its_last_records_while_the_agent_was_down_is_recovered() {
     let mut fleet = throttled(1);
-    fleet.change(0, Change::Pause);
+    fleet.change(0, ActionsChange::Pause);
     fleet.kill(0);
     fleet.world().truncate(usize::MAX);
     fleet.start(0);
     fleet.wish(0, []);
-    assert!(limit(&fleet) == OPERATORS && fleet.ask(0, Order::List).paused.is_some());
+    assert!(limit(&fleet) == OPERATORS && fleet.ask(0, ActionsCommand::List).paused.is_some());
 }
 
 #[test]
@@ -222,41 +227,41 @@ fn an_undo_that_is_given_up_is_given_up_by_all() {
     fleet.world().controller_down = true;
     let id = Some(fleet.action(0).id);
     fleet.wish(0, []);
-    assert_eq!(fleet.change(1, Change::Release { id, forget: true }), [""; 0]);
+    assert_eq!(fleet.change(1, ActionsChange::Release { id, forget: true }), [""; 0]);
     fleet.world().controller_down = false;
     fleet.run(120);
     assert!(limit(&fleet) == 300_000 && (0..2).all(|host| fleet.agent(host).actions.is_empty()));
 }
 
 #[test]
-fn a_damaged_journal_is_kept_pages_and_stops_new_actions_but_not_the_undo() {
+fn a_damaged_journal_stops_new_actions_but_not_the_undo() {
     let mut fleet = throttled(1);
     fleet.kill(0);
-    let drive = fleet.world().hosts[0].drive.clone();
-    let second_page = drive.platter().bytes.len() / 2;
-    [20, second_page + 20].into_iter().for_each(|at| drive.platter().bytes[at] ^= 1);
-    let damaged = drive.platter().bytes.clone();
+    let disk = fleet.world().hosts[0].disk.clone();
+    let second_page = disk.state().bytes.len() / 2;
+    [20, second_page + 20].into_iter().for_each(|at| disk.state().bytes[at] ^= 1);
+    let damaged = disk.state().bytes.clone();
     fleet.start(0);
     fleet.run(90);
-    assert_eq!((limit(&fleet), fleet.troubles(0)), (OPERATORS, vec![Trouble::JOURNAL_DAMAGED]));
-    assert!(fleet.obstacle(0).contains("is damaged") && drive.platter().bytes == damaged);
+    assert_eq!((limit(&fleet), fleet.faults(0)), (OPERATORS, vec![AgentRule::JournalDamaged]));
+    assert!(fleet.obstacle(0).contains("is damaged") && disk.state().bytes == damaged);
 }
 
 #[test]
-fn no_journal_no_action() {
+fn no_action_begins_while_the_journal_cannot_be_written() {
     let mut fleet = Fleet::of(1);
     fleet.run(10);
-    let drive = fleet.world().hosts[0].drive.clone();
-    drive.platter().is_failing = true;
+    let disk = fleet.world().hosts[0].disk.clone();
+    disk.state().is_failing = true;
     fleet.wish(0, [grow()]);
     assert!(fleet.written(&pool(1)).is_empty() && fleet.obstacle(0).contains("cannot be written"));
-    drive.platter().is_failing = false;
+    disk.state().is_failing = false;
     fleet.run(30);
     assert_eq!(fleet.number(&pool(1)), Some(20));
 }
 
 #[test]
-fn the_topic_stays_short_and_a_newcomer_folds_it_alike() {
+fn a_newcomer_can_undo_from_a_trimmed_topic() {
     let mut fleet = throttled(1);
     fleet.run(3600);
     let kept =

@@ -1,13 +1,16 @@
-//! The real gate, journal, fold and steward, on simulated time and a simulated cluster.
+//! The real gate, journal, lease table and reconciler, on simulated time and a simulated cluster.
 
 mod actions;
-pub(super) mod drive;
+mod cluster;
+pub(super) mod disk;
 mod fleet;
 mod formats;
 mod hooks;
+mod journal;
 mod leases;
-mod link;
+mod mixed_releases;
 mod schedules;
+mod throttles;
 mod wishes;
 pub(super) mod world;
 
@@ -23,7 +26,7 @@ fn config(text: &str) -> Config {
 
 fn wish(kind: &str, target: &[(&str, &str)], value: u64) -> Wish {
     let (target, value) = (Labels::new(target.iter().copied()), Some(value as f64));
-    Wish { rule: "r".into(), kind: kind.into(), target, value, ..Wish::default() }
+    Wish { value, ..Wish::new("r".into(), kind.parse().unwrap(), target) }
 }
 
 fn throttle(client: &str, rate: u64) -> Wish {

@@ -8,12 +8,13 @@ use std::{collections::BTreeSet, env, ops::Range};
 use super::{
     fleet::{FLOOR, Fleet},
     throttle, wish,
-    world::{Faults, LEASE, RATE, World, Write, client, order, pool},
+    world::{Faults, LEASE, World, Write, client, order, pool},
 };
 use crate::{
     model::Wish,
     remedy::{
-        Change, Order,
+        ActionsChange, ActionsCommand,
+        target::quota::METER,
         target::{Target, Value},
     },
 };
@@ -29,7 +30,7 @@ fn the_six_promises_hold_in_every_schedule() {
         }
         match played {
             Ok(tally) => (writes, raced) = (writes + tally.0, raced + usize::from(tally.1)),
-            Err(breach) => failed.push(format!("seed {seed}: {breach}")),
+            Err(violation) => failed.push(format!("seed {seed}: {violation}")),
         }
     }
     let count = seeds().count();
@@ -64,6 +65,7 @@ impl Schedule {
     fn new(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut fleet = Fleet::new(rng.u64(..));
+        fleet.world().brokers = vec![1, 2, 3];
         let is_disturbed = rng.u8(..6) > 0;
         let mut chance = |most| if is_disturbed && rng.bool() { rng.u32(..most) } else { 0 };
         fleet.world().faults = Faults {
@@ -96,17 +98,19 @@ impl Schedule {
     /// Returns how many writes the agents made, and whether one raced a person.
     fn play(&mut self) -> Result<(usize, bool), String> {
         for _ in 0..self.rng.u32(10..40) {
-            self.stir();
+            self.take_random_step();
             self.fleet.run(self.rng.u64(..6));
         }
-        self.calm();
+        self.end_faults();
         self.the_strictest_live_wish_is_in_force()?;
-        (0..3).for_each(|host| self.fleet.agent(host).wishes.clear());
+        for host in 0..3 {
+            self.fleet.agent(host).wishes.clear();
+        }
         self.fleet.run(2 * LEASE / 1000);
         self.nothing_is_left_behind()?;
 
         let world = self.fleet.world();
-        world.breaches.first().cloned().map_or(Ok(()), Err)?;
+        world.violations.first().cloned().map_or(Ok(()), Err)?;
         let writes = Vec::from_iter(world.writes.iter().filter(|write| write.by.is_some()));
         writes.iter().try_for_each(|write| passes_the_gate(&world, write))?;
         Ok((writes.len(), writes.iter().any(|write| races(&world, write))))
@@ -114,25 +118,26 @@ impl Schedule {
 
     fn print_histories(&self) {
         for (host, each) in self.fleet.world().hosts.iter().enumerate() {
-            for event in each.drive.open().history().unwrap_or_default() {
+            for event in each.disk.open().history().unwrap_or_default() {
                 println!("host {host} at {}: {event}", event.at);
             }
         }
         println!("gone: {:?}; topic lost: {}", self.is_gone, self.has_lost_topic);
     }
 
-    fn stir(&mut self) {
+    fn take_random_step(&mut self) {
         let (host, fleet, rng) = (self.rng.usize(..3), &mut self.fleet, &mut self.rng);
-        let order_of = |change| Order::Change { change, by: "ops".into() };
+        let order_of = |change| ActionsCommand::Change { change, by: "ops".into() };
         match rng.u8(..24) {
             0..8 => fleet.agent(host).wishes = (0..rng.u8(..3)).map(|_| any_wish(rng)).collect(),
             8 => fleet.agent(host).is_blind = rng.bool(),
             9 => fleet.agent(host).must_stop = true,
             10 => fleet.kill(host),
-            11 => fleet.world().hosts[host].drive.platter().tears_after = Some(rng.usize(..3000)),
+            11 => fleet.world().hosts[host].disk.state().tears_after = Some(rng.usize(..3000)),
             12 => fleet.world().controller_down = rng.bool(),
             13 if host > 0 && !self.may_lose_topic && !fleet.is_running(host) => {
-                self.is_gone[host] = true
+                self.is_gone[host] = true;
+                fleet.world().brokers.retain(|&id| id != host as i32 + 1);
             }
             13 if self.may_lose_topic && !self.has_lost_topic => {
                 self.has_lost_topic = true;
@@ -156,11 +161,11 @@ impl Schedule {
             16 => fleet
                 .agent(host)
                 .orders
-                .push_back(order_of(Change::Release { id: None, forget: false })),
+                .push_back(order_of(ActionsChange::Release { id: None, forget: false })),
             17 => fleet.agent(host).orders.push_back(order_of(if rng.bool() {
-                Change::Pause
+                ActionsChange::Pause
             } else {
-                Change::Resume
+                ActionsChange::Resume
             })),
             _ => {
                 for host in
@@ -175,13 +180,13 @@ impl Schedule {
     }
 
     /// Every fault ends, and there is time for the frozen to thaw and for leases to run out.
-    fn calm(&mut self) {
+    fn end_faults(&mut self) {
         let fleet = &mut self.fleet;
         fleet.world().faults = Faults::default();
         fleet.world().controller_down = false;
         for host in 0..3 {
             fleet.world().hosts[host].cut_from_topic = false;
-            fleet.world().hosts[host].drive.platter().tears_after = None;
+            fleet.world().hosts[host].disk.state().tears_after = None;
             let mut agent = fleet.agent(host);
             (agent.is_blind, agent.must_stop) = (false, false);
             agent.orders.clear();
@@ -195,7 +200,7 @@ impl Schedule {
             fleet.run(LEASE / 1000);
         }
         fleet.agent(0).answers.clear();
-        fleet.change(0, Change::Resume);
+        fleet.change(0, ActionsChange::Resume);
         fleet.run(2 * LEASE / 1000);
     }
 
@@ -224,7 +229,7 @@ impl Schedule {
             let edits = writes.clone().filter(|write| write.by.is_none()).map(|write| &write.value);
             let mut theirs = Vec::from_iter([&Value::Unset].into_iter().chain(edits));
             // An older value of a person's comes back only by the race, or for want of the topic.
-            let is_excused = |write: &Write| write.is_alone || races(&world, write);
+            let is_excused = |write: &Write| write.lacks_topic || races(&world, write);
             if !self.has_lost_topic && !writes.clone().any(is_excused) {
                 theirs.drain(..theirs.len() - 1);
             }
@@ -237,16 +242,20 @@ impl Schedule {
         }
         let running = (0..3).filter(|&host| !self.is_gone[host]);
         for host in running {
-            let (agent, journal) = (self.fleet.agent(host), world.hosts[host].drive.open());
+            let (agent, journal) = (self.fleet.agent(host), world.hosts[host].disk.open());
             if !agent.actions.is_empty()
-                || !agent.report.troubles.iter().all(|it| it.rule == "collision")
+                || !agent
+                    .report
+                    .faults
+                    .iter()
+                    .all(|it| it.rule == crate::model::AgentRule::Collision)
             {
                 return Err(format!(
                     "host {host} still shows {:?} {:?}",
-                    agent.actions, agent.report.troubles
+                    agent.actions, agent.report.faults
                 ));
             }
-            let history = journal.history()?;
+            let history = journal.history().map_err(|error| error.to_string())?;
             if let Some(event) =
                 history.iter().find(|it| !self.is_disturbed && it.event == "yielded")
             {
@@ -283,12 +292,12 @@ fn passes_the_gate(
         .filter(|edit| edit.by.is_none() && edit.target == *target && edit.at <= write.at);
     let is_allowed = match (target, value) {
         (_, Value::Unset) => *target != client("shop"),
-        (Target::Pool { .. }, Value::Number(threads)) => (5..=20).contains(threads),
-        (Target::Order { .. }, Value::Order(replicas)) => edits.clone().any(|edit| {
+        (Target::Pool(_), Value::Number(threads)) => (5..=20).contains(threads),
+        (Target::Order(_), Value::Order(replicas)) => edits.clone().any(|edit| {
             matches!(&edit.value, Value::Order(theirs) if BTreeSet::from_iter(theirs) == BTreeSet::from_iter(replicas))
         }),
         (_, Value::Number(rate)) if *target == client("batch") => *rate >= FLOOR,
-        _ => *target == Target::meter(RATE),
+        _ => *target == client(METER),
     };
     if is_allowed { Ok(()) } else { Err(format!("{write:?} is out of bounds")) }
 }

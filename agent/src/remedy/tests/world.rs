@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::drive::Drive;
+use super::disk::SimulatedDisk;
 use crate::{
     kafka::{Entity, Error, Fetched, Name, Record, Result},
-    remedy::target::{Target, Value},
-    series::Timestamp,
+    remedy::{
+        kinds::resize_pool::Pool,
+        target::quota::Quota,
+        target::replica_order::ReplicaOrder,
+        target::{Target, Value},
+    },
+    series::WallTime,
 };
 
 pub(super) const RATE: &str = "producer_byte_rate";
@@ -16,22 +21,22 @@ pub(super) const EPOCH: u64 = 1_800_000_000_000;
 
 pub(super) fn quota(user: Option<Name>, client: Option<&str>) -> Target {
     let entity = Entity { user, client_id: client.map(|id| Name::Exact(id.into())) };
-    Target::Quota { entity, key: RATE.into() }
+    Target::Quota(Quota { entity, key: RATE.into() })
 }
 
-pub(in crate::remedy) fn client(id: &str) -> Target {
+pub(crate) fn client(id: &str) -> Target {
     quota(None, Some(id))
 }
 
 pub(super) fn pool(broker: i32) -> Target {
-    Target::Pool { broker, key: COPIERS.into() }
+    Target::Pool(Pool { broker, key: COPIERS.into() })
 }
 
 pub(super) fn order(partition: i32) -> Target {
-    Target::Order { topic: "orders".into(), partition }
+    Target::Order(ReplicaOrder { topic: "orders".into(), partition })
 }
 
-/// Each is the chance, in a thousand, that it befalls one call.
+/// Each is the chance, in a thousand, that it happens to one call.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Faults {
     pub lost_request: u32,
@@ -53,16 +58,16 @@ pub(super) struct Write {
     /// When the cluster was as its writer last saw it.
     pub saw: u64,
     /// Its writer's last call to the lease topic had failed.
-    pub is_alone: bool,
+    pub lacks_topic: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Host {
     pub wake: u64,
     pub skew: i64,
-    pub drive: Drive,
+    pub disk: SimulatedDisk,
     pub cut_from_topic: bool,
-    pub is_alone: bool,
+    pub lacks_topic: bool,
     pub lost_the_leader: bool,
     pub saw: BTreeMap<Target, u64>,
 }
@@ -78,6 +83,12 @@ pub(super) struct World {
     pub staleness: u64,
     pub hosts: [Host; 3],
     pub writes: Vec<Write>,
+    /// The brokers that serve clients, beside each agent's own.
+    pub brokers: Vec<i32>,
+    /// What the clients of each host's broker send in all, if not the usual.
+    pub traffic: [Option<u64>; 3],
+    /// `None` if the topics' settings cannot be read.
+    pub largest_batch: Option<u64>,
     pub leaders: BTreeMap<i32, i32>,
     pub out_of_sync: Option<i32>,
     pub moving: Vec<i32>,
@@ -85,10 +96,10 @@ pub(super) struct World {
     pub controller_down: bool,
     pub refusal: Option<Error>,
     /// A person's write, which lands just after the next of an agent.
-    pub ambush: Option<(Target, Value)>,
+    pub racing_edit: Option<(Target, Value)>,
     pub topic: Option<Fetched>,
     /// Of writes that were sent without being logged, or journalled, first.
-    pub breaches: Vec<String>,
+    pub violations: Vec<String>,
     pub late: Vec<(u64, Late)>,
 }
 
@@ -113,7 +124,7 @@ impl World {
             target,
             value,
             saw: self.now,
-            is_alone: false,
+            lacks_topic: false,
         });
     }
 
@@ -142,12 +153,15 @@ impl World {
         match late {
             Late::Write(write) => {
                 self.writes.push(Write { at: self.now, ..write });
-                self.ambush.take().into_iter().for_each(|(target, value)| self.edit(target, value));
+                self.racing_edit
+                    .take()
+                    .into_iter()
+                    .for_each(|(target, value)| self.edit(target, value));
                 Ok(0)
             }
             Late::Record(value) => {
                 let (at, topic) = (
-                    Timestamp::from_millis(EPOCH + self.now),
+                    WallTime::from_millis(EPOCH + self.now),
                     self.topic.as_mut().ok_or_else(silence)?,
                 );
                 topic.records.push(Record { offset: topic.end, at, value });

@@ -1,14 +1,16 @@
-mod rescue;
+mod hidden;
+mod throttling;
 
 use std::time::Duration;
 
 use brokerguard_sdk::testing::{Bench, Outcome};
 
-use super::{balance::*, culprits::*, links::*, moves::REMAINING, *};
+use super::{balance::*, causes::*, disks::*, links::*, reassignments::REMAINING, *};
 
 const MIB: f64 = 1_048_576.0;
 const GIB: f64 = 1024.0 * MIB;
 const DIR: [(&str, &str); 1] = [("log_dir", "/data")];
+const METADATA: [(&str, &str); 2] = [("path", "/meta"), ("holds", "metadata")];
 const ORDERS: [(&str, &str); 1] = [("topic", "orders")];
 const IN: [(&str, &str); 1] = [("direction", "in")];
 const OUT: [(&str, &str); 1] = [("direction", "out")];
@@ -90,7 +92,7 @@ fn cause(finding: &Finding) -> &str {
 }
 
 #[test]
-fn an_idle_broker_with_jmx_alone_and_a_controller_are_decided_and_quiet() {
+fn idle_nodes_have_no_findings() {
     assert!(Bench::new(Capacity::default()).fact("node.broker", false).step().is_quiet());
     let mut broker = Broker { churn: 0.0, ..Broker::with_free(3_000.0) };
     broker.bench.set(LEADERS, [], 0.0).set(REPLICAS, [], 0.0).set(BYTES, [("device", "eth0")], 0.0);
@@ -98,7 +100,7 @@ fn an_idle_broker_with_jmx_alone_and_a_controller_are_decided_and_quiet() {
 }
 
 #[test]
-fn a_low_disk_warns_then_pages_and_the_sawtooth_does_not_make_it_flap() {
+fn a_low_disk_escalates_without_flapping() {
     let mut broker = Broker::with_free(835.0);
     broker.run(hours(2));
     assert!(broker.bench.fired().is_empty());
@@ -128,7 +130,18 @@ fn a_dir_that_fails_when_full_has_not_recovered() {
 }
 
 #[test]
-fn sawtooth_and_bursts_are_not_filling() {
+fn a_controllers_metadata_disk_is_judged() {
+    let mut bench = Bench::new(Capacity::default());
+    bench.fact("node.broker", false).set(OTHER_CAPACITY, METADATA, 100.0 * GIB);
+    let outcome = bench.set(OTHER_USABLE, METADATA, 2.0 * GIB).run(minutes(1));
+    let finding = outcome.finding("disk-low");
+    assert_eq!((finding.severity, cause(finding)), (Some(Severity::Critical), "metadata"));
+    assert!(finding.summary.starts_with("/meta has 2"), "{finding:?}");
+    assert!(bench.set(OTHER_USABLE, METADATA, 50.0 * GIB).run(minutes(6)).firing().is_empty());
+}
+
+#[test]
+fn normal_retention_cycles_are_not_filling() {
     for (free, bursty) in [(450.0, true), (120.0, false)] {
         let mut broker = Broker { bursty, ..Broker::with_free(free) };
         broker.run(hours(5));
@@ -197,7 +210,7 @@ fn one_bulk_load_is_not_a_trend() {
 }
 
 #[test]
-fn a_daily_roll_is_learnt_and_growth_beyond_it_is_still_found() {
+fn only_growth_beyond_a_daily_cycle_is_reported() {
     let mut broker =
         Broker { churn: 15.0 * MIB, retention_every: 86_400, ..Broker::with_free(2_200.0) };
     broker.interval = 120;
@@ -290,7 +303,7 @@ fn a_full_link_is_split_by_who_fills_it() {
     assert_eq!(
         outcome(900.0, [300.0, 600.0, 0.0]).finding("nic-saturated").summary,
         "eno1 transmits 900 MiB/s, 90% of its speed, over the last 5m. \
-         Of this host's traffic that way: replication 600 MiB/s and clients 300 MiB/s"
+         This host's traffic in that direction: replication 600 MiB/s and clients 300 MiB/s"
     );
 }
 
@@ -306,7 +319,7 @@ fn a_link_of_unknown_speed_is_judged_only_by_a_speed_that_is_given() {
 }
 
 #[test]
-fn uneven_leaders_replicas_and_traffic_are_only_info() {
+fn uneven_load_is_only_info() {
     let causes = |[leaders, replicas, sent]: [f64; 3]| {
         let mut bench = Bench::new(Capacity::default());
         bench.set(FAIR_LEADERS, [], 100.0).set(FAIR_REPLICAS, [], 300.0);

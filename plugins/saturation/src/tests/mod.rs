@@ -1,3 +1,4 @@
+mod evidence;
 mod shedding;
 
 use brokerguard_sdk::testing::Bench;
@@ -24,7 +25,7 @@ fn phase(broker: &mut Broker, kind: &str, phase: &str, seconds: f64) {
 }
 
 #[test]
-fn an_idle_broker_and_a_controller_are_decided_and_quiet() {
+fn idle_nodes_have_no_findings() {
     for is_broker in [true, false] {
         let mut node = Bench::new(Saturation::default());
         node.fact("node.broker", is_broker).set(HANDLERS, [], 1.0).set(
@@ -37,7 +38,7 @@ fn an_idle_broker_and_a_controller_are_decided_and_quiet() {
 }
 
 #[test]
-fn handlers_are_saturated_under_the_limit_and_recover_only_well_above_it() {
+fn saturated_handlers_recover_only_well_above_the_limit() {
     let mut broker = healthy();
     assert!(broker.set(HANDLERS, [], 0.31).run(hours(1)).is_quiet());
     assert_eq!(broker.set(HANDLERS, [], 0.29).run(minutes(6)).firing(), ["handlers-saturated"]);
@@ -120,7 +121,7 @@ fn latency_is_blamed_on_the_phase_that_holds_it() {
 }
 
 #[test]
-fn a_long_poll_a_pause_and_a_trickle_are_not_latency() {
+fn harmless_slow_requests_are_not_latency() {
     let mut broker = healthy();
     phase(&mut broker, "FetchConsumer", "remote", 30.0);
     phase(&mut broker, "FetchFollower", "remote", 0.5);
@@ -144,7 +145,7 @@ fn requests_that_slow_to_a_trickle_have_not_recovered() {
 }
 
 #[test]
-fn a_cluster_that_was_always_slow_is_told_only_past_the_limit() {
+fn a_cluster_that_was_always_slow_is_reported_only_above_the_limit() {
     for (usual, fired) in [(0.15, 0), (1.5, 1)] {
         let mut broker = Bench::new(Saturation::default());
         phase(&mut broker, "Produce", "remote", usual);

@@ -16,11 +16,12 @@ struct Site {
     load: f64,
     /// For each second of that.
     bytes: f64,
+    unreadable: Option<&'static str>,
 }
 
 impl Site {
     fn serving(kind: &'static str) -> Self {
-        let mut site = Self { bench: healthy(), kind, load: 0.5, bytes: 100e6 };
+        let mut site = Self { bench: healthy(), kind, load: 0.5, bytes: 100e6, unreadable: None };
         site.bench.enforce();
         assert!(site.run(minutes(20)).is_quiet());
         site
@@ -41,14 +42,18 @@ impl Site {
             };
             phase(&mut self.bench, self.kind, "local", busy / 100.0);
             self.bench.set(HANDLERS, [], 1.0 - busy).set(LEADERS, [], leaders);
-            self.bench.ramp(INTAKE, IN, own).ramp(FOLLOWED, IN, 80e6 + moved).step()
+            self.bench.ramp(INTAKE, IN, own).ramp(FOLLOWED, IN, 80e6 + moved);
+            if let Some(name) = self.unreadable {
+                self.bench.unreadable(name);
+            }
+            self.bench.step()
         };
         (0..time.as_secs() / 10).map(step).reduce(|_, last| last).unwrap()
     }
 }
 
 #[test]
-fn leaders_go_until_the_rest_fits_and_come_back_only_when_all_would() {
+fn shed_leaders_return_only_when_the_whole_load_fits() {
     for kind in ["Produce", "FetchConsumer"] {
         let mut site = Site::serving(kind);
         site.load = 0.69;
@@ -69,7 +74,7 @@ fn leaders_go_until_the_rest_fits_and_come_back_only_when_all_would() {
 }
 
 #[test]
-fn no_more_than_half_go_and_none_comes_back_to_a_saturated_broker() {
+fn a_broker_that_stays_saturated_sheds_at_most_half() {
     let mut site = Site::serving("Produce");
     site.load = 5.0;
     site.run(hours(12));
@@ -81,7 +86,8 @@ fn a_load_that_has_grown_cheap_comes_back_at_the_retry() {
     let mut site = Site::serving("Produce");
     site.load = 1.0;
     site.run(hours(1));
-    (site.load, site.bytes) = (0.2, 500e6);
+    site.load = 0.2;
+    site.bytes = 500e6;
     assert!(!site.run(hours(5)).wishes.is_empty());
     assert!(site.run(minutes(30)).is_quiet() && site.shed() == 0.0);
 }
@@ -100,7 +106,7 @@ fn a_restart_of_the_agent_gives_nothing_back_until_the_load_falls() {
 }
 
 #[test]
-fn what_leaderships_do_not_bring_sheds_none() {
+fn load_that_leaderships_do_not_cause_sheds_nothing() {
     let mut paused = Site::serving("Produce");
     paused.load = 1.0;
     paused.bench.ramp(GC, [("jvm.gc.name", "G1 Old Generation")], 0.9);
@@ -109,4 +115,16 @@ fn what_leaderships_do_not_bring_sheds_none() {
     let mut stormed = healthy();
     stormed.enforce().set(LEADERS, [], 100).set(HANDLERS, [], 0).run(hours(1));
     assert!(paused.bench.acted().is_empty() && stormed.acted().is_empty());
+}
+
+#[test]
+fn a_load_that_cannot_be_read_has_not_gone() {
+    for name in [INTAKE, FOLLOWED] {
+        let mut site = Site::serving("Produce");
+        site.load = 1.3;
+        site.run(hours(1));
+        site.unreadable = Some(name);
+        site.run(hours(1));
+        assert_eq!((site.shed(), site.bench.acted()), (30.0, &[ShedLeaders][..]), "{name}");
+    }
 }

@@ -1,4 +1,4 @@
-//! The figures that tell the causes apart. Rates are over the later half of the window.
+//! Reads the figures that separate the causes. Rates cover the second half of the window.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use brokerguard_sdk::prelude::*;
 use crate::{
     FAILED, IO, LAG, REQUESTS, TieredStorage,
     pools::{COPIER_IDLE as IDLE, COPIER_THREADS as THREADS},
+    resolving,
     topics::{ByTopic, duration, rise},
 };
 
@@ -32,32 +33,43 @@ pub(super) fn describe(settings: &TieredStorage, policy: &mut Manifest<TieredSto
     policy.reads_latest([ESTIMATED, THREADS, QUOTA, THROTTLED, TASK_INTERVAL]);
 }
 
-/// The times that follow from the window and from how often Kafka tries.
+/// If one of these is missing, a fault could look like a normal wait or a draining backlog.
+pub(super) fn require_to_resolve(round: &Round) {
+    for name in [LAG, STALL, ESTIMATED, IDLE] {
+        resolving::depends_on(round, round.query(name));
+    }
+    for name in [IO, REQUESTS] {
+        resolving::depends_on(round, round.query(name).matching("operation", "copy"));
+    }
+    resolving::depends_on(round, round.query(INGEST).matching("direction", "in"));
+}
+
+/// These times depend on the window, and on how often Kafka tries to upload.
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+pub(super) struct Timing {
     pub window: Duration,
-    /// A wait shorter than this is how a healthy broker works.
-    pub patience: Duration,
+    /// A shorter wait is normal on a healthy broker.
+    pub normal_wait: Duration,
     pub longest_wait: Duration,
     /// A large segment may take several task intervals, so this is never under half the window.
     pub hung_after: Duration,
-    pub enough_to_tell: Duration,
+    pub min_history: Duration,
 }
 
-impl Pace {
+impl Timing {
     pub(super) fn new(policy: &TieredStorage, round: &Round, window: Duration) -> Self {
         let passes = policy.hung_after_passes;
         // An operator who sets a short window knows the task interval better than our guess.
         let assumed = policy.assumed_task_interval.min(Period(window / passes));
         let task = round.query(TASK_INTERVAL).answer().sum().map_or(*assumed, duration);
-        let patience = task.max(round.interval()).saturating_mul(passes);
-        let hung_after = patience.max(window / 2);
+        let normal_wait = task.max(round.interval()).saturating_mul(passes);
+        let hung_after = normal_wait.max(window / 2);
         Self {
             window,
-            patience,
-            longest_wait: window.max(patience),
+            normal_wait,
+            longest_wait: window.max(normal_wait),
             hung_after,
-            enough_to_tell: hung_after.saturating_add(round.interval() * 2).min(window),
+            min_history: hung_after.saturating_add(round.interval() * 2).min(window),
         }
     }
 }
@@ -72,18 +84,18 @@ pub(super) enum Quota {
 
 #[derive(Clone, Copy)]
 pub(super) struct Broker {
-    pub pace: Pace,
+    pub timing: Timing,
     pub estimated: bool,
     pub release: Option<(u16, u16)>,
     pub threads: Option<f64>,
-    /// The copier pool's mean.
+    /// The mean idle share of the copier pool.
     pub idle: Option<f64>,
     /// At some instant, no copier thread was busy.
-    pub rested: bool,
+    pub was_idle: bool,
     pub quota: Quota,
-    /// Partitions, of all topics.
+    /// The number of waiting partitions, over all topics.
     pub waiting: f64,
-    /// Bytes a second, of all topics.
+    /// The upload rate over all topics, in bytes a second.
     pub copied: f64,
     pub time_to_full: Option<Duration>,
 }
@@ -96,11 +108,11 @@ pub(super) struct Topic {
     pub backlog: f64,
     pub waiting: f64,
     pub transaction: Duration,
-    /// Kafka's own gauge.
+    /// The lag according to Kafka's own gauge.
     pub reported: Option<f64>,
-    /// How much of the window the agent has seen; none if the topic is no longer led here.
+    /// How much of the window the agent has seen. It is zero if the topic's leaders have left.
     pub watched: Duration,
-    /// In bytes and in age, across the whole window. More traffic alone adds bytes, but not age.
+    /// The lag grew in both bytes and age. More traffic alone adds bytes, but not age.
     pub grown: bool,
     pub uploaded_in_window: bool,
     pub requests: f64,
@@ -109,7 +121,7 @@ pub(super) struct Topic {
     pub lag_change: f64,
     pub copied: f64,
     pub ingest: f64,
-    /// Before the window.
+    /// The rate before the window began.
     pub usual_ingest: Option<f64>,
 }
 
@@ -118,23 +130,16 @@ impl Topic {
         let draining = self.lag_change < 0.0 && self.copied > self.ingest;
         draining.then(|| duration(self.lag / -self.lag_change))
     }
-}
 
-pub(super) struct Evidence {
-    pub broker: Broker,
-    /// In the order asked for.
-    pub topics: Vec<Topic>,
-}
-
-impl Evidence {
+    /// Returns one entry for each of `names`, in the same order.
     pub(super) fn gather(
         policy: &TieredStorage,
         round: &Round,
-        pace: Pace,
+        timing: Timing,
         ages: &ByTopic,
         names: &[&str],
-    ) -> Result<Self, Unknown> {
-        let (window, recent) = (pace.window, pace.window / 2);
+    ) -> Result<Vec<Self>, Unknown> {
+        let (window, recent) = (timing.window, timing.window / 2);
         let query = |name| round.query(name).over(window);
         let [stall, backlog, waiting, transaction] =
             [STALL, BACKLOG, WAITING, TRANSACTION].map(|name| ByTopic::seen(query(name).above(0)));
@@ -171,8 +176,10 @@ impl Evidence {
                 reported: reported.row(name).map(|row| row.value),
                 watched,
                 grown: least.get(name) > 0.0
-                    && ages.time(name) >= pace.patience
-                    && growth.iter().all(|[lately, mean]| lately.get(name) > mean.get(name)),
+                    && ages.time(name) >= timing.normal_wait
+                    && growth
+                        .iter()
+                        .all(|[recent_low, mean]| recent_low.get(name) > mean.get(name)),
                 uploaded_in_window: uploaded.get(name) > 0.0,
                 requests: requests.get(name),
                 errors: errors.get(name),
@@ -184,16 +191,13 @@ impl Evidence {
                     .map(|span| earlier_bytes / span.as_secs_f64()),
             }
         };
-        Ok(Self {
-            broker: Broker::gather(policy, round, pace),
-            topics: names.iter().map(topic).collect(),
-        })
+        Ok(names.iter().map(topic).collect())
     }
 }
 
 impl Broker {
-    fn gather(policy: &TieredStorage, round: &Round, pace: Pace) -> Self {
-        let recent = |name| round.query(name).over(pace.window / 2);
+    pub(super) fn gather(policy: &TieredStorage, round: &Round, timing: Timing) -> Self {
+        let recent = |name| round.query(name).over(timing.window / 2);
         let latest = |name| round.query(name).sum_by([]).answer().sum();
         let (threads, used) = (latest(THREADS), recent(QUOTA_USE).mean().answer().sum());
         let quota = match latest(QUOTA) {
@@ -202,24 +206,24 @@ impl Broker {
             None if threads.is_none() && latest(THROTTLED) > Some(0.0) => Quota::Possible,
             _ => Quota::RuledOut,
         };
-        let copied = rise(round, IO, "copy", pace.window / 2).sum_by([]).answer().sum();
+        let copied = rise(round, IO, "copy", timing.window / 2).sum_by([]).answer().sum();
         Self {
-            pace,
+            timing,
             estimated: latest(ESTIMATED) == Some(1.0),
             release: round.node().release,
             threads,
             idle: recent(IDLE).mean().answer().sum(),
-            rested: recent(IDLE).max().answer().sum() >= Some(1.0),
+            was_idle: recent(IDLE).max().answer().sum() >= Some(1.0),
             quota,
             waiting: latest(WAITING).unwrap_or(0.0),
-            copied: copied.unwrap_or(0.0) / (pace.window / 2).as_secs_f64(),
-            time_to_full: soonest_full(round, pace.window).map(|(_, left)| left),
+            copied: copied.unwrap_or(0.0) / (timing.window / 2).as_secs_f64(),
+            time_to_full: soonest_full(round, timing.window).map(|(_, left)| left),
         }
     }
 }
 
-/// The trend of the log dir that will fill first, and its time left. A shorter trend would be the
-/// sawtooth of retention.
+/// Returns the trend of the log dir that will fill first, and its time left. The trend covers the
+/// whole window, because a shorter one would show only the cycles of retention.
 pub(super) fn soonest_full(round: &Round, window: Duration) -> Option<(Row, Duration)> {
     let trends = round.query(USABLE).over(window).trend().whole_window().answer().seen();
     let left = trends.into_iter().filter(|dir| dir.value < 0.0).filter_map(|dir| {

@@ -48,7 +48,9 @@ pub(super) struct Partition {
 
 impl Topic {
     pub(super) fn set(&mut self, store: Store) {
-        self.partitions.iter_mut().for_each(|partition| partition.store = store);
+        for partition in &mut self.partitions {
+            partition.store = store;
+        }
     }
 
     pub(super) fn not_uploaded(&self) -> f64 {
@@ -59,7 +61,9 @@ impl Topic {
 
     /// As when tiering is switched on for an old topic.
     pub(super) fn inherit(&mut self, segments: usize) {
-        self.partitions.iter_mut().for_each(|each| each.waiting.extend(vec![(0, GIB); segments]));
+        for each in &mut self.partitions {
+            each.waiting.extend(vec![(0, GIB); segments]);
+        }
     }
 }
 
@@ -147,7 +151,8 @@ impl Broker {
                     *sent += speed.min(share) * MB * ROUND as f64;
                     if let Some((_, bytes)) = each.waiting.pop_front_if(|(_, bytes)| bytes <= sent)
                     {
-                        (copied, each.progress_at) = (copied + bytes, now);
+                        copied += bytes;
+                        each.progress_at = now;
                         each.sent = (!each.waiting.is_empty()).then_some(0.0);
                         requests += u32::from(each.sent.is_some());
                         busy -= usize::from(each.sent.is_none());
@@ -214,7 +219,8 @@ impl Topic {
         ] {
             bench.set(&format!("kafka.tiered.copy.{name}"), topic, value);
         }
-        for (index, each) in self.partitions.iter().enumerate().filter(|_| !jmx_alone) {
+        let visible = if jmx_alone { &[][..] } else { &self.partitions };
+        for (index, each) in visible.iter().enumerate() {
             let age = each.waiting.front().map_or(0, |(rolled, _)| now - rolled) as f64;
             let labels = [topic[0], ("partition", &index.to_string())];
             bench.set("kafka.tiered.partition.copy.lag.age", labels, age);

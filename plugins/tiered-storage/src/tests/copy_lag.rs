@@ -19,7 +19,7 @@ fn pages(broker: &Broker) -> usize {
 }
 
 #[test]
-fn two_days_of_bursts_and_a_topic_that_rolls_daily_are_quiet() {
+fn two_days_of_normal_uploads_have_no_findings() {
     let mut broker = Broker::new();
     broker.add("orders", 6, 1.0);
     broker.add("daily", 1, 0.001);
@@ -30,7 +30,7 @@ fn two_days_of_bursts_and_a_topic_that_rolls_daily_are_quiet() {
 }
 
 #[test]
-fn failing_uploads_warn_then_page_then_drain_and_are_told_once() {
+fn an_upload_outage_is_one_alert_through_all_its_severities() {
     let mut broker = Broker::with(2, 10.0);
     broker.orders().set(Store::Fails);
     let outcome = broker.run(minutes(18));
@@ -45,7 +45,7 @@ fn failing_uploads_warn_then_page_then_drain_and_are_told_once() {
 }
 
 #[test]
-fn an_outage_of_a_few_minutes_is_nothing() {
+fn an_outage_of_a_few_minutes_is_not_reported() {
     for store in [Store::Fails, Store::Hangs] {
         let mut broker = Broker::with(2, 10.0);
         broker.orders().set(store);
@@ -64,7 +64,7 @@ fn retries_that_kafka_does_not_count_are_errors_too() {
 }
 
 #[test]
-fn hung_uploads_are_found_with_or_without_the_listener_and_whatever_the_quota() {
+fn hung_uploads_are_found_in_every_setup() {
     for (jmx_alone, partitions, quota) in
         [(false, 2, None), (true, 2, None), (false, 30, Some(900.0)), (true, 30, Some(900.0))]
     {
@@ -148,7 +148,7 @@ fn a_slow_store_is_found_by_growth_before_any_segment_has_waited_the_window() {
 }
 
 #[test]
-fn a_slow_store_that_keeps_up_is_nothing_even_as_traffic_climbs() {
+fn a_slow_store_that_keeps_up_with_rising_traffic_is_not_reported() {
     let mut broker = Broker::with(9, 1.0);
     broker.orders().set(Store::Takes(8.0));
     for step in 1..=24 {
@@ -186,7 +186,7 @@ fn the_advice_names_the_pools_setting_for_this_release() {
 }
 
 #[test]
-fn the_quota_is_ruled_out_before_the_pool_and_is_not_guessed() {
+fn the_quota_is_the_cause_only_if_it_can_be_read() {
     let with = |jmx_alone| {
         let mut broker = Broker { jmx_alone, quota: Some(50.0), ..Broker::new() };
         broker.add("orders", 20, 10.0);

@@ -2,6 +2,7 @@ mod broker;
 mod copy_lag;
 mod other_rules;
 mod remedies;
+mod resolving;
 
 use brokerguard_sdk::{
     prelude::*,

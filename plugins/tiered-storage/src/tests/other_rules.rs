@@ -10,12 +10,12 @@ const IDLE: &str = "kafka.tiered.reader.idle";
 const QUEUE: &str = "kafka.tiered.reader.queue";
 const METADATA_LAG: &str = "kafka.tiered.metadata.lag";
 
-fn of(operation: &str) -> [(&str, &str); 2] {
+pub(super) fn of(operation: &str) -> [(&str, &str); 2] {
     [ORDERS[0], ("operation", operation)]
 }
 
 /// A healthy broker that leads `orders`, watched for a while.
-fn bench() -> Bench<TieredStorage> {
+pub(super) fn bench() -> Bench<TieredStorage> {
     let mut bench = super::bench();
     bench.set(LAG, ORDERS, 0).set(IDLE, [], 1).set(QUEUE, [], 0).set(METADATA_LAG, [], 0);
     for operation in ["copy", "fetch", "delete"] {
@@ -25,14 +25,14 @@ fn bench() -> Bench<TieredStorage> {
     bench
 }
 
-fn failing(operation: &str, share: f64) -> Bench<TieredStorage> {
+pub(super) fn failing(operation: &str, share: f64) -> Bench<TieredStorage> {
     let mut bench = bench();
     bench.ramp(REQUESTS, of(operation), 1).ramp(FAILED, of(operation), share);
     bench
 }
 
 #[test]
-fn errors_that_persist_are_found_while_most_uploads_succeed_and_then_resolve() {
+fn persistent_errors_are_reported_even_if_most_uploads_succeed() {
     let mut bench = failing("copy", 0.02);
     let outcome = bench.run(minutes(5));
     assert_eq!(outcome.firing(), ["copy-errors"]);
@@ -44,7 +44,7 @@ fn errors_that_persist_are_found_while_most_uploads_succeed_and_then_resolve() {
 }
 
 #[test]
-fn a_burst_of_errors_is_nothing_however_large() {
+fn a_burst_of_errors_is_not_reported_however_large() {
     for operation in ["copy", "fetch", "delete"] {
         let mut bench = failing(operation, 1.0);
         bench.run(minutes(2));
@@ -78,7 +78,7 @@ fn a_delete_that_never_ends_is_found_for_as_long_as_it_lasts() {
 }
 
 #[test]
-fn delete_lag_is_nothing_while_deletes_go_on_or_if_it_was_left_behind() {
+fn delete_lag_alone_is_not_reported() {
     type Case = fn(&mut Bench<TieredStorage>) -> &mut Bench<TieredStorage>;
     let cases: [Case; 4] = [
         |bench| bench.ramp(REQUESTS, of("delete"), 0.1),
@@ -94,7 +94,7 @@ fn delete_lag_is_nothing_while_deletes_go_on_or_if_it_was_left_behind() {
 }
 
 #[test]
-fn each_sign_of_a_saturated_read_path_has_a_cause_and_a_near_miss() {
+fn each_sign_of_saturated_reads_fires_only_above_its_limit() {
     for (name, near_miss, over, cause) in [
         (IDLE, 0.1, 0.0, "pool-saturated"),
         (QUEUE, 9.0, 12.0, "pool-saturated"),
@@ -117,7 +117,7 @@ fn reads_that_outlast_the_wait_are_found_only_if_most_do() {
 }
 
 #[test]
-fn a_short_rush_of_remote_reads_is_nothing() {
+fn a_short_burst_of_remote_reads_is_not_reported() {
     let mut bench = bench();
     bench.set(IDLE, [], 0).set(QUEUE, [], 100).run(minutes(1));
     bench.set(IDLE, [], 1).set(QUEUE, [], 0).run(minutes(10));
@@ -125,7 +125,7 @@ fn a_short_rush_of_remote_reads_is_nothing() {
 }
 
 #[test]
-fn a_lost_replica_of_the_metadata_topic_pages_and_names_the_broker() {
+fn a_lost_replica_of_the_metadata_topic_pages_with_the_broker() {
     let mut bench = bench();
     assert!(bench.set("kafka.replica.out_of_sync", [("broker", "3")], 4).step().is_quiet());
     let outcome = bench.set("kafka.tiered.metadata.under_replicated", [], 2).run(minutes(1));

@@ -15,7 +15,7 @@ const DIR: [(&str, &str); 1] = [("log_dir", "/data")];
 struct Site {
     broker: Broker,
     producers: Producers,
-    /// With nothing on it of `orders`.
+    /// The free space if `orders` used none.
     room: f64,
     uploaded: f64,
     /// MB a second, from other brokers.
@@ -59,7 +59,7 @@ impl Site {
         (0..time.as_secs() / 10).map(|_| self.step()).reduce(|_, last| last).unwrap()
     }
 
-    /// The loader's, in MB a second, at the end of each minute.
+    /// Returns the loader's limit at the end of each minute, in MB a second.
     fn limits(&mut self, time: Duration) -> Vec<f64> {
         let limit = |_| {
             self.run(minutes(1));
@@ -74,9 +74,9 @@ impl Site {
 }
 
 #[test]
-fn a_disk_outlives_an_outage_and_the_limit_rises_as_the_lag_drains() {
+fn a_throttle_protects_the_disk_until_the_lag_drains() {
     for store in [Store::Hangs, Store::Fails] {
-        // Unguarded, it lasts under 3 hours.
+        // Without a throttle, it lasts under 3 hours.
         let mut site = Site::with_room(1_000.0, 8);
         site.broker.orders().set(store);
         let falling = site.limits(hours(3));
@@ -95,7 +95,7 @@ fn a_disk_outlives_an_outage_and_the_limit_rises_as_the_lag_drains() {
 }
 
 #[test]
-fn a_slow_store_is_fed_what_it_can_take_for_as_long_as_it_is_slow() {
+fn producers_are_limited_to_the_rate_of_a_slow_store() {
     let mut site = Site::with_room(600.0, 8);
     site.broker.orders().set(Store::Takes(6.0));
     site.run(hours(12));
@@ -121,7 +121,7 @@ fn nobody_is_throttled_for_a_disk_that_lasts_or_a_backlog_that_drains() {
 }
 
 #[test]
-fn a_small_topic_that_hangs_is_no_reason_to_throttle_a_disk_that_saws() {
+fn a_small_hung_topic_does_not_throttle_a_disk_with_normal_cycles() {
     let mut site = Site::with_room(100.0, 8);
     site.broker.add("audit", 1, 0.3).set(Store::Hangs);
     assert_eq!(site.run(hours(4)).firing(), ["copy-lag"]);
@@ -129,7 +129,7 @@ fn a_small_topic_that_hangs_is_no_reason_to_throttle_a_disk_that_saws() {
 }
 
 #[test]
-fn a_broker_that_mostly_follows_says_so_and_wishes_for_nothing() {
+fn a_broker_that_mostly_follows_is_not_throttled() {
     let mut site = Site::with_room(3_000.0, 8);
     site.followed = 500.0;
     site.broker.orders().set(Store::Hangs);
@@ -213,7 +213,7 @@ fn read_cold(
 }
 
 #[test]
-fn cold_reads_that_starve_the_broker_get_what_is_left_until_they_end() {
+fn cold_reads_that_overload_the_broker_are_limited_until_they_end() {
     let mut bench = bench();
     bench.enforce();
     read_cold(&mut bench, 290.0, 0.2, hours(1));
@@ -247,9 +247,10 @@ fn the_reader_pool_is_grown_only_if_it_is_the_cause() {
     let wished = |name: &str, labels: Labels, value: f64| {
         let mut bench = bench();
         bench.set("kafka.tiered.reader.threads", [], 10).set("kafka.tiered.reader.idle", [], 0);
-        match labels == Labels::NONE {
-            true => bench.set(name, labels, value),
-            false => bench.ramp(name, labels, value),
+        if labels == Labels::NONE {
+            bench.set(name, labels, value)
+        } else {
+            bench.ramp(name, labels, value)
         };
         bench.run(minutes(10)).wishes.pop().map(|(_, wish)| (wish.target, wish.value))
     };

@@ -6,24 +6,25 @@
 from datetime import timedelta
 from typing import Self
 
-from ..manifest import Manifest, evaluate
-from ..policy import Policy
-from .fake import Fake, Outcome
+from ..manifest import evaluate
+from ..model import Gap
+from ..policy import Policy, manifest_of
+from . import refusals
+from .fake import FakeHost, Outcome
 
 __all__ = ["Bench", "Outcome"]
 
 
 class Bench:
-    """A policy beside a simulated Kafka 4.1 broker with id 1, judged every 10 seconds.
+    """Runs a policy every 10 seconds against a simulated Kafka 4.1 broker with id 1.
 
     A series is absent until it is given a value, and then keeps it.
     """
 
     def __init__(self, policy: Policy, interval: timedelta = timedelta(seconds=10)) -> None:
         policy.check()
-        self._manifest = Manifest()
-        policy.describe(self._manifest)
-        self._fake = Fake(self._manifest, interval)
+        self._manifest = manifest_of(policy)
+        self._fake = FakeHost(self._manifest, interval)
 
     def fact(self, name: str, value: str) -> Self:
         """Sets a fact of the node, such as `node.tiered` to "true"."""
@@ -33,7 +34,15 @@ class Bench:
         return self
 
     def topic_setting(self, topic: str, key: str, value: object) -> Self:
-        self._fake.topics.setdefault(key, {})[topic] = str(value)
+        """Sets a topic's setting, by Kafka's own key. It must be one that the agent collects."""
+        refusals.check_topic_key(key)
+        self._fake.topics.setdefault(topic, {})[key] = str(value)
+        return self
+
+    def unknown_topic_settings(self, gap: Gap = "unreadable") -> Self:
+        """Forgets all topic settings. From now on, a topic that has none is unknown."""
+        self._fake.topics.clear()
+        self._fake.topics_gap = gap
         return self
 
     def throttleable(self, floor: float, /, **client: str) -> Self:
@@ -49,27 +58,30 @@ class Bench:
     def set(self, name: str, value: float, /, **labels: str) -> Self:
         """Holds a series at a value from the next round on. For a counter, that is its total."""
         series = self._fake.family(name).series(labels)
-        series.value, series.slope = value, 0
+        series.value = value
+        series.slope = 0
         return self
 
     def ramp(self, name: str, a_second: float, /, **labels: str) -> Self:
-        """Has a series move on from its value by this much a second."""
+        """Makes a series change by this much each second, starting from its present value."""
         self._fake.family(name).series(labels).slope = a_second
         return self
 
     def remove(self, name: str, /, **labels: str) -> Self:
-        """Ends the series of this name that have these labels."""
+        """Removes the series of this name that have these labels."""
         self._fake.family(name).remove(labels)
         return self
 
     def unreadable(self, name: str) -> Self:
-        """No series of this name can be read, until one is next given a value."""
+        """Makes all series of this name unreadable, until one of them is given a value."""
         self._fake.family(name).unreadable = True
         return self
 
-    def partial(self, name: str, partial: bool = True) -> Self:
-        """Series of this name may exist beyond those that have a value."""
-        self._fake.family(name).partial = partial
+    def partial(self, name: str, partial: bool = True, gap: Gap = "unreadable") -> Self:
+        """Marks this name as partial, so there may be more series. `gap` says why."""
+        family = self._fake.family(name)
+        family.partial = partial
+        family.cause = gap
         return self
 
     def step(self) -> Outcome:

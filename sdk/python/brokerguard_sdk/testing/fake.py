@@ -1,10 +1,24 @@
-"""The fake host. Like the agent, it refuses what was not declared."""
+"""The fake host. Like the agent, it refuses what is malformed or was not declared."""
 
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 from ..manifest import Manifest, Rule
-from ..model import Action, Alert, Answer, Finding, Labels, Level, Question, Wish, includes
+from ..model import (
+    Action,
+    Alert,
+    Answer,
+    Finding,
+    Gap,
+    Labels,
+    Level,
+    QuerySpec,
+    Severity,
+    TopicSetting,
+    Wish,
+    includes,
+)
+from . import refusals
 from .series import Family
 
 _Key = tuple[str, frozenset[tuple[str, str]]]
@@ -12,7 +26,7 @@ _Key = tuple[str, frozenset[tuple[str, str]]]
 
 @dataclass
 class Outcome:
-    """What a policy said in one round. Most entries lead with the name of their rule."""
+    """What a policy reported in one round. Most entries begin with the name of their rule."""
 
     findings: list[tuple[str, Finding]] = field(default_factory=list)
     wishes: list[tuple[str, Wish]] = field(default_factory=list)
@@ -24,7 +38,7 @@ class Outcome:
     """The rule of each finding that is firing after the round."""
 
     def finding(self, rule: str) -> Finding:
-        """The one finding that a rule stated."""
+        """Returns the only finding that a rule reported."""
         stated = [finding for own, finding in self.findings if own == rule]
         if len(stated) != 1:
             raise AssertionError(f"expected one finding of {rule!r} in {self}")
@@ -34,7 +48,7 @@ class Outcome:
         return any(own == rule for own, _, _ in self.undecided)
 
     def is_quiet(self) -> bool:
-        """Whether every rule could see, and none had anything to report or to wish for."""
+        """Whether no rule was undecided, reported a finding or made a wish."""
         return not (self.findings or self.wishes or self.undecided)
 
 
@@ -45,15 +59,20 @@ class _Tracked:
     gone_since: timedelta | None = None
 
 
-class Fake:
+class FakeHost:
     def __init__(self, manifest: Manifest, interval: timedelta) -> None:
-        self._manifest, self._interval = manifest, interval
+        refusals.check_manifest(manifest)
+        self._manifest = manifest
+        self._interval = interval
         self._rules = {rule.name: rule for rule in manifest.rules}
         self._families = {name: Family() for name, _ in manifest.inputs}
-        self._now, self._state, self._said = timedelta(days=20_000), b"", Outcome()
+        self._now = timedelta(days=20_000)
+        self._state = b""
+        self._output = Outcome()
         self._tracked: dict[_Key, _Tracked] = {}
         self._wishes: list[tuple[str, Wish]] = []
         self.topics: dict[str, dict[str, str]] = {}
+        self.topics_gap: Gap | None = None
         self.action_state = "proposed"
         self.floors: list[tuple[Labels, float]] = []
         self.facts = {
@@ -74,7 +93,8 @@ class Fake:
 
     def begin_round(self) -> None:
         self._now += self._interval
-        self._wishes, self._said = self._said.wishes, Outcome()
+        self._wishes = self._output.wishes
+        self._output = Outcome()
         longest = max((rule.window for rule in self._manifest.rules), default=timedelta())
         for name, family in self._families.items():
             declared = [history for own, history in self._manifest.inputs if own == name]
@@ -84,7 +104,7 @@ class Fake:
     def end_round(self) -> Outcome:
         now = self._now
         stated: dict[_Key, _Tracked] = {}
-        for name, finding in self._said.findings:
+        for name, finding in self._output.findings:
             key, rule = (name, frozenset(finding.labels.items())), self._rules[name]
             if key in stated:
                 raise AssertionError(f"two findings of {name!r} have the labels {finding.labels}")
@@ -94,14 +114,15 @@ class Fake:
             alert = Alert(finding.labels, now - since >= rule.hold, since, severity, finding.cause)
             stated[key] = _Tracked(rule, alert)
         self._tracked = {key: it for key, it in self._tracked.items() if self._stays(it)} | stated
-        self._said.firing = [it.rule.name for it in self._tracked.values() if it.alert.firing]
-        return self._said
+        self._output.firing = [it.rule.name for it in self._tracked.values() if it.alert.firing]
+        return self._output
 
     def _stays(self, tracked: _Tracked) -> bool:
         rule, alert = tracked.rule, tracked.alert
-        if (rule.name, alert.labels) in self._said.withdrawn:
+        if (rule.name, alert.labels) in self._output.withdrawn:
             return False
-        if any(it[0] == rule.name and includes(alert.labels, it[1]) for it in self._said.undecided):
+        marks = [labels for name, labels, _ in self._output.undecided if name == rule.name]
+        if any(includes(alert.labels, labels) for labels in marks):
             tracked.gone_since = None
             return True
         tracked.gone_since = tracked.gone_since or self._now
@@ -114,27 +135,43 @@ class Fake:
         return self._interval
 
     def window(self, rule: str, labels: Labels) -> timedelta | None:
+        refusals.check_labels(labels)
         return self._rules[rule].window
 
     def fact(self, name: str) -> str | None:
         return self.facts.get(name)
 
-    def topic_setting(self, topic: str, key: str) -> str | None:
-        return self.topic_settings(key).get(topic)
+    def fixed_severity(self, rule: str, labels: Labels) -> Severity | None:
+        refusals.check_labels(labels)
+        return None
 
-    def topic_settings(self, key: str) -> dict[str, str]:
-        return dict(self.topics.get(key, {}))
+    def topic_setting(self, topic: str, key: str) -> TopicSetting:
+        refusals.check_topic_key(key)
+        if topic not in self.topics:
+            return TopicSetting(gap=self.topics_gap)
+        return TopicSetting(self.topics[topic].get(key))
+
+    def topic_settings(self, key: str) -> tuple[dict[str, str], Gap | None]:
+        refusals.check_topic_key(key)
+        values = {topic: own[key] for topic, own in self.topics.items() if key in own}
+        return values, self.topics_gap
+
+    def gap(self, series: str) -> Gap | None:
+        family = self.family(series)
+        return family.cause if family.unreadable or family.partial else None
 
     def state(self) -> bytes:
         return self._state
 
-    def answer(self, question: Question) -> Answer:
-        return self.family(question.name).answer(question, self._now)
+    def answer(self, spec: QuerySpec) -> Answer:
+        refusals.check_query(spec, self._manifest)
+        return self.family(spec.name).answer(spec, self._now)
 
     def alerts(self, rule: str) -> list[Alert]:
         return [each.alert for each in self._tracked.values() if each.rule.name == rule]
 
     def throttle_floor(self, client: Labels) -> float | None:
+        refusals.check_labels(client)
         return next((floor for listed, floor in self.floors if includes(client, listed)), None)
 
     def actions(self, rule: str) -> list[Action]:
@@ -142,27 +179,31 @@ class Fake:
         return [Action(wish.kind, wish.target, self.action_state, wish.value) for wish in wishes]
 
     def report(self, rule: str, finding: Finding) -> None:
-        self._said.findings.append((rule, finding))
+        refusals.check_finding(finding)
+        self._output.findings.append((rule, finding))
 
     def wish(self, rule: str, wish: Wish) -> None:
         if wish.kind not in self._manifest.actions:
             raise AssertionError(f"the policy did not declare that it may {wish.kind}")
-        self._said.wishes.append((rule, wish))
+        refusals.check_wish(wish)
+        self._output.wishes.append((rule, wish))
 
     def undecided(self, rule: str, labels: Labels, reason: str) -> None:
-        self._said.undecided.append((rule, labels, reason))
+        refusals.check_labels(labels)
+        self._output.undecided.append((rule, labels, reason))
 
     def withdraw(self, rule: str, labels: Labels) -> None:
-        self._said.withdrawn.append((rule, labels))
+        refusals.check_labels(labels)
+        self._output.withdrawn.append((rule, labels))
 
     def emit(self, name: str, labels: Labels, value: float) -> None:
         output = self._manifest.outputs.get(name)
         if output is None or not labels.keys() <= set(output.labels):
             raise AssertionError(f"the policy did not declare that it emits {name!r} with {labels}")
-        self._said.series.append((name, labels, value))
+        self._output.series.append((name, labels, value))
 
     def keep_state(self, state: bytes) -> None:
         self._state = state
 
     def log(self, level: Level, message: str) -> None:
-        self._said.log.append(message)
+        self._output.log.append(message)

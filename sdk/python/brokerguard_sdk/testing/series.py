@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from statistics import fmean, linear_regression
 
-from ..model import Answer, Labels, Question, Row, includes
+from ..model import Answer, Gap, Labels, QuerySpec, Row, includes
 
 
 @dataclass
@@ -14,14 +14,14 @@ class Series:
     slope: float = 0
     points: list[tuple[timedelta, float]] = field(default_factory=list)
 
-    def reduce(self, question: Question, now: timedelta) -> Row | None:
-        start = now - question.window
-        # The last point at or before the window's start leads it, so that a rate spans all of it.
+    def reduce(self, spec: QuerySpec, now: timedelta) -> Row | None:
+        start = now - spec.window
+        # Include the last point before the window, so that a rate covers all of it.
         points = [it for it in self.points if it[0] <= start][-1:]
         points += [it for it in self.points if it[0] > start]
         inside = [it for it in points if it[0] >= start]
         (began, first), (_, last) = points[0], points[-1]
-        match question.reduction:
+        match spec.reduction:
             case "rate" | "trend" if len(points) < 2:
                 return None
             case "increase":
@@ -39,8 +39,8 @@ class Series:
                 value = fmean(each for _, each in inside)
             case _:
                 value = last
-        shown = tuple(inside) if question.reduction == "points" else ()
-        return Row(self.labels, value, min(now - began, question.window), shown)
+        shown = tuple(inside) if spec.reduction == "points" else ()
+        return Row(self.labels, value, min(now - began, spec.window), shown)
 
 
 @dataclass
@@ -50,6 +50,7 @@ class Family:
     members: list[Series] = field(default_factory=list)
     unreadable: bool = False
     partial: bool = False
+    cause: Gap = "unreadable"
 
     def series(self, labels: Labels) -> Series:
         self.unreadable = False
@@ -68,19 +69,19 @@ class Family:
                     del each.points[0]
                 each.points.append((now, each.value))
 
-    def answer(self, question: Question, now: timedelta) -> Answer:
-        chosen = [each for each in self.members if includes(each.labels, question.matching)]
-        reduced = [None] if self.unreadable else [each.reduce(question, now) for each in chosen]
+    def answer(self, spec: QuerySpec, now: timedelta) -> Answer:
+        chosen = [each for each in self.members if includes(each.labels, spec.matching)]
+        reduced = [None] if self.unreadable else [each.reduce(spec, now) for each in chosen]
         rows = [row for row in reduced if row]
         partial = self.partial or len(rows) < len(reduced)
         if not rows:
             return Answer("unreadable" if partial else "absent", partial=partial)
-        if question.sum_by is not None:
-            rows = _sum_by(rows, question.sum_by)
-        if question.above is not None:
-            rows = [row for row in rows if row.value > question.above]
-        if question.top is not None:
-            rows = sorted(rows, key=lambda row: -row.value)[: question.top]
+        if spec.sum_by is not None:
+            rows = _sum_by(rows, spec.sum_by)
+        if spec.above is not None:
+            rows = [row for row in rows if row.value > spec.above]
+        if spec.top is not None:
+            rows = sorted(rows, key=lambda row: -row.value)[: spec.top]
         return Answer("present", rows, partial)
 
 

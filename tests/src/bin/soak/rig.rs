@@ -12,8 +12,8 @@ use std::{
 
 use brokerguard::{
     daemon::{Status, control},
-    model::{ACTION_KINDS, Stage},
-    remedy::Order,
+    model::{ActionKind, Stage},
+    remedy::ActionsCommand,
     series::Labels,
 };
 use brokerguard_lab::{
@@ -130,8 +130,10 @@ impl Rig {
 
     pub(crate) fn expect_no_action(&self) -> Checked {
         let held = || {
-            let lists =
-                self.agents.iter().map(|agent| control::actions(&agent.socket(), Order::List));
+            let lists = self
+                .agents
+                .iter()
+                .map(|agent| control::actions(&agent.socket(), ActionsCommand::List));
             Vec::from_iter(lists.map(|list| list.map(|list| (list.actions, list.leases))))
         };
         expect("every action and lease to end", held, |all| {
@@ -162,6 +164,7 @@ impl Rig {
         // The lab's long timeout would pass for a stuck round beside a frozen broker.
         let jmx = node.jmx.toml();
         let jmx = Vec::from_iter(jmx.lines().filter(|line| !line.starts_with("timeout")));
+        let kinds = ActionKind::NAMES;
         format!(
             "{broken}
             policy_defaults.hold = '5s'
@@ -174,7 +177,7 @@ impl Rig {
             settings = {{ do = 'findings', n = {findings} }}
             [policy.wisher]
             mode = 'enforce'
-            allow = {ACTION_KINDS:?}
+            allow = {kinds:?}
             settings = {{ do = 'wish', wishes = [{wishes}] }}
             [remedy]
             lease = '30s'

@@ -1,10 +1,10 @@
-//! The ledger beside a simulated topic, at Kafka's own scale: 1 GiB segments and a pass every 30 s.
+//! The estimate against a simulated topic, at Kafka's own scale: 1 GiB segments, a pass every 30 s.
 
 use std::{collections::VecDeque, time::Duration};
 
-use super::ledger::{Ledger, Log, Seen};
+use super::pending::{LogSize, PendingSegments, TopicSample};
 use crate::{
-    collect::tiered::{lag::Lag, settings::Due},
+    collect::tiered::{lag::CopyLag, settings::UploadDue},
     series::Timestamp,
 };
 
@@ -22,7 +22,7 @@ enum Store {
 }
 
 #[derive(Default)]
-struct Partition {
+struct PartitionState {
     rate: u64,
     store: Store,
     active: u64,
@@ -34,9 +34,9 @@ struct Partition {
 }
 
 struct Topic {
-    ledger: Ledger,
-    partitions: Vec<Partition>,
-    due: Due,
+    pending: PendingSegments,
+    partitions: Vec<PartitionState>,
+    due: UploadDue,
     second: u64,
     /// Other topics keep the copier from ever being idle.
     busy_broker: bool,
@@ -46,11 +46,12 @@ struct Topic {
 impl Topic {
     /// Each partition takes that many MB a second.
     fn new(rates: &[u64]) -> Self {
-        let partition = |rate| Partition { rate: rate * 1_000_000, ..Partition::default() };
+        let partition =
+            |rate| PartitionState { rate: rate * 1_000_000, ..PartitionState::default() };
         Self {
-            ledger: Ledger::default(),
+            pending: PendingSegments::default(),
             partitions: rates.iter().map(partition).collect(),
-            due: Due::Unknown,
+            due: UploadDue::Unknown,
             second: 0,
             busy_broker: false,
             random: fastrand::Rng::with_seed(7),
@@ -65,7 +66,7 @@ impl Topic {
         self.partitions.iter().flat_map(|partition| &partition.waiting).sum()
     }
 
-    fn step(&mut self, readable: bool) -> Option<Lag> {
+    fn step(&mut self, readable: bool) -> Option<CopyLag> {
         self.second += 10;
         let (mut copied, mut requests, mut errors) = (false, 0, 0);
         for each in &mut self.partitions {
@@ -95,21 +96,21 @@ impl Topic {
         let logs = led.map(|(index, each)| {
             let rolled = each.waiting.iter().chain(each.kept.iter().map(|(bytes, _)| bytes));
             let segments = rolled.clone().count() as u64 + 1;
-            (index, Log { bytes: rolled.sum::<u64>() + each.active, segments })
+            (index, LogSize { bytes: rolled.sum::<u64>() + each.active, segments })
         });
-        self.ledger.update(Seen {
+        self.pending.update(TopicSample {
             at: Timestamp::from_millis(self.second * 1000),
             logs: readable.then(|| logs.collect()),
             copied,
             requests,
             errors,
-            at_rest: !self.busy_broker && !self.partitions.iter().any(|each| each.uploading),
+            copier_idle: !self.busy_broker && !self.partitions.iter().any(|each| each.uploading),
             due: self.due,
             task_interval: Duration::from_secs(30),
         })
     }
 
-    fn run(&mut self, seconds: u64) -> Lag {
+    fn run(&mut self, seconds: u64) -> CopyLag {
         (0..seconds / 10).map(|_| self.step(true).unwrap()).last().unwrap()
     }
 }
@@ -117,12 +118,12 @@ impl Topic {
 #[test]
 fn a_large_active_segment_is_no_lag() {
     let mut topic = Topic::new(&[1]);
-    assert!((0..80).all(|_| topic.step(true) == Some(Lag::default())));
+    assert!((0..80).all(|_| topic.step(true) == Some(CopyLag::default())));
     assert!(topic.partitions[0].active > GIB / 2);
 }
 
 #[test]
-fn a_total_outage_shows_near_its_true_size_and_ends_at_zero() {
+fn the_estimate_follows_a_total_outage_to_its_end() {
     for store in [Store::Fails, Store::Hangs] {
         let mut topic = Topic::new(&[2, 5, 9]);
         topic.run(3 * HOUR);
@@ -133,7 +134,7 @@ fn a_total_outage_shows_near_its_true_size_and_ends_at_zero() {
 
         topic.set(Store::Works);
         topic.partitions.iter_mut().for_each(|partition| partition.rate = 0);
-        assert_eq!((topic.run(HOUR), topic.truth()), (Lag::default(), 0));
+        assert_eq!((topic.run(HOUR), topic.truth()), (CopyLag::default(), 0));
     }
 }
 
@@ -155,7 +156,7 @@ fn failures_show_a_segment_that_rolled_before_the_agent_started() {
 }
 
 #[test]
-fn ten_days_of_gaps_and_moving_leaders_leave_no_drift() {
+fn ten_unsteady_days_leave_no_drift() {
     for busy_broker in [false, true] {
         let mut topic = Topic { busy_broker, ..Topic::new(&[1, 1, 3, 8]) };
         for _ in 0..10 * 24 * 360 {
@@ -176,5 +177,21 @@ fn a_topic_that_kafka_does_not_try_lags_only_if_it_is_known_to_be_due() {
         topic.set(Store::Skipped);
         topic.run(HOUR).age.as_secs()
     };
-    assert!(waiting(Due::Unknown) <= 90 && waiting(Due::AtOnce) > HOUR - 600);
+    assert!(waiting(UploadDue::Unknown) <= 90 && waiting(UploadDue::AtOnce) > HOUR - 600);
+}
+
+#[test]
+fn an_upload_that_hung_before_the_agent_started_is_unknown_until_it_is_ruled_out() {
+    let mut topic = Topic::new(&[5, 0]);
+    topic.set(Store::Hangs);
+    topic.run(HOUR);
+    topic.partitions[0].rate = 0;
+    topic.pending = PendingSegments::default();
+    assert!((0..360).all(|_| topic.step(true).is_none()));
+
+    topic.set(Store::Works);
+    while topic.truth() > 0 {
+        topic.step(true);
+    }
+    assert_eq!(topic.step(true), Some(CopyLag::default()));
 }

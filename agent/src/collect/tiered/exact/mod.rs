@@ -1,114 +1,149 @@
-//! The exact count: how far Kafka says that a partition is uploaded, against its folder.
+//! Counts the copy lag exactly, by comparing each partition's uploaded offset with its folder.
 
 mod disk;
 mod folder;
-mod watch;
+mod partition_lag;
 
 use std::{
     collections::BTreeMap,
-    io,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use disk::Disk;
+use disk::LogDirLister;
+use partition_lag::PartitionLag;
+pub(super) use partition_lag::{GRACE, UploadOffsets};
 use tokio::time::timeout_at;
-use watch::{Offsets, Watch};
 
 use super::{
-    lag::{Lag, Lags},
-    settings::{Due, Topics},
+    lag::{CopyLag, CopyLags},
+    settings::{TieredTopics, UploadDue},
 };
 use crate::{
-    collect::{Round, listener::Listener},
-    kafka::{Broker, Client, Error, LogDir, Offset, PartitionId},
-    model::text::printable,
+    collect::{KafkaRound, listener::Listener},
+    kafka::{Broker, Client, Error, Offset, PartitionId},
+    model::{Version, text::printable},
 };
 
-/// Why there is no exact count, and the fix.
-pub(super) enum Inexact {
-    Passing(String),
-    Lasting(String),
+/// The partitions led here, each with its offsets if Kafka gave them.
+type LedPartitions = BTreeMap<PartitionId, Option<UploadOffsets>>;
+
+/// Why there is no exact count.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum CountError {
+    #[error("the config has no [kafka]; add it to get the exact value")]
+    NoListener,
+    #[error("Kafka before 3.9 does not report how much of a partition is uploaded")]
+    KafkaTooOld,
+    #[error(
+        "the broker did not describe its log dirs and topics in time; check its disks and its load"
+    )]
+    NoLogDirs,
+    #[error("the broker did not give its offsets in time; check its load, or raise interval")]
+    TimedOut,
+    #[error(transparent)]
+    Kafka(#[from] Error),
+    #[error("the agent cannot list {dir} ({error}); check that disk")]
+    DiskFailed { dir: String, error: io::Error },
+    #[error("the agent cannot list {dir} ({error}); run `brokerguard doctor` to see the fix")]
+    NoAccess { dir: String, error: io::Error, led: LedPartitions },
 }
 
-impl From<Error> for Inexact {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Unreachable { .. } | Error::Failed(_) => Self::Passing(error.to_string()),
-            _ => Self::Lasting(error.to_string()),
+impl CountError {
+    pub(super) fn is_temporary(&self) -> bool {
+        use Error::{Blocked, Failed, NoZooKeeper, Unreachable};
+        match self {
+            Self::Kafka(Unreachable { .. } | Blocked { .. } | NoZooKeeper(_) | Failed(_)) => true,
+            Self::NoLogDirs | Self::TimedOut | Self::DiskFailed { .. } => true,
+            Self::Kafka(_) | Self::NoListener | Self::KafkaTooOld | Self::NoAccess { .. } => false,
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Exact {
-    disks: BTreeMap<PathBuf, Disk>,
-    /// For each tiered replica here, with its topic's id.
-    watches: BTreeMap<PartitionId, (Option<u128>, Watch)>,
+pub(super) struct ExactCounter {
+    listers: BTreeMap<PathBuf, LogDirLister>,
+    /// Each tiered replica here has one, with its topic's id.
+    partitions: BTreeMap<PartitionId, (Option<u128>, PartitionLag)>,
 }
 
-impl Exact {
+impl ExactCounter {
     pub(super) async fn count(
         &mut self,
-        round: Round<'_>,
+        round: &KafkaRound<'_>,
         listener: &Listener,
-        topics: &Topics,
+        topics: &TieredTopics,
+        socket: Option<&Path>,
         task_interval: Duration,
-        deadline: Instant,
-    ) -> Result<Lags, Inexact> {
+    ) -> Result<CopyLags, CountError> {
+        if round.node.release().is_some_and(|release| release < Version(3, 9)) {
+            return Err(CountError::KafkaTooOld);
+        }
         let topology = &listener.topology;
-        let homes = homes(&topology.dirs, topics);
-        let paused = |id: &PartitionId| topics.tiered[&id.topic] == Due::NEVER;
-        self.watches.retain(|id, _| homes.contains_key(id) && !paused(id));
-        self.disks.retain(|path, _| topology.dirs.iter().any(|dir| dir.path == *path));
+        let mut replica_dirs = BTreeMap::new();
+        for dir in &topology.dirs {
+            let current = dir.replicas.iter().filter(|it| !it.future).map(|it| &it.partition);
+            let tiered = current.filter(|id| topics.tiered.contains_key(&id.topic));
+            replica_dirs.extend(tiered.map(|id| (id.clone(), &dir.path)));
+        }
+        let paused = |id: &PartitionId| topics.tiered[&id.topic] == UploadDue::NEVER;
+        self.partitions.retain(|id, _| replica_dirs.contains_key(id) && !paused(id));
+        self.listers.retain(|path, _| topology.dirs.iter().any(|dir| dir.path == *path));
 
-        let ids: Vec<_> = homes.keys().cloned().collect();
-        let asked = timeout_at(deadline.into(), async {
-            if topology.dirs.is_empty() {
-                listener.log_dirs.error.clone().map_or(Ok(()), Err)?;
-                return Err(Inexact::Passing(NO_DIRS.into()));
-            }
-            offsets(&listener.client, &ids).await
-        });
-        let led = asked.await.unwrap_or_else(|_| Err(Inexact::Passing(LATE.into())));
-        for (id, (_, watch)) in &mut self.watches {
+        let ids: Vec<_> = replica_dirs.keys().cloned().collect();
+        let led = if topology.dirs.is_empty() {
+            Err(listener.log_dirs.error.clone().map_or(CountError::NoLogDirs, CountError::Kafka))
+        } else {
+            let asked = timeout_at(round.deadline, offsets(round.client, &ids)).await;
+            asked.unwrap_or(Err(CountError::TimedOut))
+        };
+        for (id, (_, partition)) in &mut self.partitions {
             if !led.as_ref().is_ok_and(|led| led.contains_key(id)) {
-                watch.interrupt();
+                partition.interrupt();
             }
         }
 
-        // A topology that is overdue may lack partitions that have come since.
-        let (led, mut lags) = (led?, Lags { partial: topology.is_due(round), ..Lags::default() });
+        let led = led?;
+        // An outdated topology may lack new partitions.
+        let mut lags = CopyLags { partial: topology.is_due(round), ..CopyLags::default() };
         let mut jobs = BTreeMap::<&PathBuf, Vec<_>>::new();
         for (id, offsets) in &led {
             match offsets {
-                _ if paused(id) => lags.add(id, Some(Lag::default())),
-                Some(known) => jobs.entry(homes[id]).or_default().push((id.clone(), known.next())),
+                _ if paused(id) => lags.add(id, Some(CopyLag::default())),
+                Some(known) => {
+                    jobs.entry(replica_dirs[id]).or_default().push((id.clone(), known.next()))
+                }
                 None => lags.add(id, None),
             }
         }
         for (&path, job) in &jobs {
-            self.disks.entry(path.clone()).or_default().begin(path, job.clone());
+            self.listers.entry(path.clone()).or_default().begin(path, socket, job.clone());
         }
+        let wall = round.at.to_wall();
         for (path, job) in jobs {
-            let listed = self.disks.entry(path.clone()).or_default().finish(deadline).await;
-            let folders = match listed.map_err(|error| unlisted(path, &error)) {
+            let lister = self.listers.entry(path.clone()).or_default();
+            let folders = match lister.finish(round.deadline.into()).await {
                 Ok(folders) => Some(folders),
-                Err(Inexact::Passing(reason)) => {
-                    lags.warning = Some(format!("cannot read copy lag: {reason}"));
+                Err(error) => {
+                    let dir = printable(&path.to_string_lossy()).into_owned();
+                    if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::NotFound) {
+                        return Err(CountError::NoAccess { dir, error, led });
+                    }
+                    lags.error = Some(CountError::DiskFailed { dir, error });
                     None
                 }
-                Err(lasting) => return Err(lasting),
             };
             for (id, _) in job {
                 let topic_id = topology.topics.get(&id.topic).map(|topic| topic.id);
-                let (known_id, watch) = self.watches.entry(id.clone()).or_default();
+                let (known_id, partition) = self.partitions.entry(id.clone()).or_default();
                 if std::mem::replace(known_id, topic_id) != topic_id {
-                    *watch = Watch::default();
+                    *partition = PartitionLag::default();
                 }
                 let seen = folders.and_then(|folders| folders.get(&id)).zip(led[&id]);
                 let lag = seen.and_then(|(folder, offsets)| {
-                    watch.see(round.at, offsets, folder, topics.tiered[&id.topic], task_interval)
+                    let due = topics.tiered[&id.topic];
+                    partition.update(round.at, wall, offsets, folder, due, task_interval)
                 });
                 lags.add(&id, lag);
             }
@@ -117,35 +152,8 @@ impl Exact {
     }
 }
 
-/// The log dir of each tiered replica.
-fn homes<'d>(dirs: &'d [LogDir], topics: &Topics) -> BTreeMap<PartitionId, &'d PathBuf> {
-    let all = dirs.iter().flat_map(|dir| dir.replicas.iter().map(|replica| (replica, &dir.path)));
-    all.filter(|(replica, _)| {
-        !replica.future && topics.tiered.contains_key(&replica.partition.topic)
-    })
-    .map(|(replica, path)| (replica.partition.clone(), path))
-    .collect()
-}
-
-fn unlisted(dir: &Path, error: &io::Error) -> Inexact {
-    let cannot = format!("the agent cannot list {} ({error})", printable(&dir.to_string_lossy()));
-    match error.kind() {
-        io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound => Inexact::Lasting(format!(
-            "{cannot}; give its user leave to list that folder and those in it"
-        )),
-        _ => Inexact::Passing(format!("{cannot}; check that disk")),
-    }
-}
-
-const NO_DIRS: &str = "the broker has not told its log dirs; allow the agent Describe on Cluster";
-const LATE: &str =
-    "the broker gives no offsets in time; it is overloaded, or the interval too short";
-
 /// Asks about every replica, so that Kafka itself says which are led here at this moment.
-async fn offsets(
-    client: &Client,
-    ids: &[PartitionId],
-) -> Result<BTreeMap<PartitionId, Option<Offsets>>, Inexact> {
+async fn offsets(client: &Client, ids: &[PartitionId]) -> Result<LedPartitions, CountError> {
     let ask = |which, ids| client.offsets(Broker::Local, which, ids);
     let mut tiered = ask(Offset::LatestTiered, ids).await?;
     tiered.retain(|_, answer| !answer.as_ref().is_err_and(Error::is_not_led_here));
@@ -155,7 +163,7 @@ async fn offsets(
     for (id, tiered) in tiered {
         let known = match (tiered, &starts[&id]) {
             (Err(denied @ Error::Denied(_)), _) => return Err(denied.into()),
-            (Ok(tiered), &Ok(Some(start))) => Some(Offsets { tiered, start }),
+            (Ok(tiered), &Ok(Some(start))) => Some(UploadOffsets { tiered, start }),
             _ => None,
         };
         offsets.insert(id, known);

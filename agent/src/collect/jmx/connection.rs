@@ -1,0 +1,75 @@
+//! A JMX session that keeps the bindings up to date with the beans that exist.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use brokerguard_jmx::{Directory, Error, ObjectName, Session};
+
+use super::{
+    binding::Bindings,
+    identity::{self, Jvm},
+};
+use crate::{collect::Round, series::Reading};
+
+const MANY_BEANS: usize = 300;
+/// This is at most the shortest time between two rounds, so no round waits for it to end.
+const BUSY: Duration = Duration::from_millis(500);
+
+pub(super) struct Connection {
+    pub session: Session,
+    pub jvm: Jvm,
+    directory: Directory,
+}
+
+impl Connection {
+    pub(super) fn open(mut session: Session, patterns: Vec<ObjectName>) -> Result<Self, Error> {
+        let jvm = Jvm::inspect(&mut session)?;
+        let directory = Directory::open(&mut session, patterns)?;
+        Ok(Self { session, jvm, directory })
+    }
+
+    /// Applies the JVM's notifications. It lists the beans again only if a binding is new.
+    pub(super) fn refresh(&mut self, bindings: &mut Bindings) -> Result<(), Error> {
+        for change in self.directory.refresh(&mut self.session)? {
+            for binding in bindings.values_mut().filter(|binding| binding.is_listed) {
+                binding.apply_change(&change, self.directory.beans());
+            }
+        }
+        if bindings.values().any(|binding| !binding.is_listed) {
+            self.list_beans(bindings)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the reads that follow at once cheaper for the broker, if there are many.
+    pub(super) fn expect_reads(&mut self) {
+        if self.directory.beans().len() >= MANY_BEANS {
+            self.directory.keep_busy(&self.session, BUSY);
+        }
+    }
+
+    /// Records the node's identity and its process id.
+    pub(super) fn identify(&mut self, round: &mut Round) -> Result<(), Error> {
+        self.jvm.identify(&mut self.session, self.directory.beans(), &mut round.node)?;
+        if self.jvm.is_not_kafka(self.directory.beans()) {
+            round.warnings.push("the JVM at jmx.address has no Kafka beans; set it to the broker's JMX port, and check the broker's metrics.jmx.exclude".into());
+        }
+        if let Some(id) = self.jvm.process_id {
+            round.readings.insert(Reading::single(round.catalog.metric("jvm.process.id"), id));
+        }
+        Ok(())
+    }
+
+    pub(super) fn list_beans(&mut self, bindings: &mut Bindings) -> Result<(), Error> {
+        self.directory.follow(&mut self.session, patterns(bindings))?;
+        for binding in bindings.values_mut() {
+            binding.apply_listing(self.directory.beans(), self.jvm.age());
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn patterns(bindings: &Bindings) -> Vec<ObjectName> {
+    let sources = bindings.values().flat_map(|binding| &binding.entry.beans);
+    let all = sources.map(|source| source.pattern.clone()).chain(identity::patterns());
+    Vec::from_iter(BTreeSet::from_iter(all))
+}

@@ -1,0 +1,36 @@
+//! What a request can wait for inside a broker. `docs/kafka-access.md` has the table for operators.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dependency {
+    /// The answer comes from memory, so it waits only for a free request handler.
+    Memory,
+    /// A KRaft broker forwards the request, and its handler is free meanwhile.
+    Controller,
+    ZooKeeper,
+    /// A call into the file system of each log dir.
+    LogDirs,
+    /// The lock of each partition that is named, which a write to a hung disk can hold.
+    Offsets,
+    /// The lock of a group, which a commit to a hung disk can hold.
+    Groups,
+    /// The disk and the followers of the lease topic.
+    Records,
+}
+
+impl Dependency {
+    /// Whether a request that waits for this occupies one of the broker's request handlers.
+    pub(super) fn can_hold_a_handler(self) -> bool {
+        !matches!(self, Self::Memory | Self::Controller)
+    }
+
+    pub(super) fn advice(self) -> &'static str {
+        match self {
+            Self::Memory => "check its load",
+            Self::Controller => "check that it can reach the controllers",
+            Self::ZooKeeper => "check that it can reach ZooKeeper",
+            Self::LogDirs | Self::Offsets | Self::Groups | Self::Records => {
+                "check its disks and its load"
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Undoes from the journal alone, while the lease topic is out of reach. Nothing new is applied.
+
+use std::time::Duration;
+
+use super::{
+    store::StateStore,
+    writer::{TargetWriter, WriterState, read_fresh},
+};
+use crate::remedy::{Cluster, Error, HistoryEvent, Lease, Phase, Result, Target};
+
+impl WriterState {
+    pub(super) async fn undo_due_from_journal(&mut self, store: &mut StateStore<impl Cluster>) {
+        for (target, lease) in store.state().leases.clone() {
+            if store.wants(&target) || store.others_may_want(&target, &lease) {
+                self.failures.remove(&target);
+            } else {
+                TargetWriter { store, state: self, target: &target }.undo_from_journal(lease).await;
+            }
+        }
+    }
+}
+
+impl<C: Cluster> TargetWriter<'_, C> {
+    pub(super) async fn undo_from_journal(&mut self, lease: Lease) {
+        if let Err(error) = self.restore_from_journal(lease).await {
+            return self.fail(error);
+        }
+        self.state.failures.remove(self.target);
+    }
+
+    async fn restore_from_journal(&mut self, lease: Lease) -> Result<()> {
+        let target = self.target;
+        if matches!(target, Target::Unknown(_)) {
+            return Err(Error::UnknownTarget);
+        }
+        let mut observed = self.read().await?;
+        if observed.must_wait {
+            return Ok(());
+        }
+        if lease.is_agent_value(&observed.value) {
+            self.state.restored_since.remove(target);
+            let undo = Lease { phase: Phase::Restoring, ..lease.clone() };
+            self.write(&observed, &undo, self.store.now() + lease.watch / 2).await?;
+            observed = read_fresh(&self.store.cluster, target).await?;
+        }
+        if observed.value != lease.original {
+            return Ok(());
+        }
+        self.elect_if_needed(&lease, &observed).await?;
+        let store = &mut self.store;
+        let since = *self.state.restored_since.entry(target.clone()).or_insert(store.now());
+        if store.now().since(since) >= lease.watch {
+            store.save_lease(target, None);
+        } else if !lease.is_watched() {
+            store.record(HistoryEvent::restored(target, &lease));
+            // It counts only if the topic has nothing later.
+            let at = lease.at + Duration::from_millis(1);
+            store.save_lease(target, Some(Lease { phase: Phase::Restored, at, ..lease }));
+            store.mark_unconfirmed(target);
+        }
+        Ok(())
+    }
+}

@@ -97,14 +97,19 @@ pub(super) fn idle(stage: &Stage, span: Duration) -> Spent {
 
 /// Of all threads, ended ones too, but those that are [`LEFT_OUT`].
 pub(super) fn cpu_seconds(pid: u32) -> f64 {
+    let all = (stat(pid, 14) + stat(pid, 15)) / rustix::param::clock_ticks_per_second() as f64;
+    all - thread_cpu_seconds(pid, |name| LEFT_OUT.iter().any(|part| name.contains(part)))
+}
+
+/// Of the live threads whose names are `chosen`, to the nanosecond.
+pub(super) fn thread_cpu_seconds(pid: u32, chosen: impl Fn(&str) -> bool) -> f64 {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("a running process").flatten();
-    let left_out = threads.filter_map(|thread| {
+    let nanoseconds = threads.filter_map(|thread| {
         let read = |file| fs::read_to_string(thread.path().join(file)).ok();
-        read("comm").filter(|name| LEFT_OUT.iter().any(|part| name.contains(part)))?;
+        read("comm").filter(|name| chosen(name))?;
         read("schedstat")?.split(' ').next()?.parse::<f64>().ok()
     });
-    let all = (stat(pid, 14) + stat(pid, 15)) / rustix::param::clock_ticks_per_second() as f64;
-    all - left_out.sum::<f64>() / 1e9
+    nanoseconds.sum::<f64>() / 1e9
 }
 
 /// Mapped files included.

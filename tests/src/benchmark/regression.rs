@@ -6,7 +6,7 @@ use super::{
     Options, Target,
     agent::{RunningAgent, Setup},
     compare::TOPICS,
-    measure::{Reader, resident_bytes},
+    measure::{Reader, resident_bytes, thread_cpu_seconds},
     stage::Stage,
 };
 use crate::Scratch;
@@ -50,10 +50,5 @@ pub(super) fn run(options: &Options, earlier: &Path) -> Vec<Target> {
 /// The scheduler counts in nanoseconds. Clock ticks are too coarse for a round every 10 s.
 fn cpu_and_rounds(running: &RunningAgent) -> (f64, f64) {
     let rounds = running.agent.status().rounds;
-    let threads = fs::read_dir(format!("/proc/{}/task", running.agent.process().pid()));
-    let nanoseconds = threads.expect("a running agent").flatten().filter_map(|thread| {
-        let line = fs::read_to_string(thread.path().join("schedstat")).ok()?;
-        line.split(' ').next()?.parse::<f64>().ok()
-    });
-    (nanoseconds.sum::<f64>() / 1e9, rounds as f64)
+    (thread_cpu_seconds(running.agent.process().pid(), |_| true), rounds as f64)
 }

@@ -1,7 +1,7 @@
 //! One RMI socket, plain or TLS. Every read and write on it ends by its deadline.
 
 use std::{
-    io::{self, BufReader, Read, Write},
+    io::{self, BufRead, BufReader, Read, Write},
     net::{SocketAddr, TcpStream},
     sync::{
         Arc,
@@ -24,6 +24,8 @@ use crate::{
 
 const GREETING: u8 = 0x4E;
 const TLS_ALERT: u8 = 0x15;
+/// It holds the replies to one batch of calls. rustls alone would read 4 KiB with each system call.
+const READ_BYTES: usize = 64 << 10;
 /// A socket refuses a timeout of zero.
 const MIN_TIMEOUT: Duration = Duration::from_millis(1);
 /// A socket's timeout can end a tick of the kernel's clock early.
@@ -80,6 +82,7 @@ impl Endpoint {
         let stream = TcpStream::connect_timeout(&self.address, self.time_left())?;
         stream.set_nodelay(true)?;
         let deadline = Instant::now() + self.time_left();
+        let stream = BufReader::with_capacity(READ_BYTES, stream);
         let socket = Socket { stream, deadline, read_delay: None, is_drained: true };
         let transport = match self.tls.as_deref().zip(watch) {
             None => Transport::Plain(socket),
@@ -92,7 +95,7 @@ impl Endpoint {
                 Transport::Tls(Box::new(StreamOwned::new(tls.map_err(Failure::Tls)?, socket)))
             }
         };
-        let stream = BufReader::with_capacity(32 << 10, transport);
+        let stream = BufReader::new(transport);
         Ok(Connection { stream, asked_for_certificate: false })
     }
 }
@@ -150,8 +153,8 @@ impl Connection {
     /// The bare socket, to see whether anything more ever arrives on it.
     pub(crate) fn into_socket(self) -> TcpStream {
         match self.stream.into_inner() {
-            Transport::Plain(socket) => socket.stream,
-            Transport::Tls(stream) => stream.sock.stream,
+            Transport::Plain(socket) => socket.stream.into_inner(),
+            Transport::Tls(stream) => stream.sock.stream.into_inner(),
         }
     }
 
@@ -203,7 +206,7 @@ impl Read for Transport {
 
 /// A plain socket timeout restarts with every byte, so a very slow peer could outlast it.
 struct Socket {
-    stream: TcpStream,
+    stream: BufReader<TcpStream>,
     deadline: Instant,
     read_delay: Option<Duration>,
     is_drained: bool,
@@ -220,22 +223,27 @@ impl Socket {
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(delay) = self.read_delay
-            && self.is_drained
-        {
-            thread::sleep(delay);
+        if self.stream.buffer().is_empty() {
+            if let Some(delay) = self.read_delay
+                && self.is_drained
+            {
+                thread::sleep(delay);
+            }
+            self.stream.get_ref().set_read_timeout(self.time_left()?)?;
+            let count = self.stream.fill_buf()?.len();
+            self.is_drained = count < READ_BYTES;
+            if count == 0 {
+                return Ok(0);
+            }
         }
-        self.stream.set_read_timeout(self.time_left()?)?;
-        let count = self.stream.read(buffer)?;
-        self.is_drained = count < buffer.len();
-        Ok(count)
+        self.stream.read(buffer)
     }
 }
 
 impl Write for Socket {
     fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.stream.set_write_timeout(self.time_left()?)?;
-        self.stream.write(buffer)
+        self.stream.get_ref().set_write_timeout(self.time_left()?)?;
+        self.stream.get_mut().write(buffer)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -18,8 +18,11 @@ const BATCH_BYTES: usize = 32 << 10;
 const BATCH_CALLS: usize = 128;
 /// The limit for all the values of one `read`. Each reply has its own, but there may be thousands.
 const MAX_TOTAL_BYTES: usize = 64 << 20;
-/// Reading replies in bulk saves the JVM from waking this thread for each of them.
-const READ_DELAY: Duration = Duration::from_millis(2);
+/// About what a JVM takes for one call. Sleeping that long for all the calls that are outstanding
+/// costs both sides less than a wake-up for each reply.
+const TIME_PER_CALL: Duration = Duration::from_micros(80);
+/// For fewer outstanding calls than this, a sleep would save no wake-up.
+const FEW_CALLS: u32 = 4;
 
 /// A request for some attributes of one bean, encoded once and valid in any session.
 #[derive(Clone)]
@@ -131,8 +134,9 @@ impl Session {
                 count += 1;
             }
             connection.timeout(self.connector.time_left()).send(&batch)?;
-            connection.set_read_delay((count > BATCH_CALLS / 4).then_some(READ_DELAY));
-            for read in &waiting[..count] {
+            for (read, outstanding) in waiting.iter().zip((1..=count as u32).rev()) {
+                let delay = (outstanding >= FEW_CALLS).then(|| TIME_PER_CALL * outstanding);
+                connection.set_read_delay(delay);
                 let outcome = match connection.timeout(self.connector.time_left()).receive()? {
                     Ok(reply) => read.outcome(&reply),
                     Err(thrown) => match thrown.class.as_str() {
@@ -150,7 +154,6 @@ impl Session {
                 outcomes.push(outcome);
             }
         }
-        connection.set_read_delay(None);
         Ok(())
     }
 }

@@ -52,12 +52,14 @@ pub(super) struct Decoder<R> {
     items: usize,
     depth: usize,
     graph: Graph,
+    /// The last text or block. A reply has many short ones, which share this memory.
+    raw: Vec<u8>,
 }
 
 impl<R: Read> Decoder<R> {
     pub(super) fn decode(input: R) -> Decoded<(Graph, Element)> {
-        let graph = Graph::default();
-        let mut decoder = Self { input, bytes_left: MAX_BYTES, items: 0, depth: 0, graph };
+        let (graph, raw) = (Graph::default(), Vec::with_capacity(256));
+        let mut decoder = Self { input, bytes_left: MAX_BYTES, items: 0, depth: 0, graph, raw };
         let root = decoder.item()?;
         Ok((decoder.graph, root))
     }
@@ -81,10 +83,10 @@ impl<R: Read> Decoder<R> {
             0x74 => self.short_text().map(|text| self.graph.add(Node::Text(text))),
             0x75 => self.array(),
             0x76 => self.class_item().map(|class| self.graph.add(Node::Text(class.name.clone()))),
-            0x77 => self.sized::<1>().map(Element::Block),
-            0x7A => self.sized::<4>().map(Element::Block),
+            0x77 => self.sized::<1>().map(|raw| Element::Block(raw.into())),
+            0x7A => self.sized::<4>().map(|raw| Element::Block(raw.into())),
             0x7B => Err(DecodeError::Aborted),
-            0x7C => self.sized::<8>().map(|raw| self.graph.add(Node::Text(text(&raw)))),
+            0x7C => self.sized::<8>().map(text).map(|text| self.graph.add(Node::Text(text))),
             0x7D => self.class(Self::proxy_class),
             0x7E => self.constant(),
             _ => Err(DecodeError::Expected("a serialization tag")),
@@ -221,18 +223,18 @@ impl<R: Read> Decoder<R> {
     }
 
     fn short_text(&mut self) -> Decoded<Arc<str>> {
-        self.sized::<2>().map(|raw| text(&raw))
+        self.sized::<2>().map(text)
     }
 
     /// Bytes that follow their own length, which is `N` bytes wide.
-    fn sized<const N: usize>(&mut self) -> Decoded<Box<[u8]>> {
+    fn sized<const N: usize>(&mut self) -> Decoded<&[u8]> {
         let length = self.fixed::<N>()?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte));
         self.count_bytes(length)?;
-        let mut raw = Vec::with_capacity(length.min(1024) as usize);
-        if (&mut self.input).take(length).read_to_end(&mut raw)? as u64 != length {
+        self.raw.clear();
+        if (&mut self.input).take(length).read_to_end(&mut self.raw)? as u64 != length {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
-        Ok(raw.into())
+        Ok(&self.raw)
     }
 
     fn fixed<const N: usize>(&mut self) -> Decoded<[u8; N]> {

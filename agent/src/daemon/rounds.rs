@@ -40,7 +40,7 @@ pub(super) struct Reload {
     pub result: Option<ReloadResult>,
 }
 
-/// The rounds' thread owns all of this, so a round holds no lock.
+/// The rounds' thread owns all of this, so no lock spans a round.
 pub(super) struct Rounds {
     pub shared: Arc<Shared>,
     config: Arc<Config>,

@@ -3,7 +3,10 @@
 //! The SDK's instruments are of no use here. They cannot be given a start time, and they never
 //! forget a series.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::{
+    collections::BTreeMap,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use opentelemetry_proto::{
     tonic::{
@@ -30,16 +33,17 @@ use crate::{
 
 pub(super) struct MetricEncoder {
     temporality: Temporality,
-    /// The points of earlier requests. Reusing them saves several allocations for each point.
-    spare_points: Vec<NumberDataPoint>,
+    /// The attributes of earlier points, by their number. Reusing them saves several allocations
+    /// for each point.
+    spare_attributes: BTreeMap<usize, Vec<Vec<KeyValue>>>,
 }
 
 impl MetricEncoder {
     pub(super) fn new(temporality: Temporality) -> Self {
-        Self { temporality, spare_points: Vec::new() }
+        Self { temporality, spare_attributes: BTreeMap::new() }
     }
 
-    /// The points share one scope. Returns nothing if there are none.
+    /// The points share one scope and one start. Returns nothing if there are none.
     pub(super) fn encode(
         &mut self,
         points: &[Point],
@@ -47,17 +51,23 @@ impl MetricEncoder {
         now: SystemTime,
         flags: DataPointFlags,
     ) -> Option<Request> {
-        let category = Category::Points(points.first()?.metric.scope);
-        let now = nanoseconds(now);
+        let first = points.first()?;
+        let category = Category::Points(first.metric.scope);
+        let shared = NumberDataPoint {
+            start_time_unix_nano: nanoseconds(first.start),
+            time_unix_nano: nanoseconds(now),
+            flags: flags as u32,
+            ..NumberDataPoint::default()
+        };
         let mut metrics = Vec::new();
         for family in points.chunk_by(Point::has_same_name) {
-            let data_points = family.iter().map(|point| self.data_point(point, now, flags));
+            let data_points = family.iter().map(|point| self.data_point(point, &shared));
             let data_points = data_points.collect();
             metrics.push(self.metric(family[0].metric, data_points));
         }
         let message = request_message(resource, metrics);
         let request = Request::new(category, points.len(), &message);
-        self.keep_points(message);
+        self.keep_attributes(message);
         Some(request)
     }
 
@@ -83,31 +93,31 @@ impl MetricEncoder {
         }
     }
 
-    fn data_point(&mut self, point: &Point, now: u64, flags: DataPointFlags) -> NumberDataPoint {
-        let mut attributes = self.spare_points.pop().unwrap_or_default().attributes;
+    fn data_point(&mut self, point: &Point, shared: &NumberDataPoint) -> NumberDataPoint {
         let labels = point.labels.iter();
-        attributes.reserve_exact(labels.len().saturating_sub(attributes.len()));
-        attributes.resize_with(labels.len(), KeyValue::default);
+        let spare = self.spare_attributes.get_mut(&labels.len()).and_then(Vec::pop);
+        let mut attributes = spare.unwrap_or_else(|| vec![KeyValue::default(); labels.len()]);
         for (attribute, (key, text)) in attributes.iter_mut().zip(labels) {
             overwrite(attribute, key, text);
         }
         NumberDataPoint {
             attributes,
-            start_time_unix_nano: nanoseconds(point.start),
-            time_unix_nano: now,
             value: Some(number_data_point::Value::AsDouble(point.value)),
-            flags: flags as u32,
             exemplars: Vec::new(),
+            ..*shared
         }
     }
 
-    fn keep_points(&mut self, message: ExportMetricsServiceRequest) {
+    fn keep_attributes(&mut self, message: ExportMetricsServiceRequest) {
         let scopes = message.resource_metrics.into_iter().flat_map(|each| each.scope_metrics);
         for metric in scopes.flat_map(|scope| scope.metrics) {
-            match metric.data {
-                Some(Data::Gauge(gauge)) => self.spare_points.extend(gauge.data_points),
-                Some(Data::Sum(sum)) => self.spare_points.extend(sum.data_points),
-                _ => {}
+            let points = match metric.data {
+                Some(Data::Gauge(gauge)) => gauge.data_points,
+                Some(Data::Sum(sum)) => sum.data_points,
+                _ => Vec::new(),
+            };
+            for NumberDataPoint { attributes, .. } in points {
+                self.spare_attributes.entry(attributes.len()).or_default().push(attributes);
             }
         }
     }

@@ -16,9 +16,12 @@ impl Labels {
     pub fn new<K: Into<Arc<str>>, V: Into<Arc<str>>>(
         pairs: impl IntoIterator<Item = (K, V)>,
     ) -> Self {
-        let sorted: BTreeMap<Arc<str>, Arc<str>> =
+        let mut pairs: Vec<(Arc<str>, Arc<str>)> =
             pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        Self(sorted.into_iter().collect())
+        pairs.reverse();
+        pairs.sort_by(|(a, _), (b, _)| a.cmp(b));
+        pairs.dedup_by(|(a, _), (b, _)| a == b);
+        Self(pairs.into())
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

@@ -1,6 +1,8 @@
 //! Local bytes by partition, by topic, and by log dir.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::Itertools;
 
 use crate::{
     collect::{Round, partition_of},
@@ -53,11 +55,12 @@ pub(super) fn dir_of_copies(dirs: &[LogDir]) -> BTreeMap<ReplicaCopy, &LogDir> {
 }
 
 pub(super) fn by_topic(round: &Round) -> Option<Reading> {
-    let mut sums = BTreeMap::<&str, f64>::new();
+    let mut sums = HashMap::<&str, f64>::new();
     for (labels, bytes) in replicas(round)? {
         *sums.entry(labels.get("topic")?).or_default() += bytes;
     }
-    let values = sums.into_iter().map(|(topic, bytes)| (Labels::new([("topic", topic)]), bytes));
+    let sums = sums.into_iter().sorted_unstable_by_key(|&(topic, _)| topic);
+    let values = sums.map(|(topic, bytes)| (Labels::new([("topic", topic)]), bytes));
     Some(round.complete("kafka.topic.size", values))
 }
 

@@ -18,12 +18,16 @@ const FILES: &[&str] = &[
     include_str!("throughput.toml"),
     include_str!("health.toml"),
     include_str!("requests.toml"),
+    include_str!("clients.toml"),
     include_str!("logs.toml"),
+    include_str!("partitions.toml"),
     include_str!("tiered.toml"),
     include_str!("capacity.toml"),
     include_str!("host.toml"),
+    include_str!("system.toml"),
     include_str!("groups.toml"),
     include_str!("jvm.toml"),
+    include_str!("resources.toml"),
     include_str!("agent.toml"),
 ];
 
@@ -69,6 +73,8 @@ pub struct CatalogEntry {
     pub slow: bool,
     /// The Kafka listener gives it more cheaply, so its beans are read only where that fails.
     pub fallback: bool,
+    /// It is costly, so it is read only for the labels that a policy asked for in the round before.
+    pub on_request: bool,
     pub skip_zero: bool,
     /// Only this many of the highest values exist.
     pub top: Option<usize>,

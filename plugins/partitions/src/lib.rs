@@ -1,0 +1,1 @@
+//! A policy that finds partitions that are stuck or unsafe.

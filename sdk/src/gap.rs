@@ -12,6 +12,9 @@ pub enum Gap {
     Forbidden,
     /// The agent is not set up to collect it.
     NotCollected,
+    /// It is read only on [request](crate::Round::request), and no request for all of it was made
+    /// in the round before.
+    NotRequested,
 }
 
 /// Completes a sentence such as "kafka.topic.io ...".
@@ -22,6 +25,7 @@ impl fmt::Display for Gap {
             Self::Cut => "was cut to stay within a limit",
             Self::Forbidden => "is hidden by an ACL",
             Self::NotCollected => "is not collected without [kafka] in the config",
+            Self::NotRequested => "is read only in the round after a request",
         })
     }
 }

@@ -90,6 +90,7 @@ fn parse_gap(name: String) -> Gap {
         "cut" => Gap::Cut,
         "forbidden" => Gap::Forbidden,
         "not-collected" => Gap::NotCollected,
+        "not-requested" => Gap::NotRequested,
         _ => Gap::Unreadable,
     }
 }
@@ -231,6 +232,10 @@ impl Host for Agent {
 
     fn emit(&self, name: &str, labels: &Labels, value: f64) {
         verdict::emit(name, &labels.0, value);
+    }
+
+    fn request(&self, series: &str, labels: &Labels) {
+        verdict::request(series, &labels.0);
     }
 
     fn keep_state(&self, state: &[u8]) {

@@ -23,6 +23,7 @@ pub(crate) trait Host {
     fn undecided(&self, rule: &str, labels: &Labels, reason: &str);
     fn withdraw(&self, rule: &str, labels: &Labels);
     fn emit(&self, name: &str, labels: &Labels, value: f64);
+    fn request(&self, series: &str, labels: &Labels);
     fn keep_state(&self, state: &[u8]);
     fn log(&self, level: Level, message: &str);
 }

@@ -184,6 +184,9 @@ impl<'a> Query<'a> {
             Answer::Unreadable => {
                 let name = &self.spec.name;
                 let gap = self.round.gap(name).unwrap_or(Gap::Unreadable);
+                if gap == Gap::NotRequested {
+                    return Err(Unknown::not_requested(name));
+                }
                 if gap == Gap::Unreadable && self.spec.reduction != "latest" {
                     return Err(Unknown::new(format!("{name} {gap}, or has too little history")));
                 }
@@ -220,12 +223,15 @@ impl<'a> Query<'a> {
     fn leave_unseen_undecided(mut self) {
         let round = self.round;
         let name = &self.spec.name;
-        let reason = match round.gap(name) {
+        let gap = round.gap(name);
+        let reason = match gap {
             None | Some(Gap::Unreadable) => format!("only part of {name} could be read"),
             Some(gap) => format!("part of {name} {gap}"),
         };
-        // No finding has this label. The entry only shows the gap to the operator.
-        round.undecided([("series", self.spec.name.as_str())], &reason);
+        if gap != Some(Gap::NotRequested) {
+            // No finding has this label. The entry only shows the gap to the operator.
+            round.undecided([("series", self.spec.name.as_str())], &reason);
+        }
 
         let mut open = round.open_subjects();
         open.retain(|labels| {

@@ -15,18 +15,26 @@ pub type Judged = Result<(), Unknown>;
 
 /// The rule lacks data, so none of its findings resolves and none of its wishes ends.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Unknown(String);
+pub struct Unknown {
+    reason: String,
+    /// Detail that nobody has asked for yet is missing by design, so the rule is not blind.
+    awaits_request: bool,
+}
 
 impl Unknown {
     /// The reason is shown to the operator.
     pub fn new(reason: impl Into<String>) -> Self {
-        Self(reason.into())
+        Self { reason: reason.into(), awaits_request: false }
+    }
+
+    pub(crate) fn not_requested(series: &str) -> Self {
+        Self { reason: format!("{series} {}", Gap::NotRequested), awaits_request: true }
     }
 }
 
 impl fmt::Display for Unknown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.reason)
     }
 }
 
@@ -86,8 +94,14 @@ pub(crate) fn evaluate<P: Policy>(policy: &P, host: &dyn Host) {
         let Some(window) = host.window(&rule.name, &Labels::NONE) else { continue };
         let missed = RefCell::default();
         let round = Round { host, rule: &rule.name, window, memory: &memory, missed };
-        if let Err(Unknown(reason)) = judge(policy, &round) {
-            round.undecided([], &reason);
+        match judge(policy, &round) {
+            Ok(()) => {}
+            Err(Unknown { reason, awaits_request: false }) => round.undecided([], &reason),
+            Err(Unknown { reason, awaits_request: true }) => {
+                for labels in round.open_subjects() {
+                    round.undecided(labels, &reason);
+                }
+            }
         }
         round.leave_missed_topics_undecided();
         judged.push(&rule.name);
@@ -110,6 +124,25 @@ impl Round<'_> {
     /// Begins a query of a declared series. By default it asks for the latest values.
     pub fn query(&self, name: &str) -> Query<'_> {
         Query::new(self, name)
+    }
+
+    /// Asks the next round to read a declared series that is on request, for these labels.
+    /// With no labels, it asks for all that this node leads.
+    ///
+    /// Repeat the request in every round for as long as you want the series. Ask for the worst
+    /// first, because a policy gets at most 20 requests for each series. Query with the same
+    /// labels: the answer is then unreadable until the request is answered, and absent if there is
+    /// no such series.
+    ///
+    /// ```
+    /// # use brokerguard_sdk::prelude::*;
+    /// fn oldest_transaction(round: &Round, topic: &str) -> Result<Option<Row>, Unknown> {
+    ///     round.request("kafka.transaction.age", [("topic", topic)]);
+    ///     Ok(round.query("kafka.transaction.age").matching("topic", topic).top(1).rows()?.pop())
+    /// }
+    /// ```
+    pub fn request(&self, series: &str, labels: impl Into<Labels>) {
+        self.host.request(series, &labels.into());
     }
 
     /// The time of this round, since 1970. A policy has no other clock.

@@ -20,6 +20,8 @@ pub(super) struct WantedSeries {
     pub added: BTreeMap<&'static str, Topics>,
     /// Each of these series is not read for these topics, unless they are `added`.
     pub skipped: BTreeMap<&'static str, Topics>,
+    /// What this round reads of each series that is on request.
+    pub requested: BTreeMap<Arc<str>, Vec<Labels>>,
 }
 
 type Topics = Arc<BTreeSet<Arc<str>>>;
@@ -73,6 +75,12 @@ impl WantedSeries {
 
     pub(super) fn contains(&self, name: &str) -> bool {
         self.series.contains_key(name) || self.added.contains_key(name)
+    }
+
+    /// The labels for which policies asked for an on-request series, the worst first.
+    /// An empty set of labels asks for all of it.
+    pub(super) fn requests(&self, name: &str) -> &[Labels] {
+        self.requested.get(name).map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn admits(&self, name: &str, labels: &Labels) -> bool {

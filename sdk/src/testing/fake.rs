@@ -4,7 +4,10 @@ use std::{
     time::Duration,
 };
 
-use super::{Outcome, refusals, series::Family};
+use super::{
+    Outcome, refusals,
+    series::{Family, Requests},
+};
 use crate::{
     Action, ActionKind, Alert, Answer, Finding, Gap, Labels, Level, Manifest, Output, Rule,
     Severity, Wish, host::Host, query::QuerySpec, seconds,
@@ -51,13 +54,16 @@ impl FakeHost {
             ("node.kraft", "true"),
             ("node.tiered", "false"),
         ];
-        let names = manifest.inputs.iter().map(|(name, _)| name.clone());
+        let families = manifest.inputs.iter().map(|(name, _)| {
+            let requests = refusals::is_on_request(name).then(Requests::default);
+            (name.clone(), Family { requests, ..Family::default() })
+        });
         Self {
             now: seconds(1_800_000_000),
             interval: seconds(10),
             rules: manifest.rules.into_iter().map(|(rule, _)| rule).collect(),
             facts: facts.map(|(name, value)| (name, value.to_owned())).into(),
-            families: names.map(|name| (name, Family::default())).collect(),
+            families: families.collect(),
             inputs: manifest.inputs,
             outputs: manifest.outputs,
             kinds: manifest.actions,
@@ -84,8 +90,17 @@ impl FakeHost {
 
     pub(super) fn restart(&mut self) {
         self.state.take();
+        self.grant_requests(&Outcome::default());
         for series in self.families.values_mut().flat_map(|family| family.all.values_mut()) {
             series.history.clear();
+        }
+    }
+
+    fn grant_requests(&mut self, outcome: &Outcome) {
+        for (name, family) in &mut self.families {
+            if let Some(requests) = &mut family.requests {
+                *requests = Requests::new(outcome.requested(name));
+            }
         }
     }
 
@@ -102,6 +117,7 @@ impl FakeHost {
 
     pub(super) fn end_round(&mut self) -> Outcome {
         let (mut outcome, now) = (self.output.take(), self.now);
+        self.grant_requests(&outcome);
         if self.asked_for_unknown_role.take() {
             let reason = "the node is not yet identified";
             let alerts = self.alerts.keys().cloned();
@@ -252,6 +268,16 @@ impl Host for FakeHost {
         }
         if value.is_finite() {
             self.output.borrow_mut().series.push((name.into(), labels.clone(), value));
+        }
+    }
+
+    fn request(&self, series: &str, labels: &Labels) {
+        self.declared(series);
+        refusals::request(series, labels);
+        let request = (series.to_owned(), labels.clone());
+        let requests = &mut self.output.borrow_mut().requests;
+        if !requests.contains(&request) {
+            requests.push(request);
         }
     }
 

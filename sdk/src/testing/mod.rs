@@ -27,7 +27,8 @@ use crate::{
 
 /// Runs a policy every 10 seconds against a simulated Kafka 4.1 broker with id 1.
 ///
-/// A series is absent until it is given a value, and then keeps it.
+/// A series is absent until it is given a value, and then keeps it. A series that is on request
+/// shows only in the round after the policy [requested](crate::Round::request) it.
 ///
 /// ```
 /// # use brokerguard_sdk::{prelude::*, testing::Bench};

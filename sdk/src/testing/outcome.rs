@@ -14,6 +14,8 @@ pub struct Outcome {
     pub withdrawn: Vec<(String, Labels)>,
     /// The values emitted, by the name of their series.
     pub series: Vec<(String, Labels, f64)>,
+    /// The requests for detail, by the name of their series, in the order made.
+    pub requests: Vec<(String, Labels)>,
     /// The lines logged.
     pub log: Vec<(Level, String)>,
     /// What is pending or firing after the round.
@@ -62,6 +64,11 @@ impl Outcome {
     /// Whether no rule was undecided, reported a finding or made a wish.
     pub fn is_quiet(&self) -> bool {
         self.findings.is_empty() && self.wishes.is_empty() && self.undecided.is_empty()
+    }
+
+    /// Returns the labels for which a series was requested, in the order asked.
+    pub fn requested(&self, name: &str) -> Vec<&Labels> {
+        self.requests.iter().filter(|(own, _)| own == name).map(|(_, labels)| labels).collect()
     }
 
     /// The value emitted for one series.

@@ -8,12 +8,16 @@ use std::{
 
 use crate::{Finding, Labels, Manifest, Output, hours, query::QuerySpec, seconds};
 
-/// What the agent collects: `series NAME LABEL...` or `topic-setting KEY` on each line.
+/// What the agent collects: `series NAME LABEL...`, `on-request NAME LABEL...` or
+/// `topic-setting KEY` on each line.
 const CATALOG: &str = include_str!("catalog.txt");
 static SERIES: LazyLock<BTreeMap<&str, Vec<&str>>> = LazyLock::new(|| {
-    let lines = CATALOG.lines().filter_map(|line| line.strip_prefix("series "));
-    let words = lines.map(|line| line.split(' ').collect::<Vec<_>>());
-    words.map(|words| (words[0], words[1..].to_vec())).collect()
+    let lines = CATALOG.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+    let series = lines.filter(|words| matches!(words[0], "series" | "on-request"));
+    series.map(|words| (words[1], words[2..].to_vec())).collect()
+});
+static ON_REQUEST: LazyLock<BTreeSet<&str>> = LazyLock::new(|| {
+    CATALOG.lines().filter_map(|line| line.strip_prefix("on-request ")?.split(' ').next()).collect()
 });
 static TOPIC_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
     CATALOG.lines().filter_map(|line| line.strip_prefix("topic-setting ")).collect()
@@ -69,6 +73,19 @@ pub(super) fn query(spec: &QuerySpec, outputs: &[Output]) {
     let Some(known) = own.or_else(|| SERIES.get(name).cloned()) else { return };
     let summed = spec.sum_by.iter().flatten().map(String::as_str);
     for key in spec.matching.iter().map(|(key, _)| key).chain(summed) {
+        assert!(known.contains(&key), "{name} has no label {key:?}; its labels are {known:?}");
+    }
+}
+
+pub(super) fn is_on_request(name: &str) -> bool {
+    ON_REQUEST.contains(name)
+}
+
+pub(super) fn request(name: &str, asked: &Labels) {
+    labels(asked);
+    // The labels of an operator's own bean are not known here.
+    let Some(known) = SERIES.get(name) else { return };
+    for (key, _) in asked.iter() {
         assert!(known.contains(&key), "{name} has no label {key:?}; its labels are {known:?}");
     }
 }

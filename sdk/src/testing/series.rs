@@ -22,6 +22,29 @@ pub(super) struct Family {
     /// Why the coverage is not complete. `None` means that the series could not be read.
     pub cause: Option<Gap>,
     pub all: BTreeMap<Labels, Series>,
+    /// It is `None` for a series that is read without a request.
+    pub requests: Option<Requests>,
+}
+
+/// What the policy asked for in the round before.
+#[derive(Clone, Default)]
+pub(super) struct Requests {
+    granted: Vec<Labels>,
+    is_cut: bool,
+}
+
+impl Requests {
+    /// The agent grants a policy this many requests for one series.
+    const LIMIT: usize = 20;
+
+    pub(super) fn new(asked: Vec<&Labels>) -> Self {
+        let is_cut = asked.len() > Self::LIMIT;
+        Self { granted: asked.into_iter().take(Self::LIMIT).cloned().collect(), is_cut }
+    }
+
+    fn covers(&self, labels: &Labels) -> bool {
+        self.granted.iter().any(|request| labels.includes(request))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -42,13 +65,27 @@ impl Family {
     }
 
     pub(super) fn gap(&self) -> Option<Gap> {
-        (self.coverage != Coverage::Complete).then_some(self.cause.unwrap_or(Gap::Unreadable))
+        let own =
+            (self.coverage != Coverage::Complete).then_some(self.cause.unwrap_or(Gap::Unreadable));
+        match &self.requests {
+            Some(requests) if requests.granted.is_empty() => Some(Gap::NotRequested),
+            Some(requests) if own.is_none() && !requests.covers(&Labels::NONE) => {
+                Some(if requests.is_cut { Gap::Cut } else { Gap::NotRequested })
+            }
+            _ => own,
+        }
+    }
+
+    fn is_read_for(&self, labels: &Labels) -> bool {
+        self.requests.as_ref().is_none_or(|requests| requests.covers(labels))
     }
 
     pub(super) fn advance(&mut self, now: Duration, interval: Duration, retention: Duration) {
-        for series in self.all.values_mut() {
+        for (labels, series) in &mut self.all {
             series.value += series.slope * interval.as_secs_f64();
-            if self.coverage != Coverage::Unreadable && !series.cut {
+            if self.requests.as_ref().is_some_and(|requests| !requests.covers(labels)) {
+                series.history.clear();
+            } else if self.coverage != Coverage::Unreadable && !series.cut {
                 while series.history.get(1).is_some_and(|second| second.at + retention <= now) {
                     series.history.pop_front();
                 }
@@ -61,11 +98,13 @@ impl Family {
         if self.coverage == Coverage::Unreadable {
             return Answer::Unreadable;
         }
-        let shown = self.all.iter().filter(|(_, series)| !series.cut);
+        let shown = self.all.iter().filter(|(labels, it)| !it.cut && self.is_read_for(labels));
         let selected = shown.filter(|(labels, _)| labels.includes(&spec.matching));
         let reduced: Vec<_> =
             selected.map(|(labels, series)| series.row(labels, spec, now)).collect();
-        let partial = self.coverage == Coverage::Partial || reduced.contains(&None);
+        let partial = self.coverage == Coverage::Partial
+            || reduced.contains(&None)
+            || !self.is_read_for(&spec.matching);
         let mut rows: Vec<Row> = reduced.into_iter().flatten().collect();
         if rows.is_empty() {
             return if partial { Answer::Unreadable } else { Answer::Absent };

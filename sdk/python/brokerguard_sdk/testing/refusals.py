@@ -10,9 +10,11 @@ from typing import get_args
 from ..manifest import Manifest
 from ..model import ActionKind, Finding, QuerySpec, Severity, Wish
 
-# What the agent collects: `series NAME LABEL...` or `topic-setting KEY` on each line.
+# What the agent collects: `series NAME LABEL...`, `on-request NAME LABEL...` or
+# `topic-setting KEY` on each line.
 _CATALOG = [it.split() for it in Path(__file__).with_name("catalog.txt").read_text().splitlines()]
-_SERIES = {words[1]: words[2:] for words in _CATALOG if words[0] == "series"}
+_SERIES = {words[1]: words[2:] for words in _CATALOG if words[0] in ("series", "on-request")}
+ON_REQUEST = {words[1] for words in _CATALOG if words[0] == "on-request"}
 _TOPIC_KEYS = [words[1] for words in _CATALOG if words[0] == "topic-setting"]
 _RESERVED_LABELS = ("alertname", "cluster", "policy", "rule", "severity", "team")
 _WEEK = timedelta(days=7)

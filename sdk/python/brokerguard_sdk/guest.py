@@ -231,6 +231,9 @@ class _Agent:
     def emit(self, name: str, labels: Labels, value: float) -> None:
         verdict.emit(str(name), _pairs(labels), float(value))
 
+    def request(self, series: str, labels: Labels) -> None:
+        verdict.request(str(series), _pairs(labels))
+
     def keep_state(self, state: bytes) -> None:
         verdict.keep_state(state)
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Literal
 
 from .host import Host
-from .model import ActionKind, Severity, Unknown
+from .model import ActionKind, NotRequested, Severity, Unknown
 from .round import Round
 from .topics import UnknownTopics
 
@@ -94,6 +94,11 @@ def evaluate(manifest: Manifest, host: Host) -> None:
         missed = UnknownTopics()
         try:
             rule.judge(Round(host, rule.name, window, state, missed))
+        except NotRequested as unknown:
+            for alert in host.alerts(rule.name):
+                host.undecided(rule.name, alert.labels, str(unknown))
+            for action in host.actions(rule.name):
+                host.undecided(rule.name, action.target, str(unknown))
         except Unknown as unknown:
             host.undecided(rule.name, {}, str(unknown))
         missed.leave_undecided(host, rule.name)

@@ -8,7 +8,7 @@ from typing import Literal, Self
 Labels = Mapping[str, str]
 Severity = Literal["info", "warning", "critical"]
 Level = Literal["debug", "info", "warn", "error"]
-Gap = Literal["unreadable", "cut", "forbidden", "not-collected"]
+Gap = Literal["unreadable", "cut", "forbidden", "not-collected", "not-requested"]
 ActionKind = Literal[
     "throttle-producer",
     "throttle-consumer",
@@ -27,6 +27,10 @@ class Unknown(BaseException):
     """
 
 
+class NotRequested(Unknown):
+    """Detail that nobody has asked for yet is missing by design, so the rule is not blind."""
+
+
 def describe_gap(gap: Gap) -> str:
     """Completes a sentence such as "kafka.topic.io ..."."""
     return {
@@ -34,6 +38,7 @@ def describe_gap(gap: Gap) -> str:
         "cut": "was cut to stay within a limit",
         "forbidden": "is hidden by an ACL",
         "not-collected": "is not collected without [kafka] in the config",
+        "not-requested": "is read only in the round after a request",
     }[gap]
 
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 from typing import Any, Self
 
 from .host import Host
-from .model import Answer, QuerySpec, Row, Unknown, describe_gap
+from .model import Answer, NotRequested, QuerySpec, Row, Unknown, describe_gap
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ class Query:
         if answer.presence == "unreadable":
             gap = self._host.gap(self._spec.name) or "unreadable"
             reason = f"{self._spec.name} {describe_gap(gap)}"
+            if gap == "not-requested":
+                raise NotRequested(reason)
             if gap == "unreadable" and self._spec.reduction != "latest":
                 reason += ", or has too little history"
             raise Unknown(reason)
@@ -111,8 +113,9 @@ class Query:
             reason = f"only part of {self._spec.name} could be read"
         else:
             reason = f"part of {self._spec.name} {describe_gap(gap)}"
-        # No finding has this label. The entry only shows the gap to the operator.
-        host.undecided(rule, {"series": self._spec.name}, reason)
+        if gap != "not-requested":
+            # No finding has this label. The entry only shows the gap to the operator.
+            host.undecided(rule, {"series": self._spec.name}, reason)
 
         earlier = [alert.labels for alert in host.alerts(rule)]
         earlier += [action.target for action in host.actions(rule)]

@@ -42,6 +42,16 @@ class Round:
         """Begins a query of a declared series. By default it asks for the latest values."""
         return Query(self._host, self.rule, QuerySpec(name, self.window))
 
+    def request(self, series: str, labels: Labels | None = None) -> None:
+        """Asks the next round to read a declared series that is on request, for these labels.
+
+        With no labels, it asks for all that this node leads. Repeat the request in every round for
+        as long as you want the series. Ask for the worst first, because a policy gets at most 20
+        requests for each series. Query with the same labels: the answer is then unreadable until
+        the request is answered, and absent if there is no such series.
+        """
+        self._host.request(series, labels or {})
+
     @property
     def at(self) -> timedelta:
         """The time of this round, since 1970. A policy has no other clock."""

@@ -18,7 +18,8 @@ __all__ = ["Bench", "Outcome"]
 class Bench:
     """Runs a policy every 10 seconds against a simulated Kafka 4.1 broker with id 1.
 
-    A series is absent until it is given a value, and then keeps it.
+    A series is absent until it is given a value, and then keeps it. A series that is on request
+    shows only in the round after the policy requested it.
     """
 
     def __init__(self, policy: Policy, interval: timedelta = timedelta(seconds=10)) -> None:

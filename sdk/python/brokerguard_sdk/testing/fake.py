@@ -33,6 +33,7 @@ class Outcome:
     undecided: list[tuple[str, Labels, str]] = field(default_factory=list)
     withdrawn: list[tuple[str, Labels]] = field(default_factory=list)
     series: list[tuple[str, Labels, float]] = field(default_factory=list)
+    requests: list[tuple[str, Labels]] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
     firing: list[str] = field(default_factory=list)
     """The rule of each finding that is firing after the round."""
@@ -43,6 +44,10 @@ class Outcome:
         if len(stated) != 1:
             raise AssertionError(f"expected one finding of {rule!r} in {self}")
         return stated[0]
+
+    def requested(self, series: str) -> list[Labels]:
+        """Returns the labels for which a series was requested, in the order asked."""
+        return [labels for own, labels in self.requests if own == series]
 
     def is_undecided(self, rule: str) -> bool:
         return any(own == rule for own, _, _ in self.undecided)
@@ -65,7 +70,9 @@ class FakeHost:
         self._manifest = manifest
         self._interval = interval
         self._rules = {rule.name: rule for rule in manifest.rules}
-        self._families = {name: Family() for name, _ in manifest.inputs}
+        self._families = {
+            name: Family(on_request=name in refusals.ON_REQUEST) for name, _ in manifest.inputs
+        }
         self._now = timedelta(days=20_000)
         self._state = b""
         self._output = Outcome()
@@ -94,6 +101,8 @@ class FakeHost:
     def begin_round(self) -> None:
         self._now += self._interval
         self._wishes = self._output.wishes
+        for name, family in self._families.items():
+            family.requests = self._output.requested(name)
         self._output = Outcome()
         longest = max((rule.window for rule in self._manifest.rules), default=timedelta())
         for name, family in self._families.items():
@@ -157,8 +166,7 @@ class FakeHost:
         return values, self.topics_gap
 
     def gap(self, series: str) -> Gap | None:
-        family = self.family(series)
-        return family.cause if family.unreadable or family.partial else None
+        return self.family(series).gap()
 
     def state(self) -> bytes:
         return self._state
@@ -201,6 +209,13 @@ class FakeHost:
         if output is None or not labels.keys() <= set(output.labels):
             raise AssertionError(f"the policy did not declare that it emits {name!r} with {labels}")
         self._output.series.append((name, labels, value))
+
+    def request(self, series: str, labels: Labels) -> None:
+        self.family(series)
+        refusals.check_request(series, labels)
+        request = (series, {key: str(value) for key, value in labels.items()})
+        if request not in self._output.requests:
+            self._output.requests.append(request)
 
     def keep_state(self, state: bytes) -> None:
         self._state = state

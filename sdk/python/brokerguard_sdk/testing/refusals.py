@@ -67,6 +67,14 @@ def check_query(spec: QuerySpec, manifest: Manifest) -> None:
         _require(key in known, f"{spec.name} has no label {key!r}; its labels are {known}")
 
 
+def check_request(series: str, labels: Collection[str]) -> None:
+    check_labels(labels)
+    # The labels of an operator's own bean are not known here.
+    known = _SERIES.get(series, labels)
+    for key in labels:
+        _require(key in known, f"{series} has no label {key!r}; its labels are {known}")
+
+
 def check_finding(finding: Finding) -> None:
     check_labels(finding.labels)
     for key in _RESERVED_LABELS:

@@ -6,6 +6,9 @@ from statistics import fmean, linear_regression
 
 from ..model import Answer, Gap, Labels, QuerySpec, Row, includes
 
+# The agent grants a policy this many requests for one series.
+_MOST_REQUESTS = 20
+
 
 @dataclass
 class Series:
@@ -51,6 +54,22 @@ class Family:
     unreadable: bool = False
     partial: bool = False
     cause: Gap = "unreadable"
+    on_request: bool = False
+    requests: list[Labels] = field(default_factory=list)
+    """What the policy asked for in the round before."""
+
+    def gap(self) -> Gap | None:
+        if self.on_request and not self.requests:
+            return "not-requested"
+        if self.unreadable or self.partial:
+            return self.cause
+        if self._is_read_for({}):
+            return None
+        return "cut" if len(self.requests) > _MOST_REQUESTS else "not-requested"
+
+    def _is_read_for(self, labels: Labels) -> bool:
+        granted = self.requests[:_MOST_REQUESTS]
+        return not self.on_request or any(includes(labels, request) for request in granted)
 
     def series(self, labels: Labels) -> Series:
         self.unreadable = False
@@ -64,16 +83,19 @@ class Family:
     def advance(self, now: timedelta, interval: timedelta, retention: timedelta) -> None:
         for each in self.members:
             each.value += each.slope * interval.total_seconds()
-            if not self.unreadable:
+            if not self._is_read_for(each.labels):
+                each.points.clear()
+            elif not self.unreadable:
                 while len(each.points) > 1 and each.points[1][0] + retention <= now:
                     del each.points[0]
                 each.points.append((now, each.value))
 
     def answer(self, spec: QuerySpec, now: timedelta) -> Answer:
         chosen = [each for each in self.members if includes(each.labels, spec.matching)]
+        chosen = [each for each in chosen if self._is_read_for(each.labels)]
         reduced = [None] if self.unreadable else [each.reduce(spec, now) for each in chosen]
         rows = [row for row in reduced if row]
-        partial = self.partial or len(rows) < len(reduced)
+        partial = self.partial or len(rows) < len(reduced) or not self._is_read_for(spec.matching)
         if not rows:
             return Answer("unreadable" if partial else "absent", partial=partial)
         if spec.sum_by is not None:

@@ -100,7 +100,6 @@ fn conditions(entry: &CatalogEntry) -> String {
     let mut nodes: Vec<_> = entry.beans.iter().map(nodes).collect();
     nodes.dedup();
     let option = match Export::default().wants_metric(&entry.metric) {
-        _ if entry.on_request => Some("[on request](collection.md#detail-on-request)".into()),
         true => None,
         false if entry.metric.name.ends_with(".moving_rate") => {
             Some("exported with `rates`".into())
@@ -111,6 +110,7 @@ fn conditions(entry: &CatalogEntry) -> String {
         Some(nodes.join(" or ")).filter(|text| !text.is_empty()),
         (entry.source == Source::Kafka).then(|| "needs `[kafka]`".into()),
         entry.only_if.as_ref().map(|gate| format!("while `{gate}` > 0")),
+        entry.on_request.then(|| "[on request](collection.md#detail-on-request)".into()),
         option,
     ];
     all.into_iter().flatten().collect::<Vec<_>>().join("; ")

@@ -15,6 +15,7 @@ mod interface;
 mod limits;
 mod loading;
 mod released;
+mod requests;
 mod tiny;
 
 use std::{
@@ -138,6 +139,7 @@ impl Harness {
             at: *at,
             interval: INTERVAL,
             store,
+            readings: &[],
             node,
             topics,
             alerts,

@@ -11,15 +11,21 @@ use crate::series::Labels;
 pub(super) struct CollectionStats {
     pub bean_reads: usize,
     pub dropped: Vec<DropReason>,
-    durations: Vec<(Labels, f64)>,
+    durations: Vec<(Labels, Duration)>,
     errors: Vec<(Labels, f64)>,
 }
 
 impl CollectionStats {
     pub(super) fn record(&mut self, source: &str, duration: Duration, succeeded: bool) {
         let labels = Labels::new([("source", source)]);
-        self.durations.push((labels.clone(), duration.as_secs_f64()));
+        self.durations.push((labels.clone(), duration));
         self.errors.push((labels, f64::from(!succeeded)));
+    }
+
+    /// It is zero if this round did not ask that source.
+    pub(super) fn duration_of(&self, source: &str) -> Duration {
+        let own = self.durations.iter().filter(|(labels, _)| labels.get("source") == Some(source));
+        own.map(|(_, duration)| *duration).sum()
     }
 
     pub(super) fn read(&self, round: &Round) -> SourceOutput {
@@ -27,10 +33,11 @@ impl CollectionStats {
             let count = self.dropped.iter().filter(|&&each| each == reason).count();
             (Labels::new([("reason", reason.to_string())]), count as f64)
         });
+        let seconds = self.durations.iter().map(|(labels, it)| (labels.clone(), it.as_secs_f64()));
         SourceOutput::from_iter([
             round.single("brokerguard.collect.beans", self.bean_reads as f64),
             round.complete("brokerguard.collect.dropped", dropped),
-            round.complete("brokerguard.collect.duration", self.durations.clone()),
+            round.complete("brokerguard.collect.duration", seconds),
             round.complete("brokerguard.collect.errors", self.errors.clone()),
         ])
     }

@@ -8,7 +8,7 @@ use std::{
 use super::catalog::Catalog;
 use crate::{
     config::Export,
-    model::ReadPlan,
+    model::{ReadPlan, RequestList},
     series::{Labels, Scope},
 };
 
@@ -22,6 +22,8 @@ pub(super) struct WantedSeries {
     pub skipped: BTreeMap<&'static str, Topics>,
     /// What this round reads of each series that is on request.
     pub requested: BTreeMap<Arc<str>, Vec<Labels>>,
+    /// Some requests for these series did not fit.
+    pub cut_requests: Vec<Arc<str>>,
 }
 
 type Topics = Arc<BTreeSet<Arc<str>>>;
@@ -39,7 +41,9 @@ impl WantedSeries {
     pub(super) fn new(catalog: &Catalog, export: &Export, plan: &ReadPlan) -> Self {
         let mut wanted = Self { export: export.clone(), ..Self::default() };
         for entry in catalog.entries() {
-            if !entry.internal && export.wants_metric(&entry.metric) {
+            if entry.on_request {
+                wanted.add_requests(&entry.metric.name, plan.requests(&entry.metric.name));
+            } else if !entry.internal && export.wants_metric(&entry.metric) {
                 let demand = SeriesDemand { kept: true, for_policy: false, max_beans: usize::MAX };
                 wanted.add(catalog, &entry.metric.name, demand);
             }
@@ -56,8 +60,27 @@ impl WantedSeries {
         wanted
     }
 
+    fn add_requests(&mut self, name: &Arc<str>, list: RequestList) {
+        if list.is_cut {
+            self.cut_requests.push(name.clone());
+        }
+        if !list.labels.is_empty() {
+            self.requested.insert(name.clone(), list.labels);
+        }
+    }
+
+    /// Takes a requested series out of this round, and returns what was asked of it.
+    pub(super) fn postpone(&mut self, name: &str) -> Option<Vec<Labels>> {
+        let requests = self.requested.remove(name)?;
+        self.series.remove(name);
+        Some(requests)
+    }
+
     fn add(&mut self, catalog: &Catalog, name: &str, demand: SeriesDemand) {
         let Some(entry) = catalog.get(name) else { return };
+        if entry.on_request && self.requests(name).is_empty() {
+            return;
+        }
         let max_beans = match entry.metric.scope {
             Scope::Broker => usize::MAX,
             _ => demand.max_beans.min(self.export.max_series),
@@ -92,7 +115,11 @@ impl WantedSeries {
         let demand = self.series.get(name);
         let added = self.added.get(name);
         let skipped = self.skipped.get(name);
+        let requested = self.requested.get(name);
         move |labels| {
+            if requested.is_some_and(|requests| !labels.is_covered_by(requests)) {
+                return false;
+            }
             let listed = |list: Option<&Topics>| {
                 list.is_some_and(|list| labels.get("topic").is_none_or(|it| list.contains(it)))
             };
@@ -136,6 +163,20 @@ mod tests {
         let sizes = wanted("partitions = ['kafka.log.s?ze']", &[], 0);
         assert!(sizes.keeps("kafka.log.size") && !sizes.contains(name));
         assert!(wanted("", &[name], 10).keeps(name));
+    }
+
+    #[test]
+    fn a_series_on_request_is_read_for_its_requests_alone() {
+        let name = "kafka.partition.oldest.age";
+        assert!(!wanted("partitions = true", &[name], 10).contains(name));
+
+        let orders = Labels::new([("topic", "orders")]);
+        let plan = ReadPlan(vec![Demand::requesting(name, [orders.clone()])]);
+        let wanted = WantedSeries::new(&Catalog::built_in(), &Export::default(), &plan);
+        assert!(wanted.keeps(name));
+        assert_eq!(wanted.requests(name), [orders]);
+        let admits = |it| wanted.admits(name, &Labels::new([("topic", it), ("partition", "0")]));
+        assert!(admits("orders") && !admits("other"));
     }
 
     #[test]

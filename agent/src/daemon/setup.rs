@@ -35,6 +35,7 @@ pub fn known_series(catalog: &Catalog) -> Vec<KnownSeries> {
     let collected = catalog.entries().filter(|entry| !entry.internal).map(|entry| KnownSeries {
         name: entry.metric.name.clone(),
         labels: Some(entry.labels.clone()),
+        on_request: entry.on_request,
     });
     collected.chain(own_metrics().iter().map(|metric| (*metric.name).into())).collect()
 }

@@ -139,6 +139,7 @@ impl Engine {
             at,
             interval: self.interval,
             store: &self.store,
+            readings,
             node,
             topics,
             alerts: &self.alerts.iter().cloned().collect::<Vec<_>>(),

@@ -1,5 +1,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use super::{RequestList, Requests};
+
 /// What the loaded policies need read. It is handed to the next round's collection.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReadPlan(pub Vec<Demand>);
@@ -14,6 +16,17 @@ pub struct Demand {
     pub histories: BTreeMap<Arc<str>, Duration>,
     /// The most beans that may be read for it alone, beyond those that are exported anyway.
     pub beans: usize,
+    /// What its last evaluation asked for. A series that is on request is read for nothing else.
+    pub requests: Requests,
+}
+
+#[cfg(test)]
+impl Demand {
+    pub fn requesting(name: &str, labels: impl IntoIterator<Item = crate::series::Labels>) -> Self {
+        let list = RequestList { labels: labels.into_iter().collect(), is_cut: false };
+        let requests = [(name.into(), list)].into();
+        Self { series: vec![name.into()], beans: usize::MAX, requests, ..Self::default() }
+    }
 }
 
 impl ReadPlan {
@@ -23,5 +36,10 @@ impl ReadPlan {
             self.0.iter().filter(|demand| demand.series.iter().any(|each| &**each == name));
         let needed = readers.map(|demand| *demand.histories.get(name).unwrap_or(&demand.history));
         needed.max().unwrap_or_default()
+    }
+
+    /// What all policies together ask for of `name`.
+    pub fn requests(&self, name: &str) -> RequestList {
+        RequestList::merge(&Vec::from_iter(self.0.iter().filter_map(|it| it.requests.get(name))))
     }
 }

@@ -3,7 +3,7 @@ use std::{borrow::Cow, collections::BTreeSet, ops::RangeInclusive, sync::Arc, ti
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{ActionKind, Glob};
+use super::{ActionKind, Glob, Requests};
 use crate::series::{Labels, Reading};
 
 /// One evaluation of one policy: everything that holds now, and everything it wants now.
@@ -19,6 +19,7 @@ pub struct Verdict {
     pub withdrawn: BTreeSet<(Arc<str>, Labels)>,
     pub wishes: Vec<Wish>,
     pub series: Vec<Reading>,
+    pub requests: Requests,
 }
 
 impl Verdict {

@@ -44,6 +44,8 @@ pub const STATE_BYTES: usize = 256 << 10;
 pub const USUAL_ROW_BYTES: usize = 1 << 10;
 /// The long rows of one answer share this limit.
 pub const LONG_ROWS_BYTES: usize = 512 << 10;
+/// This limits the labels of one request for detail.
+pub const REQUEST_BYTES: usize = 1 << 10;
 pub const TEXT_BYTES: usize = 2_000;
 pub const LOG_LINES: usize = 20;
 

@@ -26,6 +26,8 @@ pub struct Input {
     pub history: Option<Duration>,
     /// The keys of its labels, where they are declared. The host fills them in when the plugin loads.
     pub labels: Option<Vec<String>>,
+    /// The host fills this in too.
+    pub on_request: bool,
 }
 
 /// A series that a plugin emits.
@@ -41,10 +43,12 @@ pub struct KnownSeries {
     pub name: Arc<str>,
     /// The keys of its labels, where they are declared.
     pub labels: Option<Vec<String>>,
+    /// It is read only for the labels that a policy asks for.
+    pub on_request: bool,
 }
 
 impl From<&str> for KnownSeries {
     fn from(name: &str) -> Self {
-        Self { name: name.into(), labels: None }
+        Self { name: name.into(), labels: None, on_request: false }
     }
 }

@@ -31,7 +31,7 @@ pub use set::PolicySet;
 use crate::{
     config::Remedy,
     model::{ActionState, Alert, Node, TopicSettings},
-    series::{Store, Timestamp},
+    series::{Reading, Store, Timestamp},
 };
 
 /// Everything that a policy may read in one round.
@@ -40,6 +40,8 @@ pub struct Evidence<'a> {
     pub at: Timestamp,
     pub interval: Duration,
     pub store: &'a Store,
+    /// This round's readings say which requests were answered. Their values are in the store.
+    pub readings: &'a [Reading],
     pub node: &'a Node,
     pub topics: &'a TopicSettings,
     /// The pending and firing alerts, as the last round left them.

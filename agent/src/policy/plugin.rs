@@ -10,7 +10,7 @@ use crate::{
         toml_file::{Invalid, reword},
     },
     model::{
-        Demand, Mode, Rule, Verdict,
+        Demand, Mode, Requests, Rule, Verdict,
         text::{printable, suggestion},
     },
 };
@@ -113,7 +113,7 @@ impl Plugin {
         Verdict { policy, mode: self.mode(), rules, ..Verdict::default() }
     }
 
-    pub(super) fn demand(&self) -> Demand {
+    pub(super) fn demand(&self, requests: &Requests) -> Demand {
         let history = self.rules.iter().map(Rule::longest_window).max().unwrap_or_default();
         let mut histories = BTreeMap::<_, Duration>::new();
         for input in &self.manifest.inputs {
@@ -125,7 +125,8 @@ impl Plugin {
             Source::File(_) => limits::DEFAULT_MAX_BEANS,
         };
         let beans = self.config.max_beans.unwrap_or(default_beans);
-        Demand { series: histories.keys().cloned().collect(), history, histories, beans }
+        let series = histories.keys().cloned().collect();
+        Demand { series, history, histories, beans, requests: requests.clone() }
     }
 }
 
@@ -145,7 +146,7 @@ fn invalid_setting(policy: &str, refusal: &str) -> Invalid {
     }
 }
 
-/// Also fills in the labels of each input.
+/// Also fills in what the host knows of each input.
 fn check_series(manifest: &mut Manifest, known: &[KnownSeries]) -> Result<()> {
     let emitted = manifest.outputs.iter().map(|it| (&*it.metric.name, Some(&it.labels)));
     let readable = emitted.clone().chain(known.iter().map(|it| (&*it.name, it.labels.as_ref())));
@@ -155,6 +156,7 @@ fn check_series(manifest: &mut Manifest, known: &[KnownSeries]) -> Result<()> {
             return Err(LoadError::UnknownSeries { name: input.name.clone(), hint });
         };
         input.labels = labels.cloned();
+        input.on_request = known.iter().any(|it| it.name == input.name && it.on_request);
     }
     for (name, _) in emitted {
         let is_taken = known.iter().any(|each| names_clash(&each.name, name));

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     backoff::Backoff,
-    model::{Mode, PolicyState, PolicyStatus, ReadPlan, Undecided, Verdict},
+    model::{Mode, PolicyState, PolicyStatus, ReadPlan, Requests, Undecided, Verdict},
     series::{Kind, Labels, Metric, Reading, Timestamp},
 };
 
@@ -42,6 +42,8 @@ struct RunningPolicy {
     plugin: Arc<Plugin>,
     load_error: Option<String>,
     state: Vec<u8>,
+    /// These are from its last verdict, so they end when it fails.
+    requests: Requests,
     usage: ResourceUsage,
     failures: Option<FailureStreak>,
 }
@@ -62,12 +64,19 @@ impl PolicyRunner {
         let mut previous = std::mem::take(&mut self.policies);
         for (plugin, load_error) in set.running {
             let name = plugin.manifest.name.clone();
-            let usage = ResourceUsage::default();
-            let mut new =
-                RunningPolicy { plugin, load_error, state: vec![], usage, failures: None };
+            let (usage, requests) = (ResourceUsage::default(), Requests::new());
+            let mut new = RunningPolicy {
+                plugin,
+                load_error,
+                state: vec![],
+                requests,
+                usage,
+                failures: None,
+            };
             if let Some(old) = previous.remove(&name) {
                 new.state = old.state;
                 new.usage = old.usage;
+                new.requests = old.requests;
                 let is_same_file = old.plugin.digest() == new.plugin.digest();
                 if is_same_file && old.plugin.config == new.plugin.config {
                     new.failures = old.failures;
@@ -86,7 +95,7 @@ impl PolicyRunner {
     }
 
     pub fn plan(&self) -> ReadPlan {
-        ReadPlan(self.enabled().map(|policy| policy.plugin.demand()).collect())
+        ReadPlan(self.enabled().map(|policy| policy.plugin.demand(&policy.requests)).collect())
     }
 
     pub fn statuses(&self) -> Vec<PolicyStatus> {
@@ -126,14 +135,16 @@ impl RunningPolicy {
 
     fn evaluate(&mut self, evidence: &Evidence) -> Verdict {
         let plugin = &*self.plugin;
+        let requested = std::mem::take(&mut self.requests);
         if let Some(streak) = self.failures.as_mut().filter(|it| it.is_quarantined(evidence.at)) {
             streak.failed_last_round = false;
             self.usage = ResourceUsage::default();
             return undecided(plugin, &streak.message());
         }
-        let (result, usage) = sandbox::evaluate(plugin, evidence, &mut self.state);
+        let (result, usage) = sandbox::evaluate(plugin, evidence, &mut self.state, requested);
         self.usage = usage;
-        if result.is_ok() {
+        if let Ok(verdict) = &result {
+            self.requests.clone_from(&verdict.requests);
             self.failures = None;
         }
         result.unwrap_or_else(|error| self.fail(error, evidence.at))

@@ -29,6 +29,7 @@ fn the_built_in_policies_evaluate_on_the_real_host() {
     let reachable = Arc::new(Metric { name, kind: Kind::Gauge, unit, help, scope: Scope::Broker });
     store.record(at, &Reading::single(&reachable, 0.0), Duration::ZERO);
     let verdicts = runner.evaluate(&Evidence {
+        readings: &[],
         at,
         interval: Duration::from_secs(10),
         store: &store,

@@ -93,6 +93,9 @@ pub struct Line {
     gaps: BTreeMap<usize, Gap>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     labels: BTreeMap<usize, Vec<Labels>>,
+    /// For a series that is on request, the requests that were answered.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    answered: BTreeMap<usize, Vec<Labels>>,
     /// The values are text, since a JSON parser may be off in a number's last digit.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     values: BTreeMap<usize, String>,

@@ -13,7 +13,7 @@ use super::{
     FORMAT, Frame, Header, LABEL_BYTES, LINE_BYTES, LINE_ITEMS, Line, NAMES, SERIES, VERSION,
 };
 use crate::{
-    model::{DataSource, TopicSettings},
+    model::{DataSource, RequestList, TopicSettings},
     series::{Coverage, Gap, Metric, Reading, Timestamp, is_series_name},
 };
 
@@ -155,7 +155,11 @@ impl<R: BufRead> Reader<R> {
                 reading(readings, index)?.mark_partial(gap);
             }
         }
-        let has_new_labels = !line.labels.is_empty();
+        let has_new_labels = !line.labels.is_empty() || !line.answered.is_empty();
+        for (index, answered) in line.answered {
+            at_most(answered.len(), RequestList::MAX_IN_ALL, "requests for a series")?;
+            reading(readings, index)?.answered = Some(answered);
+        }
         for (index, labels) in line.labels {
             let values = &mut reading(readings, index)?.values;
             let kept = values.iter().map(|(_, value)| *value).chain(std::iter::repeat(f64::NAN));
@@ -188,6 +192,8 @@ fn reading(readings: &mut [Reading], index: usize) -> Result<&mut Reading, LineE
 }
 
 fn label_bytes(readings: &[Reading]) -> usize {
-    let labels = readings.iter().flat_map(|each| &each.values).flat_map(|(set, _)| set.iter());
+    let sets = readings.iter().flat_map(|each| &each.values).map(|(set, _)| set);
+    let answered = readings.iter().flat_map(|each| each.answered.iter().flatten());
+    let labels = sets.chain(answered).flat_map(|set| set.iter());
     labels.map(|(key, value)| key.len() + value.len() + LABEL_OVERHEAD).sum()
 }

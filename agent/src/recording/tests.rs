@@ -90,6 +90,17 @@ fn every_digit_of_every_round_comes_back() {
 }
 
 #[test]
+fn the_answered_requests_come_back() {
+    let mut frames = frames();
+    for frame in &mut frames {
+        let topics = ["orders", "audit"].into_iter().take(frame.number as usize / 2 % 3);
+        let requests = Vec::from_iter(topics.map(|name| Labels::new([("topic", name)])));
+        frame.snapshot.readings[1].keep_requested(&requests);
+    }
+    assert_eq!(read(&write(frames.clone())).unwrap(), (shown(&frames), false));
+}
+
+#[test]
 fn a_round_in_which_nothing_changed_holds_only_its_time() {
     let (mut encoder, frame) = (Encoder::default(), frames().remove(2));
     encoder.line(frame.clone());

@@ -49,6 +49,9 @@ impl Encoder {
             if let Some(labels) = changed(reading, before, labels) {
                 line.labels.insert(index, labels);
             }
+            if let Some(Some(answered)) = changed(reading, before, |it| it.answered.clone()) {
+                line.answered.insert(index, answered);
+            }
             if let Some(values) = changed(reading, before, values) {
                 line.values.insert(index, values);
             }

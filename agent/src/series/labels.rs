@@ -41,6 +41,11 @@ impl Labels {
         other.0.iter().all(|pair| self.0.contains(pair))
     }
 
+    /// Whether one of these requests asks for all series that have these labels.
+    pub fn is_covered_by(&self, requests: &[Labels]) -> bool {
+        requests.iter().any(|request| self.includes(request))
+    }
+
     pub fn only(&self, keys: &[impl AsRef<str>]) -> Labels {
         let kept = self.0.iter().filter(|(key, _)| keys.iter().any(|each| each.as_ref() == &**key));
         Self(kept.cloned().collect())

@@ -14,6 +14,9 @@ pub struct Reading {
     pub cause: Gap,
     /// Finite, one for each label set. A counter's is its increase since it was last read.
     pub values: Vec<(Labels, f64)>,
+    /// For a series that is on request, the requests that this answers. The values and the
+    /// coverage then say nothing about other labels.
+    pub answered: Option<Vec<Labels>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,6 +42,8 @@ pub enum Gap {
     Forbidden,
     /// The agent is not set up to collect it.
     NotCollected,
+    /// It is read only on request, and no request for all of it has been answered.
+    NotRequested,
 }
 
 impl Reading {
@@ -48,7 +53,7 @@ impl Reading {
         values: impl IntoIterator<Item = (Labels, f64)>,
     ) -> Self {
         let values = values.into_iter().collect();
-        Self { metric: metric.clone(), coverage, cause: Gap::Unreadable, values }
+        Self { metric: metric.clone(), coverage, cause: Gap::Unreadable, values, answered: None }
     }
 
     pub fn complete(metric: &Arc<Metric>, values: impl IntoIterator<Item = (Labels, f64)>) -> Self {
@@ -67,6 +72,18 @@ impl Reading {
     pub fn mark_partial(&mut self, cause: Gap) {
         self.coverage = Coverage::Partial;
         self.cause = cause;
+    }
+
+    /// Makes this the answer to those of the requests, or the parts of them, that it covers.
+    pub fn keep_requested(&mut self, requests: &[Labels]) {
+        let mut answered = requests.to_vec();
+        if let Some(earlier) = self.answered.take() {
+            answered.retain(|request| request.is_covered_by(&earlier));
+            let is_part = |it: &Labels| it.is_covered_by(requests) && !requests.contains(it);
+            answered.extend(earlier.into_iter().filter(is_part));
+        }
+        self.values.retain(|(labels, _)| labels.is_covered_by(&answered));
+        self.answered = Some(answered);
     }
 
     /// Why series are missing, if any are.

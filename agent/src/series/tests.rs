@@ -187,3 +187,19 @@ fn a_query_that_names_every_label_costs_little_and_finds_only_a_current_series()
     bench.record(Coverage::Partial, &[("t1", 7.0)]);
     assert_eq!(bench.ask(query("t42")), Answer::Unreadable);
 }
+
+#[test]
+fn a_reading_answers_only_the_requests_that_it_covers() {
+    let topic = |name| Labels::new([("topic", name)]);
+    let partition = |name| Labels::new([("topic", name), ("partition", "0")]);
+    let metric = Metric::own("detail", Kind::Gauge, "", "");
+    let mut reading = Reading::complete(&metric, ["a", "b", "c"].map(|it| (partition(it), 1.0)));
+
+    reading.keep_requested(&[topic("a"), topic("b")]);
+    reading.keep_requested(&[Labels::default()]);
+    assert_eq!(reading.answered, Some(vec![topic("a"), topic("b")]));
+
+    reading.keep_requested(&[partition("b"), topic("c")]);
+    assert_eq!(reading.answered, Some(vec![partition("b")]));
+    assert_eq!(reading.values, [(partition("b"), 1.0)]);
+}

@@ -34,7 +34,7 @@ pub fn load_for_simulation(compiled: &CompiledPolicy, config: &Config) -> Result
     let mut known = known_series(&Catalog::with_beans(&config.beans)?);
     for name in inputs(&compiled.describe(&policies)?) {
         if known.iter().all(|series| series.name != name) {
-            known.push(KnownSeries { name, labels: None });
+            known.push(KnownSeries::from(&*name));
         }
     }
     compiled.configure(&policies, &known)
@@ -44,6 +44,8 @@ struct Simulation {
     engine: Engine,
     config: Config,
     policy: Arc<str>,
+    /// The policy's inputs that are on request.
+    on_request: BTreeSet<Arc<str>>,
     timeline: Timeline,
 }
 
@@ -51,8 +53,31 @@ impl Simulation {
     fn new(plugin: Plugin, config: Config) -> Self {
         let mut engine = Engine::new(config.interval, &config.policies());
         let policy = plugin.manifest().name.clone();
+        let on_request = plugin.manifest().inputs.iter().filter(|input| input.on_request);
+        let on_request = on_request.map(|input| input.name.clone()).collect();
         engine.adopt([plugin].into_iter().collect());
-        Self { engine, config, policy, timeline: Timeline::default() }
+        Self { engine, config, policy, on_request, timeline: Timeline::default() }
+    }
+
+    /// Leaves the policy only the detail that it requested, as collection would.
+    /// Returns the series of which it requested more than the snapshot has.
+    fn answer_requests(&self, snapshot: &mut Snapshot) -> Vec<Arc<str>> {
+        let (plan, mut unanswered) = (self.engine.plan(), Vec::new());
+        for name in &self.on_request {
+            let requests = plan.requests(name).labels;
+            if requests.is_empty() {
+                snapshot.readings.retain(|reading| reading.metric.name != *name);
+            }
+            let mut answered = Vec::new();
+            if let Some(reading) = snapshot.readings.iter_mut().find(|it| it.metric.name == *name) {
+                reading.keep_requested(&requests);
+                answered = reading.answered.clone().unwrap_or_default();
+            }
+            if !requests.iter().all(|request| request.is_covered_by(&answered)) {
+                unanswered.push(name.clone());
+            }
+        }
+        unanswered
     }
 
     /// The outcome leaves out the agent's own rules.

@@ -27,6 +27,8 @@ pub struct Replay {
     pub findings: Vec<Alert>,
     /// For each series that the policy reads, the rounds that lack it, if any do.
     pub missing: BTreeMap<Arc<str>, u64>,
+    /// For each series that is on request, the rounds that lack some of what the policy requested.
+    pub unanswered: BTreeMap<Arc<str>, u64>,
     pub lost_rounds: u64,
     /// Why the rounds ended before the file did.
     pub torn: Option<String>,
@@ -46,7 +48,10 @@ pub fn run(plugin: Plugin, config: Config, mut recording: Reader<impl BufRead>) 
         }
         let mut snapshot = snapshot.clone();
         snapshot.readings.retain(|reading| needed.contains(&reading.metric.name));
-        for name in &needed {
+        for name in simulation.answer_requests(&mut snapshot) {
+            *replay.unanswered.entry(name).or_default() += 1;
+        }
+        for name in needed.difference(&simulation.on_request) {
             if snapshot.readings.iter().all(|reading| reading.metric.name != *name) {
                 *replay.missing.entry(name.clone()).or_default() += 1;
             }

@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeSet, mem};
 
+use brokerguard::collect::catalog::Catalog;
 use wit_component::WitPrinter;
 
-use super::KEPT_PROBE;
+use super::*;
 
 const WIT: &str = include_str!("../../../wit/policy.wit");
 
@@ -44,6 +45,17 @@ fn differences(wit: &str) -> Vec<String> {
 #[test]
 fn the_interface_is_what_the_kept_plugin_was_built_for() {
     assert_eq!(differences(WIT), [""; 0], "nothing may change, and an addition needs @since");
+}
+
+#[test]
+fn a_policy_that_was_compiled_for_1_1_0_still_runs() {
+    let wasm = include_bytes!("../../fixtures/saturation-1.1.0.wasm");
+    let known = brokerguard::daemon::known_series(&Catalog::built_in());
+    let plugin = compile_with(&loader(), wasm).unwrap().configure(&policies(""), &known).unwrap();
+    let mut harness = Harness::of(plugin);
+    harness.node.broker = true;
+    let verdict = harness.outcome().unwrap();
+    assert!(verdict.undecided.iter().any(|it| it.reason.contains("could not be read")));
 }
 
 #[test]

@@ -77,6 +77,11 @@ fn lines(replay: &Replay) -> Vec<String> {
             "warning: the policy reads {name}, but {lacking} of the {rounds} rounds do not have it; record with --series {name}"
         ));
     }
+    for (name, lacking) in &replay.unanswered {
+        lines.push(format!(
+            "warning: {lacking} of the {rounds} rounds lack what the policy requested of {name}; record while the policy runs on the agent, for example in shadow"
+        ));
+    }
     if let Some(torn) = &replay.torn {
         lines.push(format!("warning: {torn}"));
     }

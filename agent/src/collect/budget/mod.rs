@@ -4,6 +4,8 @@
 //! keeps the groups that are furthest behind, and then the topics that sort first. So the same
 //! series survive from round to round, and a topic that survives has all of its series.
 
+mod pacing;
+
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, HashSet},
@@ -11,11 +13,12 @@ use std::{
 };
 
 use itertools::Itertools;
+pub(super) use pacing::DetailPacing;
 
 use super::{Round, catalog::Catalog, groups::Urgencies};
 use crate::{
     config::Export,
-    model::Unexported,
+    model::{RequestList, Unexported},
     series::{Gap, Labels, Reading, Scope},
 };
 
@@ -57,12 +60,30 @@ pub(super) fn enforce(readings: &mut [Reading], round: &Round) -> LimitOutcome {
     for reading in readings.iter_mut().filter(|it| unread.contains_key(&it.metric.name)) {
         reading.mark_partial(Gap::Cut);
     }
+    outcome.limit_to_requests(readings, round);
     outcome.limit_pairs(readings, MAX_PAIRS);
     outcome.limit_export(readings, round);
     outcome
 }
 
 impl LimitOutcome {
+    /// A source may read more than was asked for, such as a whole topic for one partition.
+    fn limit_to_requests(&mut self, readings: &mut [Reading], round: &Round) {
+        for reading in readings {
+            if let Some(requests) = round.wanted.requested.get(&reading.metric.name) {
+                reading.keep_requested(requests);
+            }
+        }
+        if !round.wanted.cut_requests.is_empty() {
+            self.warnings.push(format!(
+                "some requests for {} are not read, because the limit for a series is {} for each policy and {} in all; make the policies request less",
+                round.wanted.cut_requests.join(", "),
+                RequestList::MAX_OF_POLICY,
+                RequestList::MAX_IN_ALL,
+            ));
+        }
+    }
+
     /// A pair keeps all of its series or none, since a policy needs them together.
     fn limit_pairs(&mut self, readings: &mut [Reading], most: usize) {
         let is_of_pairs =
@@ -130,7 +151,8 @@ impl LimitOutcome {
 
 impl Priority {
     fn of(reading: &Reading, catalog: &Catalog) -> Option<Self> {
-        let is_fault = catalog.get(&reading.metric.name).is_some_and(|it| it.only_if.is_some());
+        let entry = catalog.get(&reading.metric.name);
+        let is_fault = entry.is_some_and(|it| it.only_if.is_some() || it.on_request);
         match reading.metric.scope {
             Scope::Broker => None,
             _ if is_fault => Some(Self::Faults),

@@ -8,9 +8,9 @@ use std::{
 
 use brokerguard_jmx::{Change, ObjectName};
 
-use super::{bean_reader::BeanReader, conversion::BeanHistory};
+use super::{bean_reader::BeanReader, conversion::BeanHistory, narrowing};
 use crate::{
-    collect::catalog::CatalogEntry,
+    collect::{WantedSeries, catalog::CatalogEntry},
     series::{Coverage, Reading, Timestamp},
 };
 
@@ -22,6 +22,8 @@ pub(super) type Bindings = BTreeMap<Arc<str>, SeriesBinding>;
 
 pub(super) struct SeriesBinding {
     pub entry: Arc<CatalogEntry>,
+    /// The connection lists and follows the beans that match these.
+    pub patterns: BTreeSet<ObjectName>,
     /// The key is the bean, and the index of its
     /// [`BeanSource`](crate::collect::catalog::BeanSource).
     pub readers: BTreeMap<(ObjectName, usize), BeanReader>,
@@ -40,14 +42,26 @@ struct CachedReading {
 }
 
 impl SeriesBinding {
-    pub(super) fn new(entry: &Arc<CatalogEntry>) -> Self {
+    pub(super) fn new(entry: &Arc<CatalogEntry>, wanted: &WantedSeries) -> Self {
         Self {
             entry: entry.clone(),
+            patterns: narrowing::patterns(entry, wanted.requests(&entry.metric.name)),
             readers: BTreeMap::new(),
             watching_since: Instant::now(),
             is_listed: false,
             cached: None,
         }
+    }
+
+    /// A bean that is newly requested was not watched, so what it has counted so far is not new.
+    pub(super) fn follow_requests(&mut self, wanted: &WantedSeries) {
+        let patterns = narrowing::patterns(&self.entry, wanted.requests(&self.entry.metric.name));
+        if patterns != self.patterns {
+            self.patterns = patterns;
+            self.watching_since = Instant::now();
+            self.is_listed = false;
+        }
+        self.cached = None;
     }
 
     /// Call it when the JVM has restarted, because no count carries over.

@@ -69,7 +69,7 @@ impl Connection {
 }
 
 pub(super) fn patterns(bindings: &Bindings) -> Vec<ObjectName> {
-    let sources = bindings.values().flat_map(|binding| &binding.entry.beans);
-    let all = sources.map(|source| source.pattern.clone()).chain(identity::patterns());
+    let bound = bindings.values().flat_map(|binding| &binding.patterns);
+    let all = bound.cloned().chain(identity::patterns());
     Vec::from_iter(BTreeSet::from_iter(all))
 }

@@ -7,6 +7,7 @@ mod binding;
 mod connection;
 mod conversion;
 mod identity;
+mod narrowing;
 mod one_shot;
 mod pending;
 mod scrape;
@@ -92,7 +93,10 @@ impl JmxSource {
         self.bindings.retain(|name, _| round.wanted.contains(name));
         for entry in scrape::regular_entries(round) {
             let name = entry.metric.name.clone();
-            self.bindings.entry(name).or_insert_with(|| SeriesBinding::new(entry));
+            self.bindings.entry(name).or_insert_with(|| SeriesBinding::new(entry, round.wanted));
+        }
+        for binding in self.bindings.values_mut().filter(|binding| binding.entry.on_request) {
+            binding.follow_requests(round.wanted);
         }
         self.reader.start_round(round.deadlines.allowance);
         let connection = self.reuse_or_connect(round)?;

@@ -58,7 +58,7 @@ impl Scrape<'_, '_> {
                 None => self.read(entry)?,
             }
         }
-        detail.sort_by_key(|entry| entry.metric.scope);
+        detail.sort_by_key(|entry| (entry.on_request, entry.metric.scope));
         for entry in detail {
             self.read(entry)?;
         }
@@ -103,7 +103,7 @@ impl Scrape<'_, '_> {
             if self.reader.is_out_of_time(&self.connection.session) {
                 return Ok(());
             }
-            self.bindings.insert(name.clone(), SeriesBinding::new(entry));
+            self.bindings.insert(name.clone(), SeriesBinding::new(entry, self.round.wanted));
             self.connection.refresh(self.bindings)?;
         }
         let Some(binding) = self.bindings.get_mut(name) else { return Ok(()) };

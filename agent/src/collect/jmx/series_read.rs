@@ -59,7 +59,9 @@ impl<'a> SeriesRead<'a> {
         }
         let mut missing = Vec::new();
         for (index, source) in entry.beans.iter().enumerate() {
-            if applies[index] == Some(true) && !source.lazy && !present[index] {
+            // A policy may ask for a topic that has no bean here.
+            let is_required = !source.lazy && !entry.on_request;
+            if applies[index] == Some(true) && is_required && !present[index] {
                 missing.push(source.pattern.clone());
             }
         }

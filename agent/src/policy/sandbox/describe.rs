@@ -116,7 +116,8 @@ impl wit::Host for HostState {
 impl wit::HostInput for HostState {
     fn new(&mut self, name: String) -> Result<Resource<wit::Input>> {
         text::series_name("series name", &name)?;
-        let input = Input { name: name.as_str().into(), history: None, labels: None };
+        let input =
+            Input { name: name.as_str().into(), history: None, labels: None, on_request: false };
         add(&mut self.manifest(&name)?.inputs, input, limits::INPUTS, "series to read")
     }
 

@@ -150,8 +150,9 @@ impl wit::Host for HostState {
 
     fn gap(&mut self, series: String) -> Result<Option<String>> {
         self.budget.call([&*series])?;
-        self.view()?.declared_input(&series)?;
-        Ok(STORE.with(|store| store.gap(&series)).map(|gap| gap.to_string()))
+        let view = self.view()?;
+        view.declared_input(&series)?;
+        Ok(STORE.with(|store| view.gap(&series, store)).map(|gap| gap.to_string()))
     }
 
     fn state(&mut self) -> Result<Vec<u8>> {

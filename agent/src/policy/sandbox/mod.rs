@@ -29,6 +29,7 @@ use describe::ManifestDraft;
 use host_state::{HostState, Phase};
 pub(super) use text::safe_text;
 use verdict_builder::VerdictBuilder;
+use view::RoundView;
 use wasmtime::{
     Config, Engine, Store, Trap, UpdateDeadline,
     component::{Component, HasSelf, Linker},
@@ -39,7 +40,7 @@ use self::bindings::{Policy as Exports, PolicyPre};
 use super::{CallError, Evidence, LoadError, Manifest, Plugin, limits};
 use crate::{
     config::{Policies, Policy},
-    model::Verdict,
+    model::{Requests, Verdict},
 };
 
 mod bindings {
@@ -147,10 +148,16 @@ impl LinkedComponent {
     }
 }
 
-/// On success, `state` is what the plugin left.
-pub(super) fn evaluate(plugin: &Plugin, evidence: &Evidence, state: &mut Vec<u8>) -> Evaluation {
+/// On success, `state` is what the plugin left. It asked for `requested` in the round before.
+pub(super) fn evaluate(
+    plugin: &Plugin,
+    evidence: &Evidence,
+    state: &mut Vec<u8>,
+    requested: Requests,
+) -> Evaluation {
     let started = Instant::now();
-    let phase = Phase::Evaluate(VerdictBuilder::new(plugin, evidence, state.clone()).into());
+    let view = RoundView::new(plugin, evidence, state.clone(), requested);
+    let phase = Phase::Evaluate(VerdictBuilder::new(plugin, view).into());
     let host = HostState::new(phase, plugin.manifest.name.clone(), &plugin.config);
     let run = || plugin.compiled.component.run(host, |it, store| it.call_evaluate(store));
     let (mut host, result) = evidence::lend(evidence, run);

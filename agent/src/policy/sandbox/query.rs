@@ -45,24 +45,29 @@ fn rows_of(answer: &Answer) -> &[Row] {
 fn check_keys(query: &Query, declared: Option<&[String]>, store: &Store) -> Result<(), CallError> {
     let summed = query.sum_by.iter().flatten().map(String::as_str);
     for key in query.matching.iter().map(|(key, _)| &**key).chain(summed) {
-        let mut hint = String::new();
         if let Some(known) = declared {
-            if !known.iter().any(|each| each == key) {
-                let near_miss = suggestion(key, known.iter().map(String::as_str));
-                hint = format!("{near_miss} (its labels are {known:?})");
-            }
+            check_label(&query.name, key, known)?;
         } else if let Some(sample) = store.samples_of(|metric| *metric.name == *query.name).next()
             && sample.labels.get(key).is_none()
         {
             // Another series of this name may have the key, so only a near miss is an error.
-            hint = suggestion(key, sample.labels.iter().map(|(own, _)| &**own));
-        }
-        if !hint.is_empty() {
-            let series = query.name.clone();
-            return Err(CallError::UnknownLabel { series, key: key.into(), hint });
+            let hint = suggestion(key, sample.labels.iter().map(|(own, _)| &**own));
+            if !hint.is_empty() {
+                let series = query.name.clone();
+                return Err(CallError::UnknownLabel { series, key: key.into(), hint });
+            }
         }
     }
     Ok(())
+}
+
+pub(super) fn check_label(series: &str, key: &str, known: &[String]) -> Result<(), CallError> {
+    if known.iter().any(|each| each == key) {
+        return Ok(());
+    }
+    let near_miss = suggestion(key, known.iter().map(String::as_str));
+    let hint = format!("{near_miss} (its labels are {known:?})");
+    Err(CallError::UnknownLabel { series: series.into(), key: key.into(), hint })
 }
 
 /// Anyone who can reach the broker can give a group or a client a name of 32 KB, and a copy of it
@@ -130,14 +135,19 @@ impl wit::HostQuery for HostState {
     }
 
     fn run(&mut self, query: Resource<Query>) -> Result<Resource<Answer>> {
-        let name = self.table.get(&query)?.name.clone();
-        let declared = self.view()?.declared_input(&name)?.labels.clone();
+        let Query { name, matching, .. } = self.table.get(&query)?;
+        let (name, matching) = (name.clone(), matching.clone());
+        let view = self.view()?;
+        let declared = view.declared_input(&name)?.labels.clone();
+        let was_read = view.was_read(&name, &matching);
         let query = self.table.get(&query)?;
         STORE.with(|store| check_keys(query, declared.as_deref(), store))?;
         let (mut answer, work) = STORE.with(|store| store.answer(query));
         if let Answer::Values { rows, partial } = &mut answer {
-            *partial |= cut_long_rows(rows);
+            *partial |= cut_long_rows(rows) || !was_read;
             rows.shrink_to_fit();
+        } else if !was_read {
+            answer = Answer::Unreadable;
         }
         self.budget.call([])?;
         self.budget.charge(VISIT * work as u64)?;

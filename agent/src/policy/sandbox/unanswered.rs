@@ -49,6 +49,7 @@ impl UnansweredLookups {
                 Gap::Cut => "was cut to stay within a limit",
                 Gap::Forbidden => "is hidden by an ACL",
                 Gap::NotCollected => "is not collected without [kafka] in the config",
+                Gap::NotRequested => "was not requested",
             };
             format!("the topic setting {key} {why}")
         });

@@ -7,6 +7,7 @@ use wasmtime::{Result, bail, component::Resource};
 use super::{
     bindings::brokerguard::policy::verdict as wit,
     host_state::HostState,
+    query::check_label,
     safe_text,
     text::{self, Pairs},
     verdict_builder::{finding_bytes, wish_bytes},
@@ -86,6 +87,20 @@ impl wit::Host for HostState {
         let decreases_counter = outputs[index].metric.kind == Kind::Counter && value < 0.0;
         if value.is_finite() && !decreases_counter {
             verdict.emitted.add(index, labels, value);
+        }
+        Ok(())
+    }
+
+    fn request(&mut self, series: String, labels: Pairs) -> Result<()> {
+        let labels = self.receive_labels(labels)?;
+        let input = self.view()?.declared_input(&series)?.clone();
+        if let Some(known) = &input.labels {
+            for (key, _) in labels.iter() {
+                check_label(&series, key, known)?;
+            }
+        }
+        if input.on_request {
+            self.verdict()?.request(input.name, &labels);
         }
         Ok(())
     }

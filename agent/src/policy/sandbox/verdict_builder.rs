@@ -16,8 +16,8 @@ use super::{
     view::RoundView,
 };
 use crate::{
-    model::{Finding, TopicSettings, Verdict, Wish},
-    policy::{Evidence, Plugin, limits},
+    model::{Finding, RequestList, TopicSettings, Verdict, Wish},
+    policy::{Plugin, limits},
     series::Labels,
 };
 
@@ -38,7 +38,7 @@ pub(super) struct VerdictBuilder {
     /// The plugin still holds the handles of these. They are keyed by their position in its output.
     pub draft_findings: BTreeMap<u32, Finding>,
     pub draft_wishes: BTreeMap<u32, Wish>,
-    /// Only the withdrawals go into it before the end.
+    /// Only the withdrawals and the requests go into it before the end.
     verdict: Verdict,
     last_index: u32,
     findings: RankedList<Finding, { limits::FINDINGS }, { limits::FINDING_BYTES }>,
@@ -50,8 +50,7 @@ pub(super) struct VerdictBuilder {
 }
 
 impl VerdictBuilder {
-    pub(super) fn new(plugin: &Plugin, evidence: &Evidence, state: Vec<u8>) -> Self {
-        let view = RoundView::new(plugin, evidence, state);
+    pub(super) fn new(plugin: &Plugin, view: RoundView) -> Self {
         Self { view, verdict: plugin.empty_verdict(), ..Self::default() }
     }
 
@@ -89,6 +88,15 @@ impl VerdictBuilder {
         self.withdrawn_bytes += OVERHEAD + label_bytes(&labels);
         if self.withdrawn_bytes <= limits::OTHER_OUTPUT_BYTES || self.view.is_open(&rule, &labels) {
             self.verdict.withdrawn.insert((rule, labels));
+        }
+    }
+
+    pub(super) fn request(&mut self, series: Arc<str>, labels: &Labels) {
+        let list = self.verdict.requests.entry(series).or_default();
+        if label_bytes(labels) <= limits::REQUEST_BYTES {
+            list.add(labels, RequestList::MAX_OF_POLICY);
+        } else {
+            list.is_cut = true;
         }
     }
 

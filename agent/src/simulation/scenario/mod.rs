@@ -88,7 +88,9 @@ fn simulate(policy: &CompiledPolicy, file: File, origin: &Origin) -> Result<Scen
     let key = format!("policy.{}", plugin.manifest().name);
     let mut simulation = Simulation::new(plugin, config);
     for time in (0..).map(|round| interval * round).take_while(|time| *time <= length) {
-        let outcome = simulation.round(interval, &node.snapshot(time));
+        let mut snapshot = node.snapshot(time);
+        simulation.answer_requests(&mut snapshot);
+        let outcome = simulation.round(interval, &snapshot);
         if let Some(error) = outcome.policies.iter().find_map(|status| status.error.as_ref()) {
             let failure = format!("it failed at {}: {error}", format_time(time));
             let failures = vec![locate(Invalid::new(key, failure))];

@@ -24,7 +24,7 @@ use capacity::TrafficRates;
 use catalog::{Catalog, Source};
 use deadlines::Deadlines;
 pub use host::link_speeds;
-use host::{LogDirSpace, NetworkCards, OtherDisks};
+use host::{HostEvidence, LogDirSpace, NetworkCards, OtherDisks};
 use jmx::JmxSource;
 pub(crate) use jmx::RUNNING;
 pub use jmx::{JmxAccess, OneShotSession};
@@ -39,6 +39,7 @@ use crate::{
     kafka::Client,
     model::{DataSource, Node, ReadPlan, Snapshot, SourceHealth, Sources, TopicSettings},
     series::{Coverage, Gap, Reading, Timestamp},
+    tls,
 };
 
 pub struct Collector {
@@ -57,6 +58,7 @@ struct LocalSources {
     network: NetworkCards,
     log_dir_space: LogDirSpace,
     other_disks: OtherDisks,
+    evidence: HostEvidence,
     traffic: TrafficRates,
     tiered: TieredSource,
 }
@@ -159,6 +161,8 @@ impl Collector {
         round.add(self.local.network.read(round));
         round.add(self.local.log_dir_space.read(round));
         round.add(self.local.other_disks.read(round));
+        let client = listener.map(|listener| &listener.client);
+        round.add(self.local.evidence.read(round, client, self.config.interval, &self.runtime));
         round.add(capacity::read(round, &mut self.local.traffic, log_dirs));
         round.add(self.local.tiered.read(round, listener, socket, &self.runtime));
     }
@@ -172,6 +176,12 @@ impl Collector {
         };
         let mut certificates = self.jmx.certificates.clone();
         certificates.extend(listener.iter().flat_map(|listener| listener.client.certificates()));
+        // One certificate must not raise a finding of the agent and one of a policy.
+        if let Some(kafka) = &self.config.kafka
+            && self.local.evidence.listeners.is_judged_by_policy(&round, kafka.bootstrap.1)
+        {
+            certificates.retain(|certificate| certificate.name != tls::LISTENER_CERTIFICATE);
+        }
 
         let mut readings = take_wanted_readings(&mut round, listener.is_some());
         let limited = budget::enforce(&mut readings, &round);

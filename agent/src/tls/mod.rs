@@ -7,6 +7,7 @@ mod explain;
 pub mod fuzz;
 mod jks;
 mod names;
+mod peek;
 mod stores;
 mod verify;
 
@@ -17,6 +18,7 @@ use std::{
 };
 
 pub use explain::explain_unsupported;
+pub use peek::{PeekError, peek};
 use rustls::{
     ClientConfig,
     crypto::{CryptoProvider, aws_lc_rs},
@@ -28,6 +30,9 @@ pub use verify::NameCheck;
 use x509_parser::certificate::X509Certificate;
 
 use crate::{files, model::Certificate, series::WallTime};
+
+/// Messages use this name for the certificate of the Kafka listener that the agent uses.
+pub const LISTENER_CERTIFICATE: &str = "the broker's listener certificate";
 
 /// A password or a token. It has no `Display`, and its `Debug` shows nothing.
 #[derive(Clone, Default, PartialEq, Eq)]

@@ -1,11 +1,20 @@
-//! The sources that read the host: the space on its disks, and the use of its network cards.
+//! The sources that read the host: its disks, its network, and what the kernel knows of the node.
 
+mod background;
+mod cgroup;
+mod disk_load;
+mod evidence;
+mod kernel;
+mod listeners;
 mod log_dir_space;
 mod mounts;
 mod network;
 mod other_disks;
 mod space;
+mod tcp;
+mod totals;
 
+pub(super) use evidence::HostEvidence;
 pub(super) use log_dir_space::LogDirSpace;
 pub(super) use network::NetworkCards;
 pub use network::link_speeds;

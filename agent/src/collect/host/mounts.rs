@@ -7,6 +7,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::{self, ErrorKind},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -18,7 +19,7 @@ use crate::files;
 const MAX_PROC_FILE_BYTES: u64 = 16 << 20;
 
 /// The major and the minor number of a device.
-type Device = (u32, u32);
+pub(super) type Device = (u32, u32);
 pub(super) type DiskPaths = BTreeMap<String, DiskPath>;
 pub(super) type DisksByPath = BTreeMap<String, OtherDisk>;
 
@@ -33,11 +34,21 @@ pub(super) enum DiskPath {
 impl DiskPath {
     /// Blocks for as long as the file system does.
     pub(super) fn measure(&self) -> Option<Space> {
+        self.ask(space)
+    }
+
+    /// Blocks for as long as the file system does.
+    pub(super) fn device(&self) -> Option<Device> {
+        let number = self.ask(|path| Ok(path.metadata()?.dev()))?;
+        Some((rustix::fs::major(number), rustix::fs::minor(number)))
+    }
+
+    fn ask<T>(&self, question: fn(&Path) -> io::Result<T>) -> Option<T> {
         match self {
-            Self::Known(paths) => paths.iter().find_map(|path| space(path).ok()),
+            Self::Known(paths) => paths.iter().find_map(|path| question(path).ok()),
             Self::Unverified(dir) => match dir.join("meta.properties").metadata() {
                 Err(error) if error.kind() != ErrorKind::PermissionDenied => None,
-                _ => space(dir).ok(),
+                _ => question(dir).ok(),
             },
         }
     }
@@ -114,7 +125,34 @@ pub(super) fn other_disks(proc: &Path, pid: u32, dirs: &[&str]) -> Option<DisksB
     Some(disks)
 }
 
-fn read_proc_file(path: &Path) -> String {
+/// Returns the node's folder under `/proc`, if exactly one process can be the node.
+pub(super) fn process_folder(proc: &Path, pid: u32) -> Option<PathBuf> {
+    let [node] = &Process::find(proc, pid)[..] else { return None };
+    Some(node.folder.clone())
+}
+
+/// Returns whether the process is a JVM that has this id in its own namespace.
+pub(super) fn is_jvm(folder: &Path, pid: u32) -> bool {
+    // The library's parser of `status` fails if a sandboxed kernel leaves out any field.
+    let status = read_proc_file(&folder.join("status"));
+    let last_of = |key| status.lines().find(|line| line.starts_with(key))?.rsplit('\t').next();
+    let own_id = last_of("NSpid:").or_else(|| last_of("Pid:")).and_then(|id| id.parse().ok());
+    own_id == Some(pid) && last_of("Name:") == Some("java")
+}
+
+/// Returns paths from the agent to the file that the process in `folder` knows as `path`.
+pub(super) fn paths_to_file(folder: &Path, path: &Path) -> Vec<PathBuf> {
+    let Ok(below_root) = path.strip_prefix("/") else { return vec![folder.join("cwd").join(path)] };
+    let mut paths = vec![folder.join("root").join(below_root)];
+    let own = Mounts::read(&folder.with_file_name("self"));
+    if Mounts::read(folder).holding(path).is_some_and(|mount| own.has_same(path, mount)) {
+        paths.push(path.into());
+    }
+    paths
+}
+
+/// A file that cannot be read is empty.
+pub(super) fn read_proc_file(path: &Path) -> String {
     let bytes = files::read(path, MAX_PROC_FILE_BYTES).unwrap_or_default();
     String::from_utf8_lossy(&bytes).into_owned()
 }
@@ -136,12 +174,7 @@ impl Process {
         }
         let process = |(holder, locks): (u32, Vec<Device>)| {
             let folder = proc.join(holder.to_string());
-            // The library's parser of `status` fails if a sandboxed kernel leaves out any field.
-            let status = read_proc_file(&folder.join("status"));
-            let last_of =
-                |key| status.lines().find(|line| line.starts_with(key))?.rsplit('\t').next();
-            let own_id = last_of("NSpid:").or_else(|| last_of("Pid:"))?.parse();
-            (own_id == Ok(pid) && last_of("Name:")? == "java").then(|| Self {
+            is_jvm(&folder, pid).then(|| Self {
                 mounts: Mounts::read(&folder),
                 lock_count: locks.len(),
                 locked: locks.into_iter().collect(),

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, fs, path::PathBuf, process::Command};
 
-use brokerguard::series::WallTime;
+use brokerguard::{
+    collect::catalog::Catalog,
+    series::{Kind, Metric, WallTime},
+};
 use brokerguard_lab::*;
 use serde_json::Value;
 
@@ -10,6 +13,15 @@ use crate::{hot_reload::INPUT, sandbox::probe};
 
 const FAMILIES: [&str; 6] = ["kafka_", "brokerguard_", "jvm_", "system_", "node:", "cluster:"];
 const NODE_LABELS: [&str; 2] = ["kafka_cluster_id", "kafka_node_id"];
+/// The series that start like this depend on the host, or on a group's fault that takes long to
+/// cause. Where the agent has none, only the name and the syntax of a query are checked.
+const NOT_ALWAYS_THERE: [&str; 5] = [
+    "kafka.cgroup.",
+    "kafka.log_dir.disk.",
+    "system.pressure.",
+    "kafka.consumer_group.rejoins",
+    "kafka.consumer_group.reset.",
+];
 
 fn file(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
@@ -50,7 +62,8 @@ fn panels_keep_to_the_grid_and_to_the_chosen_data_source() {
 
 #[test]
 fn every_query_and_every_selector_finds_a_real_brokers_series() {
-    let (cluster, fleet) = (Cluster::shared(KAFKA_4_1), Fleet::running());
+    let cluster = Cluster::builder(KAFKA_4_1).tiered().listener("SECURE", "SSL").start();
+    let fleet = Fleet::running();
     let (driver, topic) = (cluster.driver(), "fleet.orders");
     // It has uploads, expired segments and, since the consumer is slow, remote reads.
     driver.create_topic(Topic::new(topic).tiered());
@@ -61,9 +74,16 @@ fn every_query_and_every_selector_finds_a_real_brokers_series() {
     cluster.node(1).wait_for_first_segment_to_leave(&format!("{topic}-0"));
     let consumer = Consumer::new("fleet.billing", topic).set("max.partition.fetch.bytes", 50_000);
     let _consumer = driver.start_consumer(consumer.rate(100));
+    // It also has rejected requests, an open transaction and a throttle.
+    driver.create_topic(Topic::new("fleet.strict").set("max.message.bytes", 1000));
+    let _rejected = driver.start_producer(Producer::to("fleet.strict").size(5000).rate(2));
+    driver.create_topic(Topic::new("fleet.held"));
+    let _transaction = driver.open_transaction(Producer::to("fleet.held"), 1);
+    driver.set_broker_config(Some(1), "leader.replication.throttled.rate", Some("1000000000"));
     let sink = Sink::start();
     let config = format!(
         "{INPUT}\n[otlp]\nendpoint = '{}'\n[[route]]\nwebhook_url = '{}'\n\
+         [export]\npartitions = ['kafka.partition.transaction.held']\n\
          [policy.probe]\nmode = 'observe'\nsettings = {{ do = 'wishes', n = 1 }}\n\
          [policy.capacity]\nhold = '0s'\n[policy.agent]\nhold = '0s'",
         fleet.endpoint(),
@@ -107,6 +127,17 @@ fn every_query_and_every_selector_finds_a_real_brokers_series() {
     let manual = fs::read_to_string(file("docs/from-jmx-exporter.md")).unwrap();
     let ours = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('|').nth(1));
     ours.flat_map(selectors).for_each(|selector| want(&selector, Vec::new()));
+
+    agent.wait_for_value("kafka.listener.certificate.remaining", &[], |left| left > 0.0);
+    agent.wait_for_rounds(3);
+    for name in missing_here(&agent) {
+        progress(format_args!("no data is expected for {name}"));
+        wanted.retain(|(query, _)| {
+            let needs_it = selectors(query).iter().any(|it| it.split('{').next() == Some(&*name));
+            // Prometheus must accept the query all the same.
+            !needs_it || !fleet.query(query).is_empty()
+        });
+    }
 
     progress(format_args!("asking Prometheus {} queries", wanted.len()));
     wait_for("every query to have an answer", || {
@@ -193,11 +224,33 @@ fn wait_for_points(fleet: &Fleet, from: WallTime, until: WallTime, rounds: u64) 
     wait_until("the gap to fill", count, |count| *count >= Some(rounds));
 }
 
+/// Returns the Prometheus names of the series that the agent may lack, and does lack.
+fn missing_here(agent: &Agent) -> Vec<String> {
+    let catalog = Catalog::built_in();
+    let is_missing = |metric: &Metric| {
+        NOT_ALWAYS_THERE.iter().any(|start| metric.name.starts_with(start))
+            && agent.metrics(&metric.name).is_empty()
+    };
+    let missing = catalog.entries().map(|entry| &*entry.metric).filter(|it| is_missing(it));
+    missing.map(prometheus_name).collect()
+}
+
+fn prometheus_name(metric: &Metric) -> String {
+    let unit = match (&*metric.unit, metric.kind) {
+        ("By", _) => "_bytes",
+        ("s", _) => "_seconds",
+        ("1", Kind::Gauge) => "_ratio",
+        _ => "",
+    };
+    let total = if metric.kind == Kind::Counter { "_total" } else { "" };
+    format!("{}{unit}{total}", metric.name.replace('.', "_"))
+}
+
 fn dashboards() -> Vec<Value> {
     let paths = fs::read_dir(file("packaging/grafana")).unwrap().map(|entry| entry.unwrap().path());
     let all =
         Vec::from_iter(paths.map(|path| serde_json::from_slice(&fs::read(path).unwrap()).unwrap()));
-    assert_eq!(all.len(), 5);
+    assert_eq!(all.len(), 7);
     all
 }
 

@@ -50,6 +50,7 @@ pub struct Collector {
     jmx: JmxSource,
     listener: Option<Listener>,
     local: LocalSources,
+    pacing: budget::DetailPacing,
 }
 
 /// The sources that need no connection of their own, with what they remember between rounds.
@@ -74,6 +75,7 @@ impl Collector {
             jmx: JmxSource::new(config.jmx.clone()),
             listener: config.kafka.as_ref().map(Client::new).map(Listener::new),
             local: LocalSources::default(),
+            pacing: budget::DetailPacing::default(),
         }
     }
 
@@ -95,6 +97,7 @@ impl Collector {
         let catalog = self.catalog.clone();
         let mut wanted = WantedSeries::new(&catalog, &self.config.export, plan);
         self.local.tiered.select_topics(&mut wanted);
+        self.pacing.begin_round(at, &catalog, &mut wanted);
         let deadlines =
             Deadlines::new(Instant::now(), self.config.interval, self.config.jmx.timeout);
         let mut round = Round {
@@ -167,7 +170,7 @@ impl Collector {
         round.add(self.local.tiered.read(round, listener, socket, &self.runtime));
     }
 
-    fn snapshot(&self, mut round: Round, sources: Sources) -> Snapshot {
+    fn snapshot(&mut self, mut round: Round, sources: Sources) -> Snapshot {
         let listener = if round.is_controller_only() { None } else { self.listener.as_ref() };
         let topics = match listener {
             Some(listener) => listener.topology.settings.clone(),
@@ -185,6 +188,7 @@ impl Collector {
 
         let mut readings = take_wanted_readings(&mut round, listener.is_some());
         let limited = budget::enforce(&mut readings, &round);
+        self.pacing.end_round(&round, &mut readings);
         let Round { at, catalog, node, mut warnings, .. } = round;
         readings.push(budget::cuts_reading(catalog, limited.cuts));
         warnings.extend(limited.warnings);

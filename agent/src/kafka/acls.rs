@@ -13,7 +13,7 @@ use super::{
 };
 
 /// A name that only a wildcard ACL covers.
-const PROBE: &str = "_any_name_";
+pub(super) const PROBE: &str = "_any_name_";
 
 /// The most ACLs for single topics and groups that are reported.
 const MAX_NAMED: usize = 20;
@@ -31,6 +31,8 @@ pub enum Acl {
     DescribeTopicConfigs(Arc<str>),
     #[display("Describe on Group {}", quote(_0))]
     DescribeGroup(Arc<str>),
+    #[display("Describe on TransactionalId {}", quote(_0))]
+    DescribeTransactionalId(Arc<str>),
     #[display("Alter on Cluster")]
     AlterCluster,
     #[display("AlterConfigs on Cluster")]
@@ -82,6 +84,21 @@ impl Client {
             missing.insert(Acl::DescribeGroup("*".into()));
         }
         Ok(missing.into_iter().collect())
+    }
+
+    /// What the agent lacks to name an open transaction, and the topic that producer ids belong to.
+    /// It finds every fault without these, so an operator may choose not to grant them.
+    pub async fn missing_optional_acls(&self) -> Result<Vec<Acl>> {
+        let mut missing = Vec::new();
+        if !self.may_describe_any_transaction().await? {
+            missing.push(Acl::DescribeTransactionalId("*".into()));
+        }
+        match self.producers(&PROBE.into(), &[0]).await {
+            Err(Error::Denied(_)) => missing.push(Acl::ReadTopic("*".into())),
+            Err(error) if !error.is_not_led_here() => return Err(error),
+            _ => {}
+        }
+        Ok(missing)
     }
 
     /// What the agent lacks to change the cluster and to keep a log in `topic`, which need not

@@ -29,6 +29,8 @@ pub struct Cluster {
     pub id: Option<String>,
     /// The brokers that are alive and not fenced, at their advertised addresses.
     pub brokers: BTreeMap<i32, Address>,
+    /// The racks of those brokers that have one.
+    pub racks: BTreeMap<i32, String>,
     /// The id of the broker at `kafka.bootstrap`, if it is known.
     pub local: Option<i32>,
 }
@@ -94,8 +96,12 @@ impl Client {
         {
             self.set_local_id(id);
         }
+        let racks = reply.brokers.iter();
+        let racks =
+            racks.filter_map(|each| Some((each.node_id.0, each.rack.as_ref()?.to_string())));
+        let racks = racks.collect();
         let id = reply.cluster_id.map(|id| id.to_string());
-        Ok(Cluster { id, brokers, local: self.known_local_id() })
+        Ok(Cluster { id, brokers, racks, local: self.known_local_id() })
     }
 
     /// The named topics, or all that the agent may see. One that does not exist is left out.

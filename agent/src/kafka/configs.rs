@@ -58,11 +58,16 @@ impl Client {
     }
 
     pub async fn broker_settings(&self) -> Result<Settings> {
+        self.named_broker_settings(&[]).await
+    }
+
+    /// The local broker's settings that `keys` names, or all if it is empty.
+    pub async fn named_broker_settings(&self, keys: &[&str]) -> Result<Settings> {
         let id = match self.known_local_id() {
             Some(id) => id,
             None => self.ask_local_id().await?,
         };
-        settings(&self.describe_broker(id).await?, Acl::DescribeClusterConfigs)
+        settings(&self.describe_broker(id, keys).await?, Acl::DescribeClusterConfigs)
     }
 
     /// Every level at which `key` is set on that broker, the strongest first, ending with the
@@ -111,7 +116,7 @@ impl Client {
 
     /// A broker that is asked for another's settings says which id it has.
     pub(super) async fn ask_local_id(&self) -> Result<i32> {
-        let refusal = self.describe_broker(-1).await?;
+        let refusal = self.describe_broker(-1, &[]).await?;
         let message = refusal.error_message.as_deref().unwrap_or_default();
         let own_id = message.split_once(", expected ").and_then(|(_, rest)| rest.split(' ').next());
         let Some(id) = own_id.and_then(|id| id.parse().ok()) else {
@@ -130,8 +135,8 @@ impl Client {
         }
     }
 
-    async fn describe_broker(&self, id: i32) -> Result<DescribeConfigsResult> {
-        let request = describe(BROKER, &[&id.to_string()], &[]);
+    async fn describe_broker(&self, id: i32, keys: &[&str]) -> Result<DescribeConfigsResult> {
+        let request = describe(BROKER, &[&id.to_string()], keys);
         self.call(Broker::Local, &request).await?.results.pop().ok_or(Error::OMITTED)
     }
 

@@ -24,7 +24,7 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 use super::{
-    Address, Error, Rejection, ReplyError, Result, cluster,
+    Address, Error, Rejection, Result, cluster,
     outstanding::DEADLINE,
     requests::{MinVersion, Request},
     sasl::TokenCache,
@@ -117,13 +117,18 @@ impl Connection {
         let version = shared.ok_or_else(|| since.unsupported::<R>())?.max;
         self.last_id = self.last_id.wrapping_add(1);
         let frame = wire::encode(request, version, self.last_id);
-        let reply = self.exchange(&frame.ok_or_else(|| since.unsupported::<R>())?).await;
-        let reply = reply.map_err(|error| match error.kind() {
-            io::ErrorKind::FileTooLarge => Error::BadReply(ReplyError::TooLarge),
+        let frame = frame.ok_or_else(|| since.unsupported::<R>())?;
+        let length = self.send(&frame).await.map_err(|error| self.lost(error))?;
+        wire::check_length::<R>(length as usize)?;
+        let reply = self.receive(length).await.map_err(|error| self.lost(error))?;
+        wire::decode::<R>(reply, version, self.last_id)
+    }
+
+    fn lost(&self, error: io::Error) -> Error {
+        match error.kind() {
             io::ErrorKind::UnexpectedEof => self.address.unreachable("it closed the connection"),
             _ => self.address.unreachable(error),
-        })?;
-        wire::decode::<R>(reply, version, self.last_id)
+        }
     }
 
     /// Whether the connection is young enough, and the broker has not closed it while it was idle.
@@ -134,12 +139,21 @@ impl Connection {
     }
 
     async fn exchange(&mut self, frame: &[u8]) -> io::Result<Bytes> {
-        self.stream.write_all(frame).await?;
-        self.stream.flush().await?;
-        let length = self.stream.read_u32().await?;
+        let length = self.send(frame).await?;
         if length as usize > wire::MAX_REPLY {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
+        self.receive(length).await
+    }
+
+    /// Returns the length of the reply.
+    async fn send(&mut self, frame: &[u8]) -> io::Result<u32> {
+        self.stream.write_all(frame).await?;
+        self.stream.flush().await?;
+        self.stream.read_u32().await
+    }
+
+    async fn receive(&mut self, length: u32) -> io::Result<Bytes> {
         // The buffer grows with the bytes that arrive, since the announced length may be false.
         let mut reply = Vec::new();
         if (&mut self.stream).take(length.into()).read_to_end(&mut reply).await? < length as usize {

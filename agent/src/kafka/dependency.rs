@@ -6,6 +6,8 @@ pub enum Dependency {
     Memory,
     /// A KRaft broker forwards the request, and its handler is free meanwhile.
     Controller,
+    /// The broker asks other brokers, and its handler is free meanwhile.
+    OtherBrokers,
     ZooKeeper,
     /// A call into the file system of each log dir.
     LogDirs,
@@ -13,6 +15,8 @@ pub enum Dependency {
     Offsets,
     /// The lock of a group, which a commit to a hung disk can hold.
     Groups,
+    /// The lock of a transaction coordinator, which a write to a hung disk can hold.
+    Transactions,
     /// The disk and the followers of the lease topic.
     Records,
 }
@@ -20,15 +24,16 @@ pub enum Dependency {
 impl Dependency {
     /// Whether a request that waits for this occupies one of the broker's request handlers.
     pub(super) fn can_hold_a_handler(self) -> bool {
-        !matches!(self, Self::Memory | Self::Controller)
+        !matches!(self, Self::Memory | Self::Controller | Self::OtherBrokers)
     }
 
     pub(super) fn advice(self) -> &'static str {
         match self {
             Self::Memory => "check its load",
             Self::Controller => "check that it can reach the controllers",
+            Self::OtherBrokers => "check the other brokers",
             Self::ZooKeeper => "check that it can reach ZooKeeper",
-            Self::LogDirs | Self::Offsets | Self::Groups | Self::Records => {
+            Self::LogDirs | Self::Offsets | Self::Groups | Self::Transactions | Self::Records => {
                 "check its disks and its load"
             }
         }

@@ -56,6 +56,9 @@ pub enum ReplyError {
     FieldTooLong,
     #[error("has more than the limit of 2,097,152 fields")]
     TooManyFields,
+    /// This holds the length that the broker announced. The reply itself was not read.
+    #[error("lists more producers than the limit")]
+    TooManyProducers(usize),
 }
 
 impl Error {

@@ -7,6 +7,7 @@ use kafka_protocol::messages::{
     describe_log_dirs_request::DescribableLogDirTopic,
     describe_log_dirs_response::DescribeLogDirsResult,
     list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
+    list_offsets_response::ListOffsetsPartitionResponse as Found,
 };
 
 use super::{
@@ -15,6 +16,12 @@ use super::{
     requests::{MinVersion, Request},
     wire::text,
 };
+use crate::series::WallTime;
+
+/// Only the leader answers to this replica id, and only up to the high watermark.
+const CONSUMER: i32 = -1;
+/// Every replica answers to this one, up to the end of its log.
+const ANY_REPLICA: i32 = -2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LogDir {
@@ -40,9 +47,20 @@ pub enum Offset {
     Earliest,
     /// The high watermark.
     Latest,
+    /// The start of the oldest open transaction, or the high watermark if there is none.
+    LastStable,
     EarliestLocal,
     /// The last offset that was uploaded.
     LatestTiered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordTime {
+    /// Do not ask this of a tiered topic, for which Kafka reads the remote store. In a log without
+    /// timestamps, Kafka reads through a whole segment.
+    First,
+    /// It covers the local log only.
+    Largest,
 }
 
 /// It has an entry for every partition asked for. `None` means that there is no such offset.
@@ -86,42 +104,85 @@ impl Client {
         partitions: &[PartitionId],
     ) -> Result<Offsets> {
         let (timestamp, since) = match which {
-            Offset::Latest => (-1, ListOffsetsRequest::MIN_VERSION),
+            Offset::Latest | Offset::LastStable => (-1, ListOffsetsRequest::MIN_VERSION),
             Offset::Earliest => (-2, ListOffsetsRequest::MIN_VERSION),
             Offset::EarliestLocal => (-4, MinVersion(8, "3.5")),
             Offset::LatestTiered => (-5, MinVersion(9, "3.9")),
         };
+        let request = ListOffsetsRequest::default()
+            .with_replica_id(CONSUMER.into())
+            .with_isolation_level(i8::from(which == Offset::LastStable));
+        let offset = |found: &Found| Some(found.offset).filter(|&offset| offset >= 0);
+        self.list_offsets(broker, request, (timestamp, since), partitions, offset).await
+    }
+
+    /// The last stable offset of each partition, or `None` if no transaction holds it back.
+    pub async fn held_offsets(
+        &self,
+        broker: Broker,
+        partitions: &[PartitionId],
+    ) -> Result<Offsets> {
+        // In this order, a record that arrives between the two requests cannot look like a hold.
+        let mut offsets = self.offsets(broker, Offset::Latest, partitions).await?;
+        let stable = self.offsets(broker, Offset::LastStable, partitions).await?;
+        for (end, stable) in offsets.values_mut().zip(stable.into_values()) {
+            *end = end.clone().and_then(|end| Ok(stable?.filter(|&stable| Some(stable) < end)));
+        }
+        Ok(offsets)
+    }
+
+    /// Asks the local replicas, whether they lead or follow. `None` means that no record has a time.
+    pub async fn record_times(
+        &self,
+        which: RecordTime,
+        partitions: &[PartitionId],
+    ) -> Result<Each<PartitionId, Option<WallTime>>> {
+        let target = match which {
+            RecordTime::First => (0, ListOffsetsRequest::MIN_VERSION),
+            RecordTime::Largest => (-3, MinVersion(7, "3.0")),
+        };
+        let request = ListOffsetsRequest::default().with_replica_id(ANY_REPLICA.into());
+        let time = |found: &Found| found.timestamp.try_into().ok().map(WallTime::from_millis);
+        self.list_offsets(Broker::Local, request, target, partitions, time).await
+    }
+
+    async fn list_offsets<T>(
+        &self,
+        broker: Broker,
+        request: ListOffsetsRequest,
+        (timestamp, since): (i64, MinVersion),
+        partitions: &[PartitionId],
+        pick: impl Fn(&Found) -> T,
+    ) -> Result<Each<PartitionId, T>> {
         // Kafka refuses a partition that is named twice; the map names each once.
-        let mut offsets: Offsets =
+        let mut answers: Each<_, _> =
             partitions.iter().map(|id| (id.clone(), Err(Error::OMITTED))).collect();
-        if offsets.is_empty() {
-            return Ok(offsets);
+        if answers.is_empty() {
+            return Ok(answers);
         }
         let mut by_topic = BTreeMap::<&str, Vec<_>>::new();
-        for id in offsets.keys() {
+        for id in answers.keys() {
             let partition = ListOffsetsPartition::default().with_partition_index(id.index);
             by_topic.entry(&id.topic).or_default().push(partition.with_timestamp(timestamp));
         }
         let topics = by_topic.into_iter().map(|(name, partitions)| {
             ListOffsetsTopic::default().with_name(text(name)).with_partitions(partitions)
         });
-        let request = ListOffsetsRequest::default()
-            .with_replica_id((-1).into())
-            .with_timeout_ms(DEADLINE.as_millis() as i32)
-            .with_topics(topics.collect());
+        let request =
+            request.with_timeout_ms(DEADLINE.as_millis() as i32).with_topics(topics.collect());
 
         self.locate(broker).await?;
         for topic in self.attempt(broker, &request, since).await??.topics {
             let name: Arc<str> = topic.name.as_str().into();
             for each in topic.partitions {
                 let id = PartitionId::new(name.clone(), each.partition_index);
-                if let Some(offset) = offsets.get_mut(&id) {
-                    *offset = Error::check(each.error_code, || Acl::DescribeTopic(id.topic))
-                        .map(|()| Some(each.offset).filter(|&offset| offset >= 0));
+                if let Some(answer) = answers.get_mut(&id) {
+                    *answer = Error::check(each.error_code, || Acl::DescribeTopic(id.topic))
+                        .map(|()| pick(&each));
                 }
             }
         }
-        Ok(offsets)
+        Ok(answers)
     }
 }
 

@@ -84,6 +84,14 @@ requests! {
             Controller / ZooKeeper;
         ListOffsets: ListOffsetsRequest => ListOffsetsResponse, 6, "2.8",
             Offsets / Offsets;
+        DescribeProducers: DescribeProducersRequest => DescribeProducersResponse, 0, "2.8",
+            Offsets / Offsets;
+        ListTransactions: ListTransactionsRequest => ListTransactionsResponse, 0, "3.0",
+            Transactions / Transactions;
+        DescribeTransactions: DescribeTransactionsRequest => DescribeTransactionsResponse, 0, "3.0",
+            Transactions / Transactions;
+        DescribeAcls: DescribeAclsRequest => DescribeAclsResponse, 2, "2.5",
+            Memory / Memory;
         ListGroups: ListGroupsRequest => ListGroupsResponse, 4, "2.6",
             Groups / Groups;
         OffsetFetch: OffsetFetchRequest => OffsetFetchResponse, 8, "3.0",

@@ -15,6 +15,9 @@ pub(super) const CLIENT_ID: StrBytes = StrBytes::from_static_str("brokerguard");
 /// Room for the metadata of about half a million partitions.
 pub(super) const MAX_REPLY: usize = 32 << 20;
 
+/// Room for about 110,000 producer ids. A longer list is counted by its length, and is not read.
+const MAX_PRODUCERS_REPLY: usize = 4 << 20;
+
 /// The most items of one list, or bytes of one field.
 const MAX_LENGTH: usize = 1 << 20;
 
@@ -43,6 +46,17 @@ pub(super) fn encode<R: Request>(request: &R, version: i16, id: i32) -> Option<B
     let length = i32::try_from(frame.len() - 4).ok()?;
     frame[..4].copy_from_slice(&length.to_be_bytes());
     Some(frame)
+}
+
+/// Refuses a reply by the length that it announces.
+pub(super) fn check_length<R: Request>(length: usize) -> Result<()> {
+    if R::KEY == ApiKey::DescribeProducers && length > MAX_PRODUCERS_REPLY {
+        return Err(Error::BadReply(ReplyError::TooManyProducers(length)));
+    }
+    if length > MAX_REPLY {
+        return Err(Error::BadReply(ReplyError::TooLarge));
+    }
+    Ok(())
 }
 
 /// `frame` is what follows the length.

@@ -29,8 +29,13 @@ impl TopicSettings {
     /// What bears on a policy's judgement. All of a topic's settings would take ten times the memory.
     pub const KEYS: &[&str] = &[
         "cleanup.policy",
+        "follower.replication.throttled.replicas",
+        "leader.replication.throttled.replicas",
         "local.retention.bytes",
         "local.retention.ms",
+        "max.message.bytes",
+        "message.timestamp.type",
+        "min.cleanable.dirty.ratio",
         "min.insync.replicas",
         "remote.copy.lag.bytes",
         "remote.copy.lag.ms",

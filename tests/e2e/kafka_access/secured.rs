@@ -376,6 +376,17 @@ fn each_missing_acl_is_named_until_it_is_granted(secured: &Secured) {
     block_on(client.quorum()).unwrap();
     block_on(client.broker_settings()).unwrap();
 
+    let optional = vec![Acl::DescribeTransactionalId("*".into()), Acl::ReadTopic("*".into())];
+    assert_eq!(block_on(client.missing_optional_acls()), Ok(optional));
+    driver.allow("User:agent", "DESCRIBE", "TRANSACTIONAL_ID", "*");
+    wait_until(
+        "only the right to read to be missing",
+        || block_on(client.missing_optional_acls()),
+        |it| *it == Ok(vec![Acl::ReadTopic("*".into())]),
+    )
+    .ok();
+    assert_eq!(block_on(client.denies_describing_a_transaction()), Ok(false));
+
     let bootstrap = secured.cluster.bootstrap();
     let deny = |resource: &str| {
         let rule = format!("--add --deny-principal User:agent --operation Describe {resource}");
@@ -385,6 +396,10 @@ fn each_missing_acl_is_named_until_it_is_granted(secured: &Secured) {
     let config = secured.config("LOGIN", &password("SCRAM-SHA-256", PASSWORD));
     consumer_lag::lag_that_a_deny_hides_is_forbidden(secured.cluster.node(1), config, || {
         deny("--topic orders");
+    });
+    deny("--transactional-id payments");
+    wait_for("the Deny rule to show", || {
+        block_on(client.denies_describing_a_transaction()) == Ok(true)
     });
     deny("--group billing");
     missing(vec![Acl::DescribeTopic("orders".into()), Acl::DescribeGroup("billing".into())]);

@@ -95,6 +95,7 @@ fn parts(acl: &Acl) -> (&'static str, Option<(&'static str, &str)>) {
         Acl::ReadTopic(name) => ("Read", Some(("topic", name))),
         Acl::WriteTopic(name) => ("Write", Some(("topic", name))),
         Acl::DeleteTopic(name) => ("Delete", Some(("topic", name))),
+        Acl::DescribeTransactionalId(name) => ("Describe", Some(("transactional-id", name))),
         Acl::DescribeGroup(name) => ("Describe", Some(("group", name))),
     }
 }

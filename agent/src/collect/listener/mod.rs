@@ -1,5 +1,6 @@
 //! The sources that ask the broker's Kafka listener. They run concurrently, with one deadline.
 
+mod details;
 mod log_dirs;
 mod overdue;
 mod quorum;
@@ -7,6 +8,7 @@ mod replicas;
 mod sizes;
 mod topology;
 
+use details::Details;
 use log_dirs::LogDirs;
 use overdue::OverdueRequests;
 use sizes::ReplicaSizes;
@@ -28,12 +30,14 @@ use crate::{
 const SERVING: &str = "kafka.broker.serving";
 const LATE: &str =
     "Kafka listener: no answer in time; check whether the broker is frozen or overloaded";
+const TIMED_OUT: &str = "no answer in time; check the broker's load, or raise interval";
 const DELAYED: &str = "the agent does not ask the broker about its log dirs while a disk does not answer; check the disks";
 
 pub(super) struct Listener {
     pub topology: Topology,
     pub client: Client,
     pub log_dirs: LogDirs,
+    pub details: Details,
     overdue: OverdueRequests,
     sizes: ReplicaSizes,
     shares: ClusterShare,
@@ -47,6 +51,7 @@ impl Listener {
             topology: Topology::default(),
             client,
             log_dirs: LogDirs::default(),
+            details: Details::default(),
             overdue: OverdueRequests::default(),
             sizes: ReplicaSizes::default(),
             shares: ClusterShare::default(),
@@ -73,6 +78,7 @@ impl Listener {
             None => ZooKeeperSession::Unknown,
         });
         self.log_dirs.error = None;
+        self.details.timestamps.begin_round();
         let Ok(ping) = timeout_at(deadline, client.ping()).await else {
             return (unanswered(client, round), SourceHealth::Unreachable { reason: LATE.into() });
         };
@@ -80,7 +86,7 @@ impl Listener {
             return (unanswered(client, round), health_after(self.log_dirs.error.insert(error)));
         }
         let round = &KafkaRound { round, client, deadline };
-        let Self { topology, log_dirs, sizes, shares, reassignments, groups, .. } = self;
+        let Self { topology, log_dirs, details, sizes, shares, reassignments, groups, .. } = self;
         let placement = async {
             let with_replicas = round.wanted.contains(REPLICA_SIZE) || topology.is_due(round);
             let listed = if log_dirs.is_delayed {
@@ -88,16 +94,21 @@ impl Listener {
             } else {
                 with_deadline(deadline, "the log dirs", log_dirs.list(client, with_replicas)).await
             };
+            topology.may_not_list = matches!(log_dirs.error, Some(Error::Denied(_)));
             let refresh = topology.refresh(round, listed.as_deref().ok());
             let topics = output_or_warning(deadline, "topic settings", refresh).await;
+            let details = details.read(round, topology);
             let dirs = match listed {
                 Ok(dirs) => dirs,
-                Err(warning) => return warning.merge(topics),
+                Err(warning) => return warning.merge(topics).merge(details.await),
             };
             let mut output = log_dirs::space(round, &dirs).merge(topics);
             output.readings.extend(sizes.read(round, &dirs));
+            output.readings.extend(details::local_sizes(round, &dirs));
             let remaining = reassignments.read(round, &dirs);
-            output.merge(output_or_warning(deadline, "reassignments", remaining).await)
+            let (remaining, details) =
+                tokio::join!(output_or_warning(deadline, "reassignments", remaining), details);
+            output.merge(remaining).merge(details)
         };
         let (placement, replicas, quorum, shares, groups) = tokio::join!(
             placement,
@@ -147,7 +158,7 @@ async fn with_deadline<T>(
     let reason = match timeout_at(deadline, source).await {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) => error.to_string(),
-        Err(_) => "no answer in time; check the broker's load, or raise interval".into(),
+        Err(_) => TIMED_OUT.into(),
     };
     Err(SourceOutput::warning(format!("cannot read {what}: {reason}")))
 }

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     collect::{KafkaRound, Round, SourceOutput},
-    kafka::{Each, Error, LogDir, Replica, Result, Settings, Topic},
+    kafka::{Each, Error, LogDir, PartitionId, Replica, Result, Settings, Topic},
     model::TopicSettings,
     series::{Gap, Labels, Reading, Timestamp},
 };
@@ -21,10 +21,17 @@ pub(crate) struct Topology {
     pub dirs: Vec<LogDir>,
     pub topics: BTreeMap<Arc<str>, Topic>,
     pub settings: Arc<TopicSettings>,
+    /// The partitions that have a replica here, and those of them that are led here. Both are sorted.
+    pub hosted: Vec<PartitionId>,
+    pub led: Vec<PartitionId>,
+    /// This is when those were read, with the counts of replicas and of leaders at that time.
+    placed: Option<(Timestamp, [Option<f64>; 2])>,
     factors: Option<Reading>,
     /// This is when it was read, with the counts of replicas and of leaders at that time.
     read: Option<(Timestamp, [Option<f64>; 2])>,
     settings_read_at: Option<Timestamp>,
+    /// An ACL keeps the agent from listing the log dirs.
+    pub(super) may_not_list: bool,
     refused_topic: Option<Error>,
     refused_settings: Option<Error>,
 }
@@ -33,6 +40,27 @@ impl Topology {
     pub(in crate::collect) fn is_due(&self, round: &Round) -> bool {
         let counts = round.readings.replica_counts();
         self.read.is_none_or(|(at, then)| then != counts || round.at.since(at) >= REFRESH)
+    }
+
+    /// Makes it due in the next round.
+    pub(super) fn expire(&mut self) {
+        self.read = None;
+    }
+
+    pub(super) fn placed_at(&self) -> Option<Timestamp> {
+        self.placed.map(|(at, _)| at)
+    }
+
+    /// Why `hosted` and `led` may lack partitions.
+    pub(super) fn gap(&self, round: &Round) -> Option<Gap> {
+        let is_current =
+            self.placed.is_some_and(|(_, then)| then == round.readings.replica_counts());
+        match &self.refused_topic {
+            Some(Error::Denied(_)) => Some(Gap::Forbidden),
+            _ if !is_current && self.may_not_list => Some(Gap::Forbidden),
+            None if is_current => None,
+            _ => Some(Gap::Unreadable),
+        }
     }
 
     /// If it is due, `dirs` must list their replicas. Without them, the settings of the topics that
@@ -93,7 +121,26 @@ impl Topology {
             topics.into_iter().filter_map(|(name, each)| Some((name, each.ok()?))).collect();
         self.dirs = dirs.to_vec();
         self.factors = self.factors(round);
+        if let Some(here) = round.node.node_id {
+            self.list_partitions(here);
+            self.placed = Some((round.at, round.readings.replica_counts()));
+        }
         Ok(())
+    }
+
+    fn list_partitions(&mut self, here: i32) {
+        self.hosted.clear();
+        self.led.clear();
+        for (name, topic) in &self.topics {
+            for (&index, partition) in &topic.partitions {
+                if partition.replicas.contains(&here) && !partition.offline.contains(&here) {
+                    self.hosted.push(PartitionId::new(name.clone(), index));
+                }
+                if partition.leader == Some(here) {
+                    self.led.push(PartitionId::new(name.clone(), index));
+                }
+            }
+        }
     }
 
     /// `lists_all` is whether `self.dirs` is known to list every replica here.

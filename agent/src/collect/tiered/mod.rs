@@ -92,6 +92,11 @@ impl TieredSource {
             }),
         };
 
+        if let Some(listener) = listener {
+            let segments = &self.exact.oldest_segments;
+            output.readings.extend(listener.details.timestamps.oldest_ages(round, segments));
+        }
+
         let listener_answers = counted.as_ref().is_ok_and(|lags| !lags.topics.is_empty());
         if round.readings.value("kafka.broker.state").is_none() && !listener_answers {
             // The broker is down, which other series report. No remembered value is given.

@@ -152,6 +152,13 @@ async fn a_list_of_four_billion_groups_or_an_oversized_reply_is_refused() {
 }
 
 #[tokio::test]
+async fn a_million_producers_are_counted_by_the_length_of_a_reply_that_is_never_read() {
+    let fake = fake_offering(&[(61, 0)], |_| Reply::Length(37_000_030)).await;
+    let counted = fake.client.producers(&"audit".into(), &[0]).await;
+    assert_eq!(counted, Ok(Producers::Counted(1_000_000)));
+}
+
+#[tokio::test]
 async fn other_calls_share_a_few_connections_while_one_is_stuck() {
     let fake = fake(|_| Reply::Silence).await;
     let client = fake.client.clone();

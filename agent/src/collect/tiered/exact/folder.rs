@@ -19,6 +19,8 @@ pub(super) struct FolderListing {
     /// These are the base offsets of the oldest segment and of the active one.
     pub first: i64,
     pub active: i64,
+    /// This is when the oldest segment was last written, unless that is the active one.
+    pub first_written: Option<WallTime>,
     /// It is read only while `rolled` is not empty.
     pub active_bytes: u64,
     /// These are not uploaded. The oldest is first.
@@ -37,7 +39,8 @@ pub(super) struct Segment {
 }
 
 impl FolderListing {
-    /// A folder that has not changed costs one `stat`. Uploaded segments never cost any.
+    /// A folder that has not changed costs one `stat`. Of the uploaded segments, only the oldest
+    /// ever costs one.
     pub(super) fn list(
         reader: &mut Reader,
         path: &Path,
@@ -75,7 +78,9 @@ impl FolderListing {
             let trimmed = index.map_or(written, |index| index.modified.into());
             rolled.push(Segment { end, bytes: log.bytes, written, rolled: trimmed.max(written) });
         }
-        Ok(Self { first, active, rolled, ..Self::default() })
+        let oldest = if first < active { file(reader, path, first, "log")? } else { None };
+        let first_written = oldest.map(|log| log.modified.into());
+        Ok(Self { first, active, first_written, rolled, ..Self::default() })
     }
 }
 
@@ -128,6 +133,7 @@ mod tests {
 
         let folder = list(path, 20, None).unwrap();
         assert_eq!((folder.first, folder.active, sizes(&folder)), (10, 30, vec![3]));
+        assert_eq!(folder.first_written, Some(WallTime::from_millis(DAY)));
         assert_eq!(folder.rolled[0].rolled.as_millis(), 2 * DAY);
         assert_eq!(sizes(&list(path, 19, Some(folder.clone())).unwrap()), [2, 3]);
         assert_eq!(sizes(&list(path, 30, Some(folder)).unwrap()), [0; 0]);

@@ -63,6 +63,8 @@ impl CountError {
 
 #[derive(Default)]
 pub(super) struct ExactCounter {
+    /// For each partition that this round listed, this is the age of its oldest rolled segment.
+    pub oldest_segments: BTreeMap<PartitionId, Duration>,
     listers: BTreeMap<PathBuf, LogDirLister>,
     /// Each tiered replica here has one, with its topic's id.
     partitions: BTreeMap<PartitionId, (Option<u128>, PartitionLag)>,
@@ -77,6 +79,7 @@ impl ExactCounter {
         socket: Option<&Path>,
         task_interval: Duration,
     ) -> Result<CopyLags, CountError> {
+        self.oldest_segments.clear();
         if round.node.release().is_some_and(|release| release < Version(3, 9)) {
             return Err(CountError::KafkaTooOld);
         }
@@ -140,8 +143,12 @@ impl ExactCounter {
                 if std::mem::replace(known_id, topic_id) != topic_id {
                     *partition = PartitionLag::default();
                 }
-                let seen = folders.and_then(|folders| folders.get(&id)).zip(led[&id]);
-                let lag = seen.and_then(|(folder, offsets)| {
+                let folder = folders.and_then(|folders| folders.get(&id));
+                if let Some(folder) = folder {
+                    let age = folder.first_written.map_or(Duration::ZERO, |at| wall.since(at));
+                    self.oldest_segments.insert(id.clone(), age);
+                }
+                let lag = folder.zip(led[&id]).and_then(|(folder, offsets)| {
                     let due = topics.tiered[&id.topic];
                     partition.update(round.at, wall, offsets, folder, due, task_interval)
                 });

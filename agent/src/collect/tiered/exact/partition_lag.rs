@@ -182,6 +182,7 @@ mod tests {
             let folder = FolderListing {
                 first: self.first_local,
                 active: active * 10,
+                first_written: None,
                 active_bytes: second % 100,
                 rolled: rolled.filter(|segment| segment.end > offsets.next()).collect(),
                 valid_for: None,

@@ -189,7 +189,8 @@ impl Engine {
             self.record(at, &verdict.series, &plan);
         }
         self.record(at, &self.policies.readings(), &plan);
-        self.record(at, &outcome_metrics::readings(&outcome, self.store.held()), &plan);
+        let own_readings = outcome_metrics::readings(&outcome, self.store.held(), node.node_id);
+        self.record(at, &own_readings, &plan);
         self.store.forget_before(at);
         outcome
     }

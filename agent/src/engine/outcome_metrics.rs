@@ -11,7 +11,7 @@ use crate::{
     series::{Kind, Labels, Metric, Reading},
 };
 
-static METRICS: LazyLock<[Arc<Metric>; 6]> = LazyLock::new(|| {
+static METRICS: LazyLock<[Arc<Metric>; 7]> = LazyLock::new(|| {
     let help = "0 ok, 1 warning, 2 critical, 3 unknown.";
     let health = Metric::own("brokerguard.health", Kind::Gauge, "", help);
     let help = "Findings firing, by `policy`, `rule` and `severity`. Those of a policy in shadow do not count.";
@@ -24,15 +24,21 @@ static METRICS: LazyLock<[Arc<Metric>; 6]> = LazyLock::new(|| {
     let action = Metric::own("brokerguard.action", Kind::Level, "{action}", help);
     let help = "Series held in memory.";
     let series = Metric::own("brokerguard.series.count", Kind::Level, "{series}", help);
-    [health, finding, dropped, undecided, action, series]
+    let help = "Findings firing, by `rule`, `severity` and the `broker` that they are about: the one that a finding names, or else this node. Findings about a consumer group do not count.";
+    let by_broker = Metric::own("brokerguard.finding.by_broker", Kind::Level, "{finding}", help);
+    [health, finding, dropped, undecided, action, series, by_broker]
 });
 
 pub(super) fn metrics() -> Vec<Arc<Metric>> {
     METRICS.to_vec()
 }
 
-pub(super) fn readings(outcome: &Outcome, series_held: usize) -> [Reading; 6] {
-    let [health, finding, dropped, undecided, action, series] = &*METRICS;
+pub(super) fn readings(
+    outcome: &Outcome,
+    series_held: usize,
+    node_id: Option<i32>,
+) -> [Reading; 7] {
+    let [health, finding, dropped, undecided, action, series, by_broker] = &*METRICS;
     let undecided_rules = outcome.verdicts.iter().map(|verdict| {
         let rules = verdict.rules.iter();
         let open = rules.filter(|rule| verdict.undecided.iter().any(|each| each.rule == rule.name));
@@ -55,7 +61,21 @@ pub(super) fn readings(outcome: &Outcome, series_held: usize) -> [Reading; 6] {
         Reading::complete(undecided, undecided_rules),
         Reading::complete(action, actions),
         Reading::single(series, series_held as f64),
+        Reading::complete(by_broker, findings_by_broker(outcome, node_id)),
     ]
+}
+
+fn findings_by_broker(outcome: &Outcome, node_id: Option<i32>) -> BTreeMap<Labels, f64> {
+    let own_id = node_id.map(|id| id.to_string());
+    let mut counts = BTreeMap::new();
+    for alert in outcome.alerts.iter().filter(|it| it.is_live() && it.labels.get("group").is_none())
+    {
+        let Some(broker) = alert.labels.get("broker").or(own_id.as_deref()) else { continue };
+        let severity = alert.severity.to_string();
+        let labels = [("broker", broker), ("rule", &alert.rule), ("severity", &severity)];
+        *counts.entry(Labels::new(labels)).or_default() += 1.0;
+    }
+    counts
 }
 
 /// A rule with nothing firing reads 0, so that a backend sees the end at once. One that could not

@@ -55,6 +55,21 @@ fn a_broker_that_goes_away_neither_raises_nor_resolves_blindness() {
     );
 }
 
+#[test]
+fn a_finding_counts_for_the_broker_that_it_names_or_else_for_this_node() {
+    let firing = |key, value| Alert {
+        labels: crate::series::Labels::new([(key, value)]),
+        state: AlertState::Firing,
+        ..Alert::default()
+    };
+    let about = [("broker", "2"), ("topic", "a"), ("topic", "b"), ("group", "billing")];
+    let alerts = about.map(|(key, value)| firing(key, value)).into();
+    let [.., by_broker] =
+        outcome_metrics::readings(&Outcome { alerts, ..Outcome::default() }, 0, Some(1));
+    let counts = by_broker.values.iter().map(|(labels, count)| (labels.get("broker"), *count));
+    assert_eq!(Vec::from_iter(counts), [(Some("1"), 2.0), (Some("2"), 1.0)]);
+}
+
 fn certificate_until_day(day: u32) -> Certificate {
     Certificate {
         name: "jmx.cert_file".into(),

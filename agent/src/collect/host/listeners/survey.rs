@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    sync::mpsc,
     time::Duration,
 };
 
@@ -104,8 +105,12 @@ impl Survey {
 
     fn ask_broker(&self) -> Option<Properties> {
         let KafkaAccess::Serving(client, runtime) = &self.kafka else { return None };
-        let asked = async { tokio::time::timeout(TIMEOUT, client.broker_settings()).await };
-        let settings = runtime.block_on(asked).ok()?.ok()?;
+        let (client, (reply, answer)) = (client.clone(), mpsc::sync_channel(1));
+        // A task ends quietly if the agent stops meanwhile, where `block_on` would panic.
+        runtime.spawn(async move {
+            let _ = reply.try_send(tokio::time::timeout(TIMEOUT, client.broker_settings()).await);
+        });
+        let settings = answer.recv().ok()?.ok()?.ok()?;
         Some(settings.into_iter().filter_map(|(key, it)| Some((key, it.value?))).collect())
     }
 }

@@ -1,0 +1,192 @@
+//! The `connection-storm` rule. It compares each listener with its own usual level.
+
+use std::collections::BTreeMap;
+
+use brokerguard_sdk::{Alert, prelude::*};
+
+use crate::{Clients, auth::FAILED, rule, slices::Slices, usual::Usual};
+
+pub(crate) const OPEN: &str = "kafka.connection.count";
+pub(crate) const CREATED: &str = "kafka.connection.created";
+pub(crate) const LEADERS: &str = "kafka.partition.leader.count";
+
+/// A deploy replaces each connection once or twice. A storm replaces them more often in a window.
+const REPLACEMENTS: f64 = 3.0;
+/// A storm that has lasted this many windows is the new usual level. By default that is 6 hours.
+const LONGEST_STORM: u32 = 72;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Flood {
+    Open,
+    New,
+}
+
+/// One of the two figures of a listener.
+struct Measure<'a> {
+    flood: Flood,
+    /// The mean over the window.
+    row: &'a Row,
+    /// The part of it that does not count.
+    explained: f64,
+    /// A storm is at least this far above the usual level.
+    margin: f64,
+    /// No storm begins below this.
+    least: f64,
+}
+
+pub(crate) fn describe(policy: &mut Manifest<Clients>) {
+    policy.reads([OPEN, CREATED, LEADERS]);
+    rule(policy, "connection-storm", judge)
+        .summary("A listener has far more open or new connections than usual");
+}
+
+fn judge(policy: &Clients, round: &Round) -> Judged {
+    let open = round.query(OPEN).mean().rows()?;
+    let created = round.query(CREATED).rate().rows()?;
+    let failed = round.query(FAILED).rate().rows()?;
+    let alerts = round.alerts();
+    let gained_leaders = gained_leaders(round);
+    let mut memory: BTreeMap<String, Usual> = round.recall("usual");
+
+    for open in &open {
+        let own = |row: &&Row| row.labels == open.labels;
+        let Some(created) = created.iter().find(own) else { continue };
+        let alert = alerts.iter().find(|alert| alert.firing && alert.labels == open.labels);
+        let is_old = alert.is_some_and(|it| {
+            round.now().saturating_sub(it.since) > round.window() * LONGEST_STORM
+        });
+        let mut storms = Vec::new();
+        for measure in measures(policy, round, open, created, failed.iter().find(own)) {
+            let key = format!("{} {}", measure.flood.cause(), open.label("listener"));
+            let known = memory.remove(&key);
+            let Some(mut usual) = known.or_else(|| measure.first_usual(policy, round, alert))
+            else {
+                continue;
+            };
+            if is_old || (gained_leaders && alert.is_none()) {
+                usual.accept(round, measure.mean());
+            }
+            let is_storm = measure.is_storm(policy, round, &usual, alert);
+            if is_storm {
+                storms.push(measure.finding(&usual));
+            }
+            usual.learn(round, measure.mean(), measure.limit(policy, &usual), is_storm);
+            memory.insert(key, usual);
+        }
+        if is_old {
+            round.withdraw(&open.labels);
+        } else if let Some(finding) = storms.into_iter().next() {
+            round.report(finding);
+        }
+    }
+    round.remember("usual", &memory);
+    Ok(())
+}
+
+/// Clients follow the leaders. So a broker that is new, or back from a restart, gains many at once.
+fn gained_leaders(round: &Round) -> bool {
+    let now = round.query(LEADERS).answer().sum();
+    let lowest = round.query(LEADERS).min().answer().sum();
+    now.zip(lowest).is_some_and(|(now, lowest)| now >= lowest * 1.5 + 10.0)
+}
+
+fn measures<'a>(
+    policy: &Clients,
+    round: &Round,
+    open: &'a Row,
+    created: &'a Row,
+    failed: Option<&Row>,
+) -> [Measure<'a>; 2] {
+    let margin = f64::from(policy.storm_connections);
+    [
+        Measure { flood: Flood::Open, row: open, explained: 0.0, margin, least: 0.0 },
+        Measure {
+            flood: Flood::New,
+            row: created,
+            // Each failed login is a new connection too, and `auth-failures` reports those.
+            explained: failed.map_or(0.0, |row| row.value),
+            margin: policy.storm_rate,
+            least: open.value * REPLACEMENTS / round.window().as_secs_f64(),
+        },
+    ]
+}
+
+impl Flood {
+    fn cause(self) -> &'static str {
+        match self {
+            Self::Open => "open-connections",
+            Self::New => "new-connections",
+        }
+    }
+}
+
+impl Measure<'_> {
+    fn mean(&self) -> f64 {
+        (self.row.value - self.explained).max(0.0)
+    }
+
+    /// The level that it has kept through the window.
+    fn lasting(&self, round: &Round) -> f64 {
+        let labels = &self.row.labels;
+        let level = match self.flood {
+            Flood::Open => {
+                round.query(OPEN).matching_all(labels).min().answer().sum().unwrap_or_default()
+            }
+            Flood::New => Slices::of_series(round, CREATED, labels).lasting(),
+        };
+        (level - self.explained).max(0.0)
+    }
+
+    fn limit(&self, policy: &Clients, usual: &Usual) -> f64 {
+        f64::max(usual.level * policy.storm_factor, usual.level + self.margin)
+    }
+
+    fn is_cause_of(&self, alert: Option<&Alert>) -> bool {
+        alert.is_some_and(|alert| alert.cause.as_deref() == Some(self.flood.cause()))
+    }
+
+    fn first_usual(&self, policy: &Clients, round: &Round, alert: Option<&Alert>) -> Option<Usual> {
+        // A restart of the agent forgets the usual level. The storm must not take its place.
+        if self.is_cause_of(alert) {
+            return Some(Usual::guess(round, self.mean() / policy.storm_factor));
+        }
+        (self.row.span >= round.window()).then(|| Usual::new(round, self.lasting(round)))
+    }
+
+    fn is_storm(
+        &self,
+        policy: &Clients,
+        round: &Round,
+        usual: &Usual,
+        alert: Option<&Alert>,
+    ) -> bool {
+        let limit = self.limit(policy, usual);
+        if self.is_cause_of(alert) {
+            return self.mean() > usual.level.midpoint(limit);
+        }
+        let limit = limit.max(self.least);
+        self.mean() > limit && self.lasting(round) > limit
+    }
+
+    fn finding(&self, usual: &Usual) -> Finding {
+        let (listener, now) = (self.row.label("listener"), human::number(self.mean()));
+        let (mut summary, advice) = match self.flood {
+            Flood::Open => (
+                format!("{listener} has {now} open connections"),
+                "Count them by address, with `ss -tn` on this host. Look for an application that \
+                makes a new client for each task and does not close it. Each connection uses a \
+                descriptor and memory. To limit one address, set max.connections.per.ip.overrides.",
+            ),
+            Flood::New => (
+                format!("{listener} gets {now} new connections a second"),
+                "Count them by address, with `ss -tan` on this host. Look for an application that \
+                connects for each record, or that keeps crashing. To limit one address, set its \
+                connection_creation_rate with kafka-configs --entity-type ips.",
+            ),
+        };
+        if !usual.is_guess {
+            summary += &format!(". Its usual level is {}", human::number(usual.level));
+        }
+        Finding::new(summary).labels(&self.row.labels).cause(self.flood.cause()).advice(advice)
+    }
+}

@@ -45,12 +45,23 @@ fn unclean_election(_: &ReplicaHealth, round: &Round) -> Judged {
         ));
     } else {
         let summary = format!("{counted}; acknowledged records may be lost");
-        round.report(Finding::new(summary).advice(
-            "Find the partitions in the controller's log, and notify their owners. Check where \
-            unclean.leader.election.enable is on.",
-        ));
+        let advice = format!(
+            "{} Notify their owners, and check where unclean.leader.election.enable is on.",
+            where_to_look(round)
+        );
+        round.report(Finding::new(summary).advice(advice));
     }
     Ok(())
+}
+
+/// Kafka's metrics do not name the partitions. Only the controller's logs do.
+fn where_to_look(round: &Round) -> &'static str {
+    if round.node().zookeeper {
+        "To find the partitions, search state-change.log on this node for \"from OfflinePartition to \
+        OnlinePartition\". Look for a leader that was not in sync before."
+    } else {
+        "To find the partitions, search controller.log on this node for \"UNCLEAN partition change\"."
+    }
 }
 
 /// Kafka also counts a new replica that joins the ISR and becomes leader in one step (KAFKA-19212).

@@ -2,6 +2,7 @@
 
 mod elections;
 mod follower;
+mod metadata;
 mod node;
 mod partitions;
 mod quorum;
@@ -43,6 +44,7 @@ impl Policy for ReplicaHealth {
         elections::describe(policy);
         quorum::describe(policy);
         follower::describe(policy);
+        metadata::describe(policy);
     }
 
     fn check(&self) -> Result<(), Invalid> {

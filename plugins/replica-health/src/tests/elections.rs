@@ -28,6 +28,18 @@ fn an_unclean_election_pages_for_the_window() {
 }
 
 #[test]
+fn the_advice_names_the_log_that_has_the_partitions() {
+    for (kraft, log) in [(true, "controller.log"), (false, "state-change.log")] {
+        let outcome = controller("3.9")
+            .fact("node.kraft", kraft)
+            .add(TIMEOUTS, [], 1)
+            .add(ELECTIONS, [], 1)
+            .step();
+        assert!(outcome.finding("unclean-election").advice.contains(log));
+    }
+}
+
+#[test]
 fn the_end_of_a_reassignment_does_not_page() {
     for release in ["3.9", "4.0"] {
         let mut bench = controller(release);

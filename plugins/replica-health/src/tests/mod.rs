@@ -1,5 +1,6 @@
 mod elections;
 mod evidence;
+mod metadata;
 mod stuck;
 
 use brokerguard_sdk::{prelude::*, testing};

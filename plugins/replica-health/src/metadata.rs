@@ -1,0 +1,68 @@
+//! The `metadata-errors` rule. A node never returns to a change that it failed to apply, so the
+//! fault lasts as long as Kafka's counts do: until the node restarts.
+
+use brokerguard_sdk::prelude::*;
+
+use crate::{ReplicaHealth, instant_rule, node};
+
+const ERRORS: &str = "kafka.metadata.errors";
+
+struct Stage {
+    label: &'static str,
+    cause: &'static str,
+    failed_to: &'static str,
+    advice: &'static str,
+}
+
+/// The controller comes last, because on a combined node its count includes the others.
+const STAGES: [Stage; 3] = [
+    Stage {
+        label: "load",
+        cause: "load-failed",
+        failed_to: "load metadata",
+        advice: "Search this node's log for \"metadata loading fault\". Check the disk of its \
+            metadata log, and its Kafka version. Fix the cause first, or the node may not start \
+            again. Then run `brokerguard check --safe-to-stop`, and restart it.",
+    },
+    Stage {
+        label: "apply",
+        cause: "apply-failed",
+        failed_to: "apply metadata",
+        advice: "Search this node's log for \"metadata publishing fault\", which names the change. \
+            Fix the cause first, or the node may not start again. Then run `brokerguard check \
+            --safe-to-stop`, and restart it. If many nodes have this, restart one at a time.",
+    },
+    Stage {
+        label: "controller",
+        cause: "controller-fault",
+        failed_to: "process metadata as a controller",
+        advice: "Search this node's logs for \"Encountered\" to find the fault, and fix its cause. \
+            Then run `brokerguard check --safe-to-stop`, and restart it. Never restart two \
+            controllers at once.",
+    },
+];
+
+pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
+    policy.reads_latest([ERRORS]);
+    instant_rule(policy, "metadata-errors", metadata_errors)
+        .summary("This node failed to load or apply metadata")
+        .never_muted();
+}
+
+fn metadata_errors(_: &ReplicaHealth, round: &Round) -> Judged {
+    let failed = round.query(ERRORS).above(0).rows()?;
+    for stage in &STAGES {
+        let Some(errors) = failed.iter().find(|row| row.label("stage") == stage.label) else {
+            continue;
+        };
+        let who = round.node().id.map_or("This node".into(), |id| format!("Node {id}"));
+        let summary = format!(
+            "{who} has failed to {} {} since it started, so its view of the cluster may be wrong",
+            stage.failed_to,
+            human::count(errors.value, "time")
+        );
+        round.report(Finding::new(summary).cause(stage.cause).advice(stage.advice));
+        return Ok(());
+    }
+    node::keep_findings_until_running(round)
+}

@@ -1,10 +1,12 @@
 //! The `request-latency` rule. It uses the median round, so one pause does not count as slow.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use brokerguard_sdk::prelude::*;
 
 use crate::{PHASES, REQUESTS, Saturation, has_history, millis, threads::HANDLERS};
+
+const PRODUCE_FIRED: &str = "produce fired";
 
 struct Phase {
     label: &'static str,
@@ -52,7 +54,15 @@ const ALL_PHASES: [Phase; 6] = [
     },
 ];
 
+/// The time of the last round in which this rule's finding about produce requests was firing.
+pub(crate) fn produce_last_fired(round: &Round) -> Duration {
+    round.recall(PRODUCE_FIRED)
+}
+
 pub(crate) fn judge(policy: &Saturation, round: &Round) -> Judged {
+    if round.is_firing([("type", "Produce")]) {
+        round.remember(PRODUCE_FIRED, &round.now());
+    }
     let mut usual: BTreeMap<String, f64> = round.recall("usual");
     let (rates, phases) =
         (round.query(REQUESTS).rate().rows()?, round.query(PHASES).points().rows()?);

@@ -1,7 +1,10 @@
 //! Finds a node that has run out of threads or has grown slow, and says where the time goes.
 
+mod accept;
 mod latency;
 mod shedding;
+mod stalls;
+mod tail;
 mod threads;
 
 use brokerguard_sdk::prelude::*;
@@ -23,6 +26,9 @@ struct Saturation {
     latency_limit: Period,
     latency_memory: Period,
     min_request_rate: f64,
+    tail_floor: Period,
+    tail_stalls: u32,
+    accept_drops: u32,
     shed_step: f64,
     shed_share: f64,
     shed_margin: f64,
@@ -42,6 +48,9 @@ impl Default for Saturation {
             latency_limit: Period(seconds(1)),
             latency_memory: Period(hours(6)),
             min_request_rate: 1.0,
+            tail_floor: Period(std::time::Duration::from_millis(250)),
+            tail_stalls: 3,
+            accept_drops: 10,
             shed_step: 0.1,
             shed_share: 0.5,
             shed_margin: 0.1,
@@ -54,6 +63,8 @@ impl Policy for Saturation {
     fn describe(&self, policy: &mut Manifest<Self>) {
         policy.reads([threads::HANDLERS, threads::LISTENERS, threads::GC, REQUESTS, PHASES]);
         shedding::describe(policy);
+        tail::describe(policy);
+        accept::describe(policy);
         let mut rule = |name: &str, judge, summary: &str| {
             let runbook = format!("docs/policies/saturation.md#{name}");
             policy.rule(name, judge).summary(summary).runbook(runbook).never_muted();
@@ -61,6 +72,8 @@ impl Policy for Saturation {
         rule("handlers-saturated", threads::handlers, "The request handlers are seldom idle");
         rule("network-saturated", threads::network, "A listener's network threads are seldom idle");
         rule("request-latency", latency::judge, "Requests take much longer than usual");
+        rule("latency-tail", tail::judge, "Appends stall again and again, though most are quick");
+        rule("accept-overflow", accept::judge, "The kernel drops connections to a listener");
     }
 
     fn check(&self) -> Result<(), Invalid> {
@@ -77,6 +90,9 @@ impl Policy for Saturation {
             require(share > 0.0 && share <= 1.0, key, "must be above 0, and 1 at most")?;
         }
         require(self.shed_step <= self.shed_share, "shed_step", "must not be above shed_share")?;
+        require(!self.tail_floor.is_zero(), "tail_floor", "must be above 0")?;
+        require(self.tail_stalls >= 2, "tail_stalls", "must be 2 or more: a start makes one")?;
+        require(self.accept_drops > 0, "accept_drops", "must be 1 or more")?;
         require(self.latency_factor > 1.0, "latency_factor", "must be above 1")?;
         let ordered = self.latency_limit >= self.latency_floor;
         require(ordered, "latency_limit", "must not be below latency_floor")?;

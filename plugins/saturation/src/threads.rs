@@ -11,6 +11,11 @@ pub(crate) const HANDLERS: &str = "kafka.request_handler.idle";
 pub(crate) const LISTENERS: &str = "kafka.listener.idle";
 pub(crate) const GC: &str = "jvm.gc.time";
 
+pub(crate) const GC_ADVICE: &str = "Find what fills the heap. See whether heap-exhaustion names a \
+    cause, and whether kafka.producer_id.count, kafka.connection.count or kafka.partition.count is \
+    rising. If one is, stop the client behind it, because more heap only delays the failure. If all \
+    are steady, give the JVM more heap.";
+
 pub(crate) fn handlers(policy: &Saturation, round: &Round) -> Judged {
     let mut overload = None;
     for pool in saturated(policy, round, HANDLERS, policy.handler_idle)? {
@@ -18,7 +23,10 @@ pub(crate) fn handlers(policy: &Saturation, round: &Round) -> Judged {
         overload = if round.is_firing(&pool.labels) { load } else { None };
         let idleness = idleness(round, &pool);
         finding.summary = format!("The request handlers {idleness}. {}", finding.summary);
-        finding.advice += &format!(" {}", more_threads(round, "num.io.threads"));
+        // More threads do not help while the JVM is paused.
+        if finding.cause.as_deref() != Some("gc-pauses") {
+            finding.advice += &format!(" {}", more_threads(round, "num.io.threads"));
+        }
         round.report(finding);
     }
     shedding::steer(policy, round, overload);
@@ -81,22 +89,28 @@ fn more_threads(round: &Round, key: &str) -> String {
     format!("If the CPUs have room, raise {key} {how}.")
 }
 
+/// Concurrent collectors do not pause the application.
+pub(crate) fn is_pause(collector: &Row) -> bool {
+    !["Concurrent", "Cycles"].iter().any(|word| collector.label("jvm.gc.name").contains(word))
+}
+
 /// Also returns the kind of load, if moving leaderships would remove it.
 fn diagnose(policy: &Saturation, round: &Round, idle: f64) -> (Finding, Option<Load>) {
-    // Concurrent collectors do not pause the application.
-    let is_pause = |row: &&Row| {
-        !["Concurrent", "Cycles"].iter().any(|word| row.label("jvm.gc.name").contains(word))
-    };
-    let paused: f64 =
-        round.query(GC).rate().answer().seen().iter().filter(is_pause).map(|row| row.value).sum();
+    let paused: f64 = round
+        .query(GC)
+        .rate()
+        .answer()
+        .seen()
+        .into_iter()
+        .filter(is_pause)
+        .map(|row| row.value)
+        .sum();
     if paused > policy.gc_share {
         let evidence = format!(
             "The JVM was paused for garbage collection {} of the time",
             human::percent(paused)
         );
-        let first_step =
-            "First give the JVM more heap. More threads do not help while it is paused.";
-        return (Finding::new(evidence).cause("gc-pauses").advice(first_step), None);
+        return (Finding::new(evidence).cause("gc-pauses").advice(GC_ADVICE), None);
     }
 
     let work = |kind: &'static str| {

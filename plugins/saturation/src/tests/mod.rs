@@ -1,7 +1,10 @@
+mod accept;
 mod evidence;
+mod month;
 mod shedding;
+mod tail;
 
-use brokerguard_sdk::testing::Bench;
+use brokerguard_sdk::testing::{Bench, Outcome};
 
 use super::{threads::*, *};
 
@@ -81,6 +84,14 @@ fn saturated_handlers_name_what_keeps_them_busy() {
         cause(|broker| _ = broker.ramp(GC, [("jvm.gc.name", "ZGC Cycles")], 0.9)),
         "unknown"
     );
+}
+
+#[test]
+fn the_advice_for_gc_pauses_looks_for_a_leak_first() {
+    let mut broker = healthy();
+    broker.ramp(GC, [("jvm.gc.name", "G1 Old Generation")], 0.3).set(HANDLERS, [], 0.05);
+    let advice = broker.run(minutes(6)).finding("handlers-saturated").advice.clone();
+    assert!(advice.contains("kafka.producer_id.count") && !advice.contains("num.io.threads"));
 }
 
 #[test]

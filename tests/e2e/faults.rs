@@ -1,10 +1,13 @@
 //! Real faults on real brokers. `lab faults` runs every one of them on either version.
 
-use brokerguard_lab::{KAFKA_4_1, KAFKA_4_4, faults};
+use brokerguard_lab::{
+    KAFKA_4_1, KAFKA_4_4,
+    faults::{List, Plan},
+};
 
 fn each_is_found_and_resolves(version: &str, names: &[&str]) {
-    let mut outcomes = Vec::new();
-    faults::run(version, |name| names.contains(&name), |outcome| outcomes.push(outcome));
+    let only = names.iter().map(|&name| name.into()).collect();
+    let mut outcomes = Plan { only, ..Plan::new(List::Faults, version) }.run(|_| {});
     assert_eq!(outcomes.len(), names.len());
     outcomes.retain(|outcome| !outcome.passed());
     assert!(outcomes.is_empty(), "{outcomes:#?}");

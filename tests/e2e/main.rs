@@ -11,6 +11,7 @@ mod drill;
 mod faults;
 mod fleet;
 mod hot_reload;
+mod incidents;
 mod install;
 mod jmx_access;
 mod jmx_client;

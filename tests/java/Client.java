@@ -1,3 +1,4 @@
+import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.*;
 import java.util.concurrent.*;
@@ -17,8 +18,13 @@ abstract class Client extends Thread {
     private final Lock turn = new ReentrantLock(true);
     private volatile int rate;
     private volatile boolean paused, stopping, patient;
+    /** It idles once it has handled this many more. */
+    private long left;
 
-    Client(Conversation.Fields fields) { rate = fields.number("rate"); }
+    Client(Conversation.Fields fields) {
+        rate = fields.number("rate");
+        left = fields.has("most") ? fields.number("most") : Long.MAX_VALUE;
+    }
 
     /** Handles about that many records, or just stays alive if that is 0, and returns how many it handled. */
     abstract int step(int allowed);
@@ -37,7 +43,7 @@ abstract class Client extends Thread {
             int handled = 0;
             turn.lock();
             try {
-                handled = step(paused ? 0 : (int) Math.max(credit, 0));
+                handled = step(paused ? 0 : (int) Math.max(Math.min(credit, left), 0));
             } catch (KafkaException e) {
                 errors.incrementAndGet();
                 e.printStackTrace();
@@ -45,6 +51,7 @@ abstract class Client extends Thread {
                 turn.unlock();
             }
             credit -= handled;
+            left -= handled;
             if (handled == 0 || credit < 1) LockSupport.parkNanos(50_000_000);
         }
         close(Duration.ofSeconds(patient ? 120 : 0));
@@ -77,6 +84,8 @@ abstract class Client extends Thread {
         private final KafkaProducer<byte[], byte[]> producer;
         private final String topic, values;
         private final int size;
+        private final byte[] key;
+        private final long millisAhead;
         private final int[] partitions;
         private int turns;
 
@@ -85,6 +94,8 @@ abstract class Client extends Thread {
             topic = fields.text("topic");
             values = fields.text("values");
             size = fields.number("size");
+            key = fields.has("key") ? fields.text("key").getBytes(StandardCharsets.UTF_8) : null;
+            millisAhead = fields.has("seconds-ahead") ? fields.number("seconds-ahead") * 1000L : 0;
             var settings = settings(bootstrap, fields, Map.of("linger.ms", 5, "buffer.memory", 4 << 20));
             producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
             partitions = fields.has("partition") ? new int[] {fields.number("partition")}
@@ -122,16 +133,18 @@ abstract class Client extends Thread {
             byte[] value = new byte[size];
             if (!values.equals("Zeros")) ThreadLocalRandom.current().nextBytes(value);
             if (values.equals("Letters")) for (int i = 0; i < size; i++) value[i] = (byte) ('a' + (value[i] & 3));
-            var record = new ProducerRecord<byte[], byte[]>(topic, partitions[turns++ % partitions.length], null, value);
+            var record = new ProducerRecord<byte[], byte[]>(topic, partitions[turns++ % partitions.length], System.currentTimeMillis() + millisAhead, key, value);
             return producer.send(record, (written, error) -> (error == null ? records : errors).incrementAndGet());
         }
     }
 
     static final class Consuming extends Client {
         private final KafkaConsumer<byte[], byte[]> consumer;
+        private final long workMillis;
 
         Consuming(String bootstrap, Conversation.Fields fields) {
             super(fields);
+            workMillis = fields.has("work-ms") ? fields.number("work-ms") : 0;
             var settings = settings(bootstrap, fields, Map.of("auto.offset.reset", "earliest", "enable.auto.commit", false,
                 "max.poll.records", Math.max(1, Math.min(fields.number("rate") / 10, 500))));
             consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
@@ -147,6 +160,8 @@ abstract class Client extends Thread {
                 polled.partitions().forEach(partition -> consumer.seek(partition, polled.records(partition).get(0).offset()));
                 return 0;
             }
+            long done = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(workMillis);
+            while (System.nanoTime() < done) LockSupport.parkNanos(done - System.nanoTime());
             consumer.commitSync();
             records.addAndGet(polled.count());
             return polled.count();

@@ -24,6 +24,11 @@ public class Driver {
         switch (verb) {
             case "producer" -> { return keep(new Client.Producing(bootstrap, fields)); }
             case "consumer" -> { return keep(new Client.Consuming(bootstrap, fields)); }
+            case "new-producers" -> { return keep(new RawClient.NewProducers(fields)); }
+            case "leak-connections" -> { return keep(new RawClient.Connecting(fields, true)); }
+            case "reconnect" -> { return keep(new RawClient.Connecting(fields, false)); }
+            case "wrong-logins" -> { return keep(new RawClient.WrongLogins(fields)); }
+            case "hang-transaction" -> RawClient.hangTransaction(fields);
             case "send" -> ((Client.Producing) client(fields)).send(fields.number("records"));
             case "commit-transaction" -> ((Client.Producing) client(fields)).commit();
             case "run" -> client(fields).start();

@@ -31,7 +31,7 @@ mod wait;
 pub use agent::{AGENT_NAME, Agent, agent_command, warm_loader};
 pub use alertmanager::Alertmanager;
 pub use collector::{Collector, Event, Point, PointKind, Security, Temporality};
-pub use driver::{Background, Consumer, Driver, Producer, Topic, Transaction, Values};
+pub use driver::{Background, Consumer, Driver, Misuse, Producer, Topic, Transaction, Values};
 pub use fleet::Fleet;
 pub use jmx_setup::{JMX_PASSWORD, JMX_USER, JmxPort, JmxSetup};
 pub use kafka::{

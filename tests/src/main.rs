@@ -5,12 +5,16 @@ mod quiet;
 
 use std::{
     env,
-    path::Path,
+    path::{Path, PathBuf},
     process::{self, ExitCode},
     thread,
+    time::Duration,
 };
 
-use brokerguard_lab::{AGENT_NAME, Cluster, Collector, KAFKA_4_1, Security, benchmark, faults};
+use brokerguard_lab::{
+    AGENT_NAME, Cluster, Collector, KAFKA_3_9, KAFKA_4_1, KAFKA_4_4, Security, benchmark,
+    faults::{self, List, Plan},
+};
 use clap::{Args, Parser, builder::PossibleValuesParser};
 
 /// Real Kafka and a real OpenTelemetry Collector on loopback.
@@ -41,6 +45,8 @@ enum Command {
     },
     /// Inject faults into real brokers, and print what the agent makes of each
     Faults(Faults),
+    /// Cause known incidents on real brokers, and score how the agent names each
+    Incidents(Incidents),
 }
 
 #[derive(Args)]
@@ -49,11 +55,33 @@ struct Faults {
     #[arg(long, default_value = KAFKA_4_1)]
     kafka: String,
     /// Only this fault; may be given several times
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(faults::names()))]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(List::Faults.names()))]
     only: Vec<String>,
     /// Print each finding's summary too
     #[arg(long)]
     summaries: bool,
+}
+
+#[derive(Args)]
+struct Incidents {
+    /// The Kafka version; may be given several times
+    #[arg(long, value_name = "VERSION", default_values = [KAFKA_3_9, KAFKA_4_4])]
+    kafka: Vec<String>,
+    /// Only this incident; may be given several times
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(List::Incidents.names()))]
+    only: Vec<String>,
+    /// Print each finding's summary too, and each notification
+    #[arg(long)]
+    summaries: bool,
+    /// Save a recording of each incident that is found, with its config, in this folder
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+    /// How many clusters run at once
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    jobs: u8,
+    /// An incident is missed after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 75)]
+    limit: u64,
 }
 
 #[derive(Args)]
@@ -71,32 +99,39 @@ fn main() -> ExitCode {
     if env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(AGENT_NAME)) {
         return brokerguard::cli::main();
     }
-    std::panic::set_hook(Box::new(|panic| {
+    let command = Command::parse();
+    // A fault that cannot be set up is a row of the table, and the others go on.
+    let goes_on = matches!(command, Command::Faults(_) | Command::Incidents(_));
+    std::panic::set_hook(Box::new(move |panic| {
         eprintln!("lab: {}", panic.payload_as_str().unwrap_or("failed"));
-        process::exit(1);
+        if !goes_on {
+            process::exit(1);
+        }
     }));
-    match Command::parse() {
+    match command {
         Command::Up(options) => up(&options),
         Command::Benchmark(options) => return benchmark::run(&options),
         Command::Quiet { kafka, minutes } => return quiet::run(&kafka, minutes),
         Command::Demo { kafka, only } => demo::run(&kafka, only),
-        Command::Faults(options) => return inject(&options),
+        Command::Faults(Faults { kafka, only, summaries }) => {
+            return inject(&Plan { only, ..Plan::new(List::Faults, &kafka) }, summaries);
+        }
+        Command::Incidents(Incidents { kafka, only, summaries, record, jobs, limit }) => {
+            let (jobs, limit) = (jobs.into(), Duration::from_secs(limit));
+            let plan = Plan { list: List::Incidents, versions: kafka, only, jobs, limit, record };
+            return inject(&plan, summaries);
+        }
     }
     ExitCode::SUCCESS
 }
 
-fn inject(options: &Faults) -> ExitCode {
-    let chosen = |name: &str| options.only.is_empty() || options.only.iter().any(|it| it == name);
-    let mut all_passed = true;
-    println!("{}", faults::Outcome::heading());
-    faults::run(&options.kafka, chosen, |outcome| {
-        println!("{outcome}");
-        if options.summaries {
-            println!("    {}", outcome.summary);
-        }
-        all_passed &= outcome.passed();
-    });
-    if all_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+fn inject(plan: &Plan, summaries: bool) -> ExitCode {
+    println!("{}", faults::heading(plan.list));
+    let outcomes = plan.run(|outcome| println!("{}", outcome.lines(summaries)));
+    for version in &plan.versions {
+        println!("{}", faults::score(version, &outcomes));
+    }
+    if outcomes.iter().any(|each| each.failed()) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
 fn up(options: &Up) -> ! {

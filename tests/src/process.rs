@@ -12,8 +12,8 @@ use std::{
 
 pub use rustix::process::Signal;
 use rustix::process::{
-    Pid, WaitId, WaitIdOptions, getpid, getppid, kill_process, set_parent_process_death_signal,
-    waitid,
+    Pid, Resource, Rlimit, WaitId, WaitIdOptions, getpid, getppid, getrlimit, kill_process,
+    prlimit, set_parent_process_death_signal, waitid,
 };
 use serde_json::Value;
 
@@ -62,6 +62,18 @@ impl Process {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("a process");
         let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("RssAnon");
         line.trim_end_matches("kB").trim().parse::<f64>().expect("a number") * 1024.0
+    }
+
+    pub fn descriptors(&self) -> u64 {
+        fs::read_dir(format!("/proc/{}/fd", self.pid())).expect("a process").count() as u64
+    }
+
+    /// Sets its soft limit on descriptors. `None` is the hard limit, which a JVM starts with.
+    pub fn limit_descriptors(&self, most: Option<u64>) {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let limit = Rlimit { current: most.or(maximum), maximum };
+        let pid = Pid::from_child(&locked(&self.child));
+        prlimit(Some(pid), Resource::Nofile, limit).expect("a limit on a child process");
     }
 
     /// What this run of the program has logged.

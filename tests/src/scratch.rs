@@ -49,6 +49,11 @@ impl Scratch {
         Self(path)
     }
 
+    /// Holds every scratch folder of this process.
+    pub(crate) fn root() -> &'static Path {
+        &ROOT.path
+    }
+
     /// Creates or replaces a file in one step. Only its owner can read it.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
         let path = self.join(name);

@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use super::Driver;
@@ -34,6 +35,11 @@ impl Producer {
         Self(self.0.with("rate", records))
     }
 
+    /// In the background, it idles after this many records.
+    pub fn at_most(self, records: u32) -> Self {
+        Self(self.0.with("most", records))
+    }
+
     pub fn size(self, bytes: usize) -> Self {
         Self(self.0.with("size", bytes))
     }
@@ -44,6 +50,15 @@ impl Producer {
 
     pub fn partition(self, partition: u32) -> Self {
         Self(self.0.with("partition", partition))
+    }
+
+    pub fn key(self, key: &str) -> Self {
+        Self(self.0.with("key", key))
+    }
+
+    /// Its records are dated that far into the future.
+    pub fn clock_ahead(self, by: Duration) -> Self {
+        Self(self.0.with("seconds-ahead", by.as_secs()))
     }
 
     pub fn client_id(self, id: &str) -> Self {
@@ -75,6 +90,11 @@ impl Consumer {
     /// Records a second, at most.
     pub fn rate(self, records: u32) -> Self {
         Self(self.0.with("rate", records))
+    }
+
+    /// It takes this long over the records of each poll.
+    pub fn works_for(self, time: Duration) -> Self {
+        Self(self.0.with("work-ms", time.as_millis()))
     }
 
     /// The group protocol that Kafka 4.0 brought.
@@ -112,7 +132,7 @@ impl Driver {
         Transaction(client)
     }
 
-    fn client(&self, request: Request) -> Background {
+    pub(super) fn client(&self, request: Request) -> Background {
         Background { id: self.jvm.ask(request), jvm: Arc::downgrade(&self.jvm) }
     }
 }
@@ -159,7 +179,7 @@ impl Background {
         self.records()
     }
 
-    fn running(self) -> Self {
+    pub(super) fn running(self) -> Self {
         self.ask(self.request("run"));
         self
     }

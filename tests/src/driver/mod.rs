@@ -1,12 +1,14 @@
 //! Kafka's own Java clients, in one JVM for each cluster, so that no step has to start one.
 
 mod clients;
+mod raw;
 mod settings;
 mod topics;
 
 use std::sync::Arc;
 
 pub use clients::{Background, Consumer, Producer, Transaction, Values};
+pub use raw::Misuse;
 pub use topics::Topic;
 
 use crate::{
@@ -15,10 +17,11 @@ use crate::{
     kafka::Release,
 };
 
-const SOURCES: [(&str, &str); 4] = [
+const SOURCES: [(&str, &str); 5] = [
     ("Driver.java", include_str!("../../java/Driver.java")),
     ("Administration.java", include_str!("../../java/Administration.java")),
     ("Client.java", include_str!("../../java/Client.java")),
+    ("RawClient.java", include_str!("../../java/RawClient.java")),
     conversation::SOURCE,
 ];
 

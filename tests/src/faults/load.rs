@@ -27,7 +27,7 @@ pub(super) fn handlers() -> Suite {
     };
     Suite {
         cluster: |cluster| cluster.set("num.io.threads", 1),
-        config: "[policy.saturation]\nwindow = '6s'\nhold = '2s'",
+        config: "[policy.saturation]\nwindow = '6s'\nhold = '2s'".into(),
         faults: vec![saturated],
     }
 }
@@ -71,7 +71,7 @@ pub(super) fn consumers() -> Suite {
     };
     Suite {
         cluster: |cluster| cluster,
-        config: CONSUMERS,
+        config: CONSUMERS.into(),
         faults: vec![slow, stopped, past_retention],
     }
 }
@@ -94,25 +94,25 @@ pub(super) fn disk() -> Suite {
     };
     Suite {
         cluster: |cluster| cluster.tiered().small_disk(1, 200),
-        config: "[policy.capacity]\nwindow = '20s'\nhold = '3s'",
+        config: "[policy.capacity]\nwindow = '20s'\nhold = '3s'".into(),
         faults: vec![kept],
     }
 }
 
 impl Scene<'_> {
     /// Returns once the consumer, the second of the clients, has committed.
-    fn consumed(&mut self, topic: Topic) {
+    pub(super) fn consumed(&mut self, topic: Topic) {
         self.cluster.driver().create_topic(topic);
         self.start_producer();
         self.start_consumer();
         wait_for("a commit", || self.clients[1].records() > 0);
     }
 
-    fn start_producer(&mut self) {
+    pub(super) fn start_producer(&mut self) {
         self.clients.push(self.cluster.driver().start_producer(Producer::to(self.topic).rate(500)));
     }
 
-    fn start_consumer(&mut self) {
+    pub(super) fn start_consumer(&mut self) {
         let consumer = Consumer::new(self.topic, self.topic).set("max.poll.records", 100);
         self.clients.push(self.cluster.driver().start_consumer(consumer));
     }

@@ -136,7 +136,7 @@ pub(super) fn brokers() -> Suite {
         // Writing a checkpoint is how an idle broker comes upon a failed dir.
         cluster.nodes(3).log_dirs(2).set("replica.high.watermark.checkpoint.interval.ms", 1_000)
     };
-    Suite { cluster, config: CONFIG, faults }
+    Suite { cluster, config: CONFIG.into(), faults }
 }
 
 pub(super) fn controllers() -> Suite {
@@ -182,7 +182,7 @@ pub(super) fn controllers() -> Suite {
         use crate::Role::{Broker, Controller};
         cluster.roles(&[Broker, Controller, Controller, Controller])
     };
-    Suite { cluster, config: CONFIG, faults }
+    Suite { cluster, config: CONFIG.into(), faults }
 }
 
 impl Scene<'_> {

@@ -155,7 +155,7 @@ pub(super) fn store() -> Suite {
             ..LAG
         },
     ];
-    Suite { cluster: |cluster| cluster.tiered(), config: CONFIG, faults }
+    Suite { cluster: |cluster| cluster.tiered(), config: CONFIG.into(), faults }
 }
 
 pub(super) fn metadata() -> Suite {
@@ -172,7 +172,11 @@ pub(super) fn metadata() -> Suite {
         heal: |scene| scene.cluster.node(2).start(),
         ..Fault::USUAL
     };
-    Suite { cluster: |cluster| cluster.nodes(2).tiered(), config: CONFIG, faults: vec![fault] }
+    Suite {
+        cluster: |cluster| cluster.nodes(2).tiered(),
+        config: CONFIG.into(),
+        faults: vec![fault],
+    }
 }
 
 fn slow(seconds: u64) -> Effect {

@@ -32,6 +32,7 @@ pub struct ClusterBuilder {
     pub(super) jmx: JmxSetup,
     pub(super) log_dirs: usize,
     pub(super) small_disks: Vec<(u32, u32)>,
+    pub(super) application_log_megabytes: Option<u32>,
     pub(super) listeners: Vec<(String, String)>,
     /// For one node, or for all.
     pub(super) properties: Vec<(Option<u32>, String, String)>,
@@ -49,6 +50,7 @@ impl ClusterBuilder {
             jmx: JmxSetup::default(),
             log_dirs: 1,
             small_disks: Vec::new(),
+            application_log_megabytes: None,
             listeners: Vec::new(),
             properties: Vec::new(),
             jvm_flags: Vec::new(),
@@ -91,7 +93,13 @@ impl ClusterBuilder {
         self
     }
 
-    /// Lets [`super::Node::hang_log_dir`] work.
+    /// Puts each node's [`super::Node::application_log_dir`] on a file system of its own. The
+    /// node then runs in a user namespace, from which it cannot reach a [`Self::small_disk`].
+    pub fn small_application_log_disk(self, megabytes: u32) -> Self {
+        Self { application_log_megabytes: Some(megabytes), ..self }
+    }
+
+    /// Lets [`super::Node::hang_log_dir`] and [`super::Node::stall_writes`] work.
     pub fn hanging_disks(self) -> Self {
         Self { hanging_disks: true, ..self }
     }

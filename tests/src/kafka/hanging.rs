@@ -1,14 +1,10 @@
 //! A mount that hangs, as one JVM sees it. A real one needs root, and can outlive the test.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs, path::PathBuf, process::Command};
 
 use crate::{Scratch, run};
 
-/// Builds the library that makes `statvfs` wait during a [`Hang`].
+/// Builds the library that makes `statvfs` or `write` wait during a [`Hang`].
 pub(super) fn library(folder: &Scratch) -> PathBuf {
     let source = folder.write("hanging.c", include_str!("hanging.c"));
     let library = folder.join("hanging.so");
@@ -21,8 +17,7 @@ pub(super) fn library(folder: &Scratch) -> PathBuf {
 pub struct Hang(PathBuf);
 
 impl Hang {
-    pub(super) fn begin(dir: &Path) -> Self {
-        let marker = dir.with_added_extension("hung");
+    pub(super) fn begin(marker: PathBuf) -> Self {
         fs::write(&marker, "").expect("a file beside the log dir");
         Self(marker)
     }

@@ -12,6 +12,7 @@ mod zookeeper;
 
 pub use builder::{ClusterBuilder, Role};
 pub use cluster::Cluster;
+pub(crate) use hanging::Hang;
 pub use node::Node;
 pub(crate) use release::Release;
 pub use release::{KAFKA_3_6, KAFKA_3_9, KAFKA_4_1, KAFKA_4_4, VERSIONS};

@@ -9,11 +9,18 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{ClusterBuilder, Release, Role, disk::SmallDisk, hanging, release::STARTED};
+use super::{
+    ClusterBuilder, Release, Role,
+    disk::{self, SmallDisk},
+    hanging,
+    release::STARTED,
+};
 use crate::{JmxPort, Process, Scratch, Signal, free_port, locked, run, wait_for};
 
 pub(super) const PLAINTEXT: &str = "PLAINTEXT";
 pub(super) const CONTROLLER: &str = "CONTROLLER";
+const APPLICATION_LOGS: &str = "application-logs";
+const STALL_MARKER: &str = "writes.stalled";
 
 pub struct Node {
     pub id: u32,
@@ -25,6 +32,7 @@ pub struct Node {
     jvm_flags: Vec<String>,
     /// A library to load into the JVM.
     preload: Option<PathBuf>,
+    application_log_megabytes: Option<u32>,
     ready_line: String,
     process: Mutex<Option<Arc<Process>>>,
     _small_disk: Option<SmallDisk>,
@@ -59,6 +67,7 @@ impl Node {
             release: release.clone(),
             jvm_flags: plan.jvm_flags.clone(),
             preload: plan.hanging_disks.then(|| hanging::library(&folder)),
+            application_log_megabytes: plan.application_log_megabytes,
             ready_line: match plan.zookeeper {
                 true => format!("[KafkaServer id={id}] started"),
                 false => STARTED.into(),
@@ -84,6 +93,12 @@ impl Node {
 
     pub fn metadata_dir(&self) -> PathBuf {
         self.folder.join("metadata")
+    }
+
+    /// The running node's `kafka.logs.dir`. The lab's nodes write nothing there themselves.
+    pub fn application_log_dir(&self) -> PathBuf {
+        assert!(self.application_log_megabytes.is_some(), "build the cluster with such a disk");
+        disk::as_seen_by(&self.process(), &self.folder.join(APPLICATION_LOGS))
     }
 
     /// Of the broker's plaintext listener.
@@ -120,7 +135,15 @@ impl Node {
         assert!(!self.is_running(), "node {} is already running", self.id);
         let mut command = self.release.server_jvm();
         command.args(jmx_flags).args(&self.jvm_flags);
-        command.envs(self.preload.iter().map(|library| ("LD_PRELOAD", library)));
+        if let Some(megabytes) = self.application_log_megabytes {
+            let dir = self.folder.join(APPLICATION_LOGS);
+            fs::create_dir_all(&dir).expect("a folder for the application log");
+            command.arg(format!("-Dkafka.logs.dir={}", dir.display()));
+            command = disk::with_small_disk(&command, &dir, megabytes);
+        }
+        if let Some(library) = &self.preload {
+            command.env("LD_PRELOAD", library).env("LAB_STALL", self.folder.join(STALL_MARKER));
+        }
         command.arg("kafka.Kafka").arg(self.folder.join("server.properties"));
         let process = Process::spawn(command, &self.folder.join("server.log"));
         *locked(&self.process) = Some(Arc::new(process));
@@ -140,7 +163,13 @@ impl Node {
     /// The broker's questions about the space of that log dir block, until the result is dropped.
     pub fn hang_log_dir(&self, index: usize) -> hanging::Hang {
         assert!(self.preload.is_some(), "build the cluster with hanging_disks");
-        hanging::Hang::begin(&self.log_dirs[index])
+        hanging::Hang::begin(self.log_dirs[index].with_added_extension("hung"))
+    }
+
+    /// Appends to its log dirs block for one second in every four, until the result is dropped.
+    pub fn stall_writes(&self) -> hanging::Hang {
+        assert!(self.preload.is_some(), "build the cluster with hanging_disks");
+        hanging::Hang::begin(self.folder.join(STALL_MARKER))
     }
 
     /// The stack of each request handler that is inside a request, by the thread's name.

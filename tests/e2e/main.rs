@@ -10,6 +10,7 @@ mod docs;
 mod drill;
 mod faults;
 mod fleet;
+mod host;
 mod hot_reload;
 mod incidents;
 mod install;

@@ -162,6 +162,13 @@ impl<'a> Life<'a> {
         if step == 30 {
             self.move_under_a_throttle();
         }
+        // A throttle that stays for an hour after its move is a fault.
+        if step == 120 {
+            for side in ["leader", "follower"] {
+                let key = format!("{side}.replication.throttled.replicas");
+                driver.set_topic_config("moved", &key, None);
+            }
+        }
     }
 
     /// It takes about seven minutes.

@@ -9,12 +9,15 @@ use brokerguard::{
     series::{Coverage, Gap, Labels, Reading},
 };
 use brokerguard_lab::{
-    Cluster, Consumer, KAFKA_4_1, KAFKA_4_4, Node, Producer, Scratch, Topic, wait_for, wait_until,
+    Cluster, Consumer, KAFKA_4_1, KAFKA_4_4, Node, Producer, Scratch, Topic, Values, wait_for,
+    wait_until,
 };
 
 use crate::kafka_access;
 
 const GROUPS_TOOL: &str = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand";
+const SHARE_CONSUMER: &str = "org.apache.kafka.tools.consumer.ConsoleShareConsumer";
+const CONFIGS_TOOL: &str = "org.apache.kafka.tools.ConfigCommand";
 
 struct Agent(Collector);
 
@@ -177,6 +180,67 @@ fn a_topic_that_was_left_a_commit_past_the_end_and_retention_are_seen() {
     assert_eq!(seen.all("offset.past_end"), [("moved-ahead/moved.old".into(), 1_000.0)].into());
     let old = Labels::new([("topic", "moved.old")]);
     agent.until("the retention time", |seen| seen.retention.contains(&(old.clone(), 7_200.0)));
+}
+
+#[test]
+fn a_commit_that_goes_back_and_consumers_that_come_back_are_seen() {
+    const GROUPS: [&str; 2] = ["back-classic", "back-kip848"];
+    let cluster = Cluster::shared(KAFKA_4_4);
+    let (driver, mut agent) = (cluster.driver(), Agent::beside(cluster.node(1), "back-*"));
+    driver.create_topic("back.v1");
+    driver.produce("back.v1", 500);
+    driver.commit("back-reset", "back.v1", 0, 400);
+    let pair = "back-reset/back.v1";
+    agent.until("the commit", |seen| seen.get("lag_sum", pair) == Some(100.0));
+    driver.commit("back-reset", "back.v1", 0, 0);
+    let seen = agent.until("the reset", |seen| seen.get("reset.size", pair) == Some(400.0));
+    assert_eq!(seen.get("reset.remaining", pair), Some(400.0));
+
+    let start = || {
+        [Consumer::new(GROUPS[0], "back.v1"), Consumer::new(GROUPS[1], "back.v1").kip_848()]
+            .map(|consumer| driver.start_consumer(consumer.set("client.id", "worker")))
+    };
+    let both = |seen: &Seen, name, value| GROUPS.iter().all(|it| seen.get(name, it) == Some(value));
+    let consumers = start();
+    let seen = agent
+        .until("the members", |seen| both(seen, "members", 1.0) && seen.all("lag_sum").len() == 3);
+    assert!(seen.all("rejoins").is_empty(), "{seen:?}");
+    for consumer in consumers {
+        consumer.stop();
+    }
+    agent.until("them to leave", |seen| both(seen, "members", 0.0));
+    let _consumers = start();
+    agent.until("the rejoins", |seen| both(seen, "rejoins.outlasted", 0.0));
+}
+
+#[test]
+fn a_share_groups_lag_is_read_beside_that_of_other_groups() {
+    let cluster = Cluster::builder(KAFKA_4_4)
+        .set("share.coordinator.state.topic.replication.factor", 1)
+        .set("share.coordinator.state.topic.min.isr", 1)
+        .set("share.coordinator.state.topic.num.partitions", 1)
+        .start();
+    let (driver, mut agent) = (cluster.driver(), Agent::beside(cluster.node(1), "*"));
+    let tool = |class, args: &str| {
+        let args = format!("--bootstrap-server {} {args}", cluster.bootstrap());
+        cluster.tool(class, &Vec::from_iter(args.split(' ')))
+    };
+    driver.create_topic("jobs");
+    driver.produce(Producer::to("jobs").values(Values::Letters).size(10), 300);
+    driver.commit("billing", "jobs", 0, 100);
+    let group = "--entity-type groups --entity-name workers";
+    tool(CONFIGS_TOOL, &format!("--alter {group} --add-config share.auto.offset.reset=earliest"));
+    tool(SHARE_CONSUMER, "--topic jobs --group workers --max-messages 300 --timeout-ms 120000");
+    agent.until("no lag", |seen| seen.get("lag_sum", "workers/jobs") == Some(0.0));
+
+    driver.produce("jobs", 123);
+    let seen = agent.until("the lag", |seen| {
+        seen.get("stall.lag", "workers/jobs") == Some(123.0)
+            && seen.get("members", "workers") == Some(0.0)
+    });
+    assert_eq!(seen.get("lag_sum", "billing/jobs"), Some(323.0));
+    assert_eq!(seen.all("share"), [("workers".into(), 1.0)].into());
+    assert!(seen.is_complete("lag_sum") && seen.all("reset.size").is_empty(), "{seen:?}");
 }
 
 fn groups_tool(cluster: &Cluster, args: &[&str]) -> String {

@@ -1,5 +1,7 @@
 //! The groups that the local broker coordinates.
 
+mod share;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -10,8 +12,9 @@ use kafka_protocol::{
     ResponseError,
     messages::{
         ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId, ListGroupsRequest,
-        OffsetFetchRequest, consumer_group_describe_response, describe_groups_response,
-        list_groups_response::ListedGroup, offset_fetch_request::OffsetFetchRequestGroup,
+        OffsetFetchRequest, ShareGroupDescribeRequest, consumer_group_describe_response,
+        describe_groups_response, list_groups_response::ListedGroup,
+        offset_fetch_request::OffsetFetchRequestGroup,
         offset_fetch_response::OffsetFetchResponseGroup,
     },
 };
@@ -38,7 +41,8 @@ pub enum Protocol {
     /// The protocol of KIP-848.
     Consumer,
     Streams,
-    /// A group that commits no offsets: a share group, or Connect's workers.
+    Share,
+    /// A group that reads no topic, such as Connect's workers.
     Other,
 }
 
@@ -53,6 +57,17 @@ pub struct Members {
     pub count: usize,
     /// The topics that any of them subscribes to. `None` if Kafka does not say, as in a rebalance.
     pub topics: Option<BTreeSet<Arc<str>>>,
+    /// A static member is under its instance id, because its restart causes no rebalance.
+    pub by_id: BTreeMap<Arc<str>, Member>,
+    /// It rises with each change to the group. A classic group does not show it.
+    pub epoch: Option<i32>,
+    pub is_rebalancing: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Member {
+    pub client_id: Arc<str>,
+    pub host: Arc<str>,
 }
 
 /// A partition with no commit is left out.
@@ -91,7 +106,9 @@ impl Client {
         };
         let classic = named(Protocol::Classic);
         let consumer = named(Protocol::Consumer);
-        let mut found = unanswered(classic.iter().chain(&consumer).map(|name| name.as_str()));
+        let share = named(Protocol::Share);
+        let asked = classic.iter().chain(&consumer).chain(&share);
+        let mut found = unanswered(asked.map(|name| name.as_str()));
         found.extend(empty.iter().map(|group| (group.name.clone(), Ok(Members::default()))));
 
         for names in classic.chunks(GROUPS_AT_ONCE) {
@@ -105,14 +122,15 @@ impl Client {
         for names in consumer.chunks(GROUPS_AT_ONCE) {
             let request = ConsumerGroupDescribeRequest::default().with_group_ids(names.to_vec());
             for group in self.call(Broker::Local, &request).await?.groups {
-                // Kafka hides the whole group if the agent may not see one of its topics.
-                if group.error_code == ResponseError::TopicAuthorizationFailed.code() {
-                    let denied = Error::Denied(Acl::DescribeTopic("*".into()));
-                    answer(&mut found, &group.group_id, 0, Err(denied));
-                } else {
-                    let members = consumer_members(&group);
-                    answer(&mut found, &group.group_id, group.error_code, Ok(members));
-                }
+                let members = consumer_members(&group);
+                answer_members(&mut found, &group.group_id, group.error_code, members);
+            }
+        }
+        for names in share.chunks(GROUPS_AT_ONCE) {
+            let request = ShareGroupDescribeRequest::default().with_group_ids(names.to_vec());
+            for group in self.call(Broker::Local, &request).await?.groups {
+                let members = share::members(&group);
+                answer_members(&mut found, &group.group_id, group.error_code, members);
             }
         }
         Ok(found)
@@ -129,12 +147,22 @@ fn answer<T>(found: &mut ByName<T>, group: &str, code: i16, value: Result<T>) {
     }
 }
 
+/// Kafka hides the whole group if the agent may not see one of its topics.
+fn answer_members(found: &mut ByName<Members>, group: &str, code: i16, members: Members) {
+    if code == ResponseError::TopicAuthorizationFailed.code() {
+        answer(found, group, 0, Err(Error::Denied(Acl::DescribeTopic("*".into()))));
+    } else {
+        answer(found, group, code, Ok(members));
+    }
+}
+
 fn group(listed: &ListedGroup) -> Group {
     let kind = listed.group_type.to_ascii_lowercase();
     let protocol = match (kind.as_str(), listed.protocol_type.as_str()) {
         ("" | "classic", "" | "consumer") => Protocol::Classic,
         ("consumer", _) => Protocol::Consumer,
         ("streams", _) => Protocol::Streams,
+        ("share", _) => Protocol::Share,
         _ => Protocol::Other,
     };
     Group { name: listed.group_id.as_str().into(), protocol, state: listed.group_state.to_string() }
@@ -144,7 +172,22 @@ fn classic_members(group: &describe_groups_response::DescribedGroup) -> Members 
     let each = group.members.iter().map(|member| subscription(&member.member_metadata));
     let subscriptions = each.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
     let topics = subscriptions.map(|all| all.into_iter().flatten().collect());
-    Members { count: group.members.len(), topics }
+    let by_id = group.members.iter().map(|each| {
+        let id = each.group_instance_id.as_ref().unwrap_or(&each.member_id);
+        member(id, &each.client_id, &each.client_host)
+    });
+    Members {
+        count: group.members.len(),
+        topics,
+        by_id: by_id.collect(),
+        epoch: None,
+        is_rebalancing: matches!(&*group.group_state, "PreparingRebalance" | "CompletingRebalance"),
+    }
+}
+
+/// Kafka writes a slash before the host's address.
+fn member(id: &str, client_id: &str, host: &str) -> (Arc<str>, Member) {
+    (id.into(), Member { client_id: client_id.into(), host: host.trim_start_matches('/').into() })
 }
 
 /// The topics at the start of a classic member's metadata, which is empty during a rebalance.
@@ -173,7 +216,17 @@ fn consumer_members(group: &consumer_group_describe_response::DescribedGroup) ->
         topics.extend(names.map(|name| Arc::from(name.as_str())));
     }
     let is_known = !topics.is_empty() && (!has_pattern || group.group_state == *"Stable");
-    Members { count: group.members.len(), topics: is_known.then_some(topics) }
+    let by_id = group.members.iter().map(|each| {
+        let id = each.instance_id.as_ref().unwrap_or(&each.member_id);
+        member(id, &each.client_id, &each.client_host)
+    });
+    Members {
+        count: group.members.len(),
+        topics: is_known.then_some(topics),
+        by_id: by_id.collect(),
+        epoch: Some(group.group_epoch),
+        is_rebalancing: matches!(&*group.group_state, "Assigning" | "Reconciling"),
+    }
 }
 
 fn commits(group: &OffsetFetchResponseGroup) -> Result<Commits> {

@@ -10,7 +10,8 @@ use tokio::time::timeout_at;
 
 use super::{
     acl_probe::AclProbe,
-    series::{self, MARGIN, MEMBERS, UNSUBSCRIBED},
+    series::{self, MARGIN},
+    share::{Answers, Lags, ShareGroups},
 };
 use crate::{
     collect::KafkaRound,
@@ -33,6 +34,9 @@ pub(super) struct GroupOffsets {
     /// A group has `None` if it could not be read.
     pub(super) commits: BTreeMap<Arc<str>, Option<Commits>>,
     pub(super) members: BTreeMap<Arc<str>, Option<Members>>,
+    /// Every share group is here, with its lag as Kafka tells it. Its start offsets are in `commits`.
+    pub(super) share_lags: BTreeMap<Arc<str>, Lags>,
+    pub(super) topic_ids: HashMap<Arc<str>, u128>,
     /// A partition is missing if its leader did not answer.
     pub(super) logs: HashMap<PartitionId, LogRange>,
     /// This is why whole groups or topics may be missing.
@@ -41,9 +45,11 @@ pub(super) struct GroupOffsets {
     pub(super) denied_topics: BTreeSet<Arc<str>>,
     /// This is the first reason why something is missing.
     pub(super) problem: Option<LagError>,
+    /// This includes the commits that were over the limit.
+    pub(super) commit_count: usize,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(super) enum LagError {
     #[error(transparent)]
     Kafka(#[from] Error),
@@ -55,6 +61,12 @@ pub(super) enum LagError {
     TooManyCommits,
     #[error("broker {0} gave no answer in time; check that broker")]
     LeaderTimedOut(i32),
+    #[error("the lag of the share groups did not come in time; check the other brokers")]
+    ShareTimedOut,
+    #[error(
+        "Kafka no longer tells a share group's lag on {0}; start the group if it was reset, or check the brokers that lead __share_group_state"
+    )]
+    ShareLagUntold(PartitionId),
 }
 
 pub(super) struct LogRange {
@@ -67,7 +79,11 @@ pub(super) struct LogRange {
 type LowestCommits = BTreeMap<PartitionId, i64>;
 
 impl GroupOffsets {
-    pub(super) async fn fetch(round: &KafkaRound<'_>, acl_probe: &mut AclProbe) -> Result<Self> {
+    pub(super) async fn fetch(
+        round: &KafkaRound<'_>,
+        acl_probe: &mut AclProbe,
+        share_groups: &mut ShareGroups,
+    ) -> Result<Self> {
         let mut groups = round.client.groups().await?;
         groups.retain(|group| {
             group.protocol != Protocol::Other && series::is_wanted(round, &group.name, None)
@@ -79,10 +95,17 @@ impl GroupOffsets {
             offsets.hide(Gap::Cut, LagError::TooManyGroups);
             groups.truncate(MAX_GROUPS);
         }
-        if round.wanted.contains(MEMBERS) || round.wanted.contains(UNSUBSCRIBED) {
-            offsets.read_members(round.client, &groups).await;
-        }
-        offsets.read_commits(round, &groups).await?;
+        let (mut shares, groups): (Vec<_>, Vec<_>) =
+            groups.into_iter().partition(|group| group.protocol == Protocol::Share);
+        let committing = async {
+            offsets.read_members(round, &groups).await;
+            offsets.read_commits(round, &groups).await
+        };
+        let (read, answers) = tokio::join!(committing, share_groups.read(round, &shares));
+        read?;
+        shares.retain(|group| answers.contains_key(&group.name));
+        offsets.read_members(round, &shares).await;
+        offsets.add_share_groups(round, answers);
         acl_probe.find(round, &mut offsets).await?;
         let leaders = offsets.find_leaders(round.client).await?;
         offsets.read_logs(round, leaders).await;
@@ -104,8 +127,11 @@ impl GroupOffsets {
         answer.map_err(|error| self.problem.get_or_insert(error.into())).ok()
     }
 
-    async fn read_members(&mut self, client: &Client, groups: &[Group]) {
-        let mut answers = self.ok_or_record(client.members(groups).await).unwrap_or_default();
+    async fn read_members(&mut self, round: &KafkaRound<'_>, groups: &[Group]) {
+        if !series::needs_members(round) {
+            return;
+        }
+        let mut answers = self.ok_or_record(round.client.members(groups).await).unwrap_or_default();
         for group in groups {
             let members = match answers.remove(&group.name) {
                 Some(answer) => self.ok_or_record(answer),
@@ -118,29 +144,52 @@ impl GroupOffsets {
 
     async fn read_commits(&mut self, round: &KafkaRound<'_>, groups: &[Group]) -> Result<()> {
         self.commits = groups.iter().map(|group| (group.name.clone(), None)).collect();
-        let mut total = 0;
         for groups in groups.chunks(GROUPS_AT_ONCE) {
             let names = Vec::from_iter(groups.iter().map(|group| &*group.name));
             let mut answers = round.client.commits(&names).await?;
             for (group, commits) in names.iter().filter_map(|&name| answers.remove_entry(name)) {
-                if let Err(denied @ Error::Denied(_)) = &commits {
-                    self.hide(Gap::Forbidden, denied.clone());
-                }
-                let Some(mut commits) = self.ok_or_record(commits) else { continue };
-                let mut wanted = HashMap::new();
-                commits.retain(|PartitionId { topic, .. }, _| {
-                    let decide = || series::is_wanted(round, &group, Some(topic));
-                    *wanted.entry(topic.clone()).or_insert_with(decide)
-                });
-                total += commits.len();
-                if total > MAX_COMMITS {
-                    self.hide(Gap::Cut, LagError::TooManyCommits);
+                self.add_commits(round, group, commits.map_err(LagError::from));
+                if self.commit_count > MAX_COMMITS {
                     return Ok(());
                 }
-                self.commits.insert(group, Some(commits));
             }
         }
         Ok(())
+    }
+
+    fn add_share_groups(&mut self, round: &KafkaRound<'_>, answers: Answers) {
+        for (group, answer) in answers {
+            let lags = self.share_lags.entry(group.clone()).or_default();
+            let starts = answer.map(|share| {
+                *lags = share.lags;
+                share.starts
+            });
+            self.commits.insert(group.clone(), None);
+            self.add_commits(round, group, starts);
+        }
+    }
+
+    fn add_commits(
+        &mut self,
+        round: &KafkaRound<'_>,
+        group: Arc<str>,
+        answer: Result<Commits, LagError>,
+    ) {
+        if let Err(denied @ LagError::Kafka(Error::Denied(_))) = &answer {
+            self.hide(Gap::Forbidden, denied.clone());
+        }
+        let Some(mut commits) = self.ok_or_record(answer) else { return };
+        let mut wanted = HashMap::new();
+        commits.retain(|PartitionId { topic, .. }, _| {
+            let decide = || series::is_wanted(round, &group, Some(topic));
+            *wanted.entry(topic.clone()).or_insert_with(decide)
+        });
+        self.commit_count += commits.len();
+        if self.commit_count > MAX_COMMITS {
+            self.hide(Gap::Cut, LagError::TooManyCommits);
+        } else {
+            self.commits.insert(group, Some(commits));
+        }
     }
 
     /// Also drops the commits on partitions that no longer exist.
@@ -152,6 +201,8 @@ impl GroupOffsets {
             return Ok(leaders);
         }
         let topics = client.topics(Some(&names)).await?;
+        let ids = topics.iter().filter_map(|(name, it)| Some((name.clone(), it.as_ref().ok()?.id)));
+        self.topic_ids = ids.collect();
         for commits in self.commits.values_mut().flatten() {
             commits.retain(|id, &mut commit| {
                 let partition = match topics.get(&id.topic) {

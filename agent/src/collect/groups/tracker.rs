@@ -8,6 +8,7 @@ use std::{
 
 use super::{
     offsets::{GroupOffsets, LogRange},
+    resets::{Commit, Reset, Resets},
     timeline::OffsetTimeline,
 };
 use crate::{
@@ -26,12 +27,14 @@ pub(super) struct PositionTracker {
     pub(super) timelines: HashMap<PartitionId, OffsetTimeline>,
     /// These are the last that Kafka gave, since it gives none during a rebalance.
     subscriptions: HashMap<Arc<str>, BTreeSet<Arc<str>>>,
+    /// Few groups have any.
+    resets: HashMap<Arc<str>, Resets>,
 }
 
 /// What the agent has learnt since a commit last moved.
 #[derive(Clone, Copy)]
 pub(super) struct CommitState {
-    commit: i64,
+    commit: Commit,
     /// This is the commit, or the next offset if the group stopped before a marker.
     first_unread: i64,
     /// This is when it was first seen with unread data.
@@ -57,6 +60,8 @@ pub(super) struct Position<'a> {
     pub(super) stalled: Option<Duration>,
     /// This counts the offsets from the log's start to the commit.
     pub(super) margin: Option<i64>,
+    /// The commit has gone back. This comes with the time since then.
+    pub(super) reset: Option<(Reset, Duration)>,
 }
 
 impl PositionTracker {
@@ -80,37 +85,60 @@ impl PositionTracker {
             };
             let subscribed = self.subscriptions.get(group);
             let mut cursors = HashMap::with_capacity(commits.len());
-            for (partition, &commit) in commits {
+            let share_lags = offsets.share_lags.get(group);
+            let mut resets = self.resets.remove(group).unwrap_or_default();
+            let first = positions.len();
+            for (partition, &offset) in commits {
+                let topic_id = offsets.topic_ids.get(&partition.topic).copied().unwrap_or(0);
+                let commit = Commit { offset, topic_id };
                 let before = earlier.get(partition);
-                let unmoved = before.copied().filter(|before| before.commit == commit);
-                let mut cursor = unmoved.unwrap_or(CommitState::at(commit));
                 let log = offsets.logs.get(partition);
-                let lag = log.map(|log| (log.end - commit).max(0));
+                resets.note_commit(at, partition, before.map(|before| before.commit), commit, log);
+
+                // A share group may be done with records beyond its start offset.
+                let told = share_lags.and_then(|lags| lags.get(partition));
+                let read_to = log.zip(told).map_or(offset, |(log, lag)| offset.max(log.end - lag));
+                let unmoved = before.copied().filter(|before| {
+                    before.commit.offset == offset && before.commit.is_on_the_same_topic(commit)
+                });
+                let mut cursor = unmoved.unwrap_or(CommitState::at(commit, read_to));
+                let lag = log.map(|log| (log.end - read_to).max(0));
                 let (behind, stalled) = match lag {
                     None => (None, None),
-                    Some(lag @ ..=TRANSACTION_MARKER) => cursor.caught_up(lag),
+                    Some(lag @ ..=TRANSACTION_MARKER) => cursor.caught_up(read_to + lag),
                     Some(_) => cursor.lagging(at, &self.timelines[partition], before.is_some()),
                 };
                 positions.push(Position {
                     group,
                     partition,
-                    commit,
+                    commit: offset,
                     lag,
-                    past_end: log.map(|log| (commit - log.end).max(0)),
+                    past_end: log.map(|log| (offset - log.end).max(0)),
                     is_unsubscribed: subscribed.is_some_and(|it| !it.contains(&partition.topic)),
                     behind,
                     stalled,
-                    margin: log.and_then(|LogRange { start, .. }| Some(commit - (*start)?)),
+                    margin: log.and_then(|LogRange { start, .. }| Some(read_to - (*start)?)),
+                    reset: None,
                 });
                 cursors.insert(partition.clone(), cursor);
             }
             for (partition, cursor) in earlier {
                 if offsets.denied_topics.contains(&partition.topic) {
                     cursors.entry(partition).or_insert(cursor);
+                } else if !cursors.contains_key(&partition) {
+                    resets.note_vanished(at, partition, cursor.commit);
                 }
+            }
+            resets.forget_old(at);
+            if !resets.is_empty() {
+                for position in &mut positions[first..] {
+                    position.reset = resets.get(position.partition).map(|it| (it, at.since(it.at)));
+                }
+                self.resets.insert(group.clone(), resets);
             }
             self.cursors.insert(group.clone(), cursors);
         }
+        self.resets.retain(|group, _| offsets.commits.contains_key(group));
         let read: HashSet<_> = self.cursors.values().flat_map(HashMap::keys).collect();
         self.timelines.retain(|id, _| read.contains(id));
         if self.timelines.len() < self.timelines.capacity() / 4 {
@@ -138,12 +166,12 @@ impl PositionTracker {
 type Times = (Option<Duration>, Option<Duration>);
 
 impl CommitState {
-    fn at(commit: i64) -> Self {
-        Self { commit, first_unread: commit, waiting: None, written: None }
+    fn at(commit: Commit, first_unread: i64) -> Self {
+        Self { commit, first_unread, waiting: None, written: None }
     }
 
-    fn caught_up(&mut self, lag: i64) -> Times {
-        *self = Self { first_unread: self.commit + lag, ..Self::at(self.commit) };
+    fn caught_up(&mut self, first_unread: i64) -> Times {
+        *self = Self::at(self.commit, first_unread);
         (Some(Duration::ZERO), Some(Duration::ZERO))
     }
 

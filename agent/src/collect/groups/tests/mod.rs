@@ -1,7 +1,12 @@
+mod rejoins;
+mod resets;
+mod share;
+
 use std::time::Duration;
 
 use super::{
     offsets::{GroupOffsets, LogRange},
+    rejoins::Rejoins,
     series,
     timeline::{OffsetTimeline, POINTS},
     tracker::PositionTracker,
@@ -15,6 +20,7 @@ use crate::{
 
 struct Sim {
     tracker: PositionTracker,
+    rejoins: Rejoins,
     catalog: Catalog,
     wanted: WantedSeries,
     seconds: u64,
@@ -27,7 +33,13 @@ impl Sim {
         let catalog = Catalog::built_in();
         let wanted =
             WantedSeries::new(&catalog, &toml::from_str(export).unwrap(), &ReadPlan::default());
-        Self { tracker: PositionTracker::default(), catalog, wanted, seconds: 0 }
+        Self {
+            tracker: PositionTracker::default(),
+            rejoins: Rejoins::default(),
+            catalog,
+            wanted,
+            seconds: 0,
+        }
     }
 
     /// Ten seconds after the last.
@@ -35,7 +47,10 @@ impl Sim {
         self.seconds += 10;
         let at = time(self.seconds);
         let round = &Round::fake(at, &self.catalog, &self.wanted);
-        RoundReadings(series::readings(round, offsets, &self.tracker.advance(at, offsets)))
+        let mut readings = series::readings(round, offsets, &self.tracker.advance(at, offsets));
+        self.rejoins.advance(at, offsets);
+        readings.extend(self.rejoins.readings(round, offsets));
+        RoundReadings(readings)
     }
 
     /// The group `billing` on `orders`, with each partition's commit and end.
@@ -73,7 +88,7 @@ type Read<'a> = (&'a str, &'a str, &'a [(i64, i64)]);
 fn offsets(reads: &[Read]) -> GroupOffsets {
     let mut offsets = GroupOffsets::default();
     for &(group, topic, partitions) in reads {
-        offsets.members.insert(group.into(), Some(Members { count: 1, topics: None }));
+        offsets.members.insert(group.into(), Some(Members { count: 1, ..Members::default() }));
         let commits = offsets.commits.entry(group.into()).or_default().get_or_insert_default();
         for (index, &(commit, end)) in (0..).zip(partitions) {
             commits.insert(id(topic, index), commit);
@@ -218,7 +233,9 @@ fn a_topic_that_no_member_subscribes_to_is_marked_also_during_a_rebalance() {
     let mut marked = |count, topics: Option<&[&str]>| {
         let mut offsets = offsets(&[("billing", "old", &[(1, 9)]), ("billing", "new", &[(1, 9)])]);
         let topics = topics.map(|names| names.iter().map(|&name| name.into()).collect());
-        offsets.members.insert("billing".into(), Some(Members { count, topics }));
+        offsets
+            .members
+            .insert("billing".into(), Some(Members { count, topics, ..Members::default() }));
         sim.round(&offsets).get("unsubscribed").1.len()
     };
     assert_eq!(marked(1, None), 0);
@@ -292,6 +309,24 @@ fn only_a_commit_that_stands_still_before_unread_data_is_stalled() {
     assert_eq!(stall(&[(10, 60), (20, 60), (7, 7)]), (50.0, 10.0));
     assert_eq!(stall(&[(10, 70), (30, 70), (7, 8)]), (60.0, 20.0));
     assert_eq!(stall(&[(11, 80), (40, 80), (8, 8)]), (0.0, 0.0));
+}
+
+#[test]
+fn the_detail_of_a_stall_has_only_the_stalled_partitions() {
+    let mut sim = Sim::new("");
+    let names = ["offset", "lag", "time"].map(|name| format!("stall.partition.{name}"));
+    let plan = names.iter().map(|name| {
+        let name = format!("kafka.consumer_group.{name}");
+        crate::model::Demand::requesting(&name, [Labels::new([("topic", "orders")])])
+    });
+    sim.wanted = WantedSeries::new(&sim.catalog, &Default::default(), &ReadPlan(plan.collect()));
+    let mut step = |moving| {
+        let orders = [(10, 50), (moving, 50)];
+        sim.round(&offsets(&[("billing", "orders", &orders), ("billing", "other", &[(1, 9)])]))
+    };
+    step(20);
+    let seen = step(30);
+    assert_eq!(names.map(|name| seen.one(&name)), [10.0, 40.0, 10.0]);
 }
 
 #[test]

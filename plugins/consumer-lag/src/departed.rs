@@ -51,11 +51,11 @@ impl DepartedPairs {
         let finding = if has_left {
             Finding::new(format!("{subject} was still behind when it left this coordinator"))
                 .cause("coordinator-moved")
-                .advice("The group was deleted, or it has moved to another broker, whose agent now watches it. Check its lag with kafka-consumer-groups --describe.")
+                .advice("The group was deleted, or it has moved to another broker, whose agent now watches it. Check its lag with kafka-consumer-groups --describe, or kafka-share-groups for a share group.")
         } else {
             Finding::new(format!("{subject} had not recovered when its commits disappeared"))
                 .cause("commits-gone")
-                .advice("The commits expired or were deleted, the topic was deleted, or an ACL hides the topic from the agent. Check the group with kafka-consumer-groups --describe.")
+                .advice(format!("The commits expired or were deleted, the topic was deleted, or an ACL hides the topic from the agent. Check the group with {} --describe.", pair.tool()))
         };
         Some(PairStatus::Fault { finding: finding.severity(alert.severity), size: 0.0 })
     }

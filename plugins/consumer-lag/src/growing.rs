@@ -2,18 +2,20 @@
 //!
 //! Dips, spikes, restarts and batches all drain again, so they do not move the floor.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use brokerguard_sdk::prelude::*;
 
 use crate::{
     ConsumerLag, LAG, OFFSET,
     candidates::{self, Candidates},
+    explained::{Note, Noted},
     format_seconds,
-    pair::{Pair, PairKey, optional, required},
+    pair::{Pair, optional, required},
+    reset::Resets,
     runner::{PairStatus, Runner},
     slow_growth::SlowGrowth,
-    stalled,
+    storm, transaction,
 };
 
 pub(crate) const RULE: &str = "lag-growing";
@@ -23,7 +25,10 @@ const MOST_QUIET_TOPICS: u32 = 2_000;
 
 struct Growing {
     slow: SlowGrowth,
-    firing_as_stalled: BTreeSet<PairKey>,
+    firing_as_stalled: Noted,
+    blocked: Noted,
+    storms: Noted,
+    resets: Resets,
     /// The topics on which lag grows, whichever rule reports it.
     topics: BTreeSet<String>,
 }
@@ -32,7 +37,10 @@ pub(crate) fn judge(policy: &ConsumerLag, round: &Round) -> Judged {
     let all_is_young = candidates::all_is_younger_than(round, *policy.min_delay);
     let mut growing = Growing {
         slow: if all_is_young { SlowGrowth::default() } else { SlowGrowth::recall(round) },
-        firing_as_stalled: stalled::firing(round),
+        firing_as_stalled: Note::Stalls.read(round),
+        blocked: Note::Blocked.read(round),
+        storms: Note::Storms.read(round),
+        resets: Resets::recall(round),
         topics: BTreeSet::new(),
     };
     let runner = Runner { policy, round, rule: RULE, severity: Severity::Warning, needs: &[LAG] };
@@ -99,11 +107,37 @@ impl Growing {
             return Ok(PairStatus::Withdrawn);
         }
         self.topics.insert(pair.topic().to_owned());
+        if !pair.is_firing() && self.is_explained(pair, lag.value) {
+            // Otherwise this growth would be reported as slow growth once its cause has ended.
+            self.slow.forget(pair);
+            return Ok(PairStatus::Healthy);
+        }
         if self.is_left_to_stalled(pair, lag.value) {
             return Ok(PairStatus::Healthy);
         }
-        let finding = finding(pair, lag.value, age, if rises_now { None } else { grown_from });
+        let summary = summary(pair, lag.value, age, if rises_now { None } else { grown_from });
+        let finding = self.finding(pair, summary, lag.value);
         Ok(PairStatus::Fault { finding, size: lag.value })
+    }
+
+    fn is_explained(&self, pair: &Pair, lag: f64) -> bool {
+        self.blocked.has(pair)
+            || self.storms.has_group_of(pair)
+            || self.resets.explain_lag(pair, lag)
+    }
+
+    /// A finding that fired before its cause was known stays, and names that cause.
+    fn finding(&self, pair: &Pair, summary: String, lag: f64) -> Finding {
+        if self.blocked.has(pair) && pair.is_mostly_stalled(lag, Duration::ZERO) {
+            return Finding::new(summary + ". The group waits at an open transaction")
+                .cause(transaction::OPEN)
+                .advice("More consumers do not help. The finding of consumer-stalled for this group names the producer.");
+        }
+        if self.storms.has_group_of(pair) {
+            let finding = Finding::new(summary + ". The group keeps rebalancing");
+            return finding.cause(storm::CAUSE).advice(storm::ADVICE);
+        }
+        finding(pair, summary)
     }
 
     /// A long pause may be a stall, so no finding begins during one. A pending finding ends only
@@ -112,7 +146,7 @@ impl Growing {
         if pair.is_firing() {
             return false;
         }
-        self.firing_as_stalled.contains(&pair.key)
+        self.firing_as_stalled.has(pair)
             || (pair.alert.is_none() && pair.is_mostly_stalled(lag, pair.window / 3))
     }
 }
@@ -158,7 +192,7 @@ fn has_risen_unseen(pair: &Pair) -> Result<bool, Unknown> {
 }
 
 /// `grown_from` is set if the growth is too slow to show in one window.
-fn finding(pair: &Pair, lag: f64, age: Option<f64>, grown_from: Option<f64>) -> Finding {
+fn summary(pair: &Pair, lag: f64, age: Option<f64>, grown_from: Option<f64>) -> String {
     let mut summary = format!("{} is {} behind", pair.subject(), human::count(lag, "offset"));
     if let Some(age) = age {
         summary += &format!(", about {}", format_seconds(age));
@@ -176,8 +210,16 @@ fn finding(pair: &Pair, lag: f64, age: Option<f64>, grown_from: Option<f64>) -> 
             human::number(reading + growth),
         );
     }
+    summary
+}
 
+fn finding(pair: &Pair, summary: String) -> Finding {
     let finding = Finding::new(summary);
+    if pair.is_share() {
+        return finding.cause("too-slow").advice(
+            "Look for a slow dependency of the consumers, or for a rise in the topic's traffic. A share group can use more consumers than the topic has partitions.",
+        );
+    }
     match (optional(pair.members().min()), optional(pair.members().max())) {
         (Some(fewest), Some(most)) if fewest < most => {
             finding.cause("members-changing").advice(format!(

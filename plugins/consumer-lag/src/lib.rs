@@ -2,13 +2,17 @@
 
 mod candidates;
 mod departed;
+mod explained;
 mod growing;
 mod pair;
 mod past_end;
+mod reset;
 mod retention;
 mod runner;
 mod slow_growth;
 mod stalled;
+mod storm;
+mod transaction;
 
 use brokerguard_sdk::{Rule, prelude::*};
 use serde::{Deserialize, Serialize};
@@ -24,6 +28,16 @@ const MARGIN: &str = "kafka.consumer_group.retention.margin";
 const PAST_END: &str = "kafka.consumer_group.offset.past_end";
 const UNSUBSCRIBED: &str = "kafka.consumer_group.unsubscribed";
 const RETENTION_TIME: &str = "kafka.topic.retention.time";
+const SHARE: &str = "kafka.consumer_group.share";
+const REJOINS: &str = "kafka.consumer_group.rejoins";
+const OUTLASTED: &str = "kafka.consumer_group.rejoins.outlasted";
+const REJOIN_AGE: &str = "kafka.consumer_group.rejoin.age";
+const REBALANCE_TIME: &str = "kafka.consumer_group.rebalance.time";
+const RESET_SIZE: &str = "kafka.consumer_group.reset.size";
+const RESET_STARTED_OVER: &str = "kafka.consumer_group.reset.started_over";
+const RESET_REMAINING: &str = "kafka.consumer_group.reset.remaining";
+const RESET_AGE: &str = "kafka.consumer_group.reset.age";
+const RESET_MARGIN: &str = "kafka.consumer_group.reset.margin";
 
 /// `docs/policies/consumer-lag.md` explains each setting.
 #[derive(Serialize, Deserialize)]
@@ -31,6 +45,7 @@ struct ConsumerLag {
     min_lag: u32,
     min_delay: Period,
     min_growth: f64,
+    min_rejoins: u16,
     abandoned_after: Period,
     critical_groups: Vec<String>,
     retention_notice: Period,
@@ -46,6 +61,7 @@ impl Default for ConsumerLag {
             min_lag: 100,
             min_delay: Period(seconds(30)),
             min_growth: 0.02,
+            min_rejoins: 6,
             abandoned_after: Period(hours(24)),
             critical_groups: Vec::new(),
             retention_notice: Period(hours(4)),
@@ -62,9 +78,22 @@ impl Policy for ConsumerLag {
         policy.reads([LAG, OFFSET, MEMBERS, STALL_LAG]);
         policy.reads_latest([LAG_TIME, STALL_TIME, PAST_END, UNSUBSCRIBED, RETENTION_TIME]);
         policy.reads_over(*self.retention_notice, [MARGIN]);
+        policy.reads_over(storm::HISTORY, [REJOINS]);
+        policy.reads_latest([SHARE, OUTLASTED, REJOIN_AGE, REBALANCE_TIME]);
+        policy.reads_latest([RESET_SIZE, RESET_STARTED_OVER, RESET_REMAINING, RESET_AGE]);
+        policy.reads_latest([RESET_MARGIN]);
+        policy.reads_latest(transaction::SERIES);
         let help = "1 while the lag of some group that this broker coordinates grows on the topic, else 0.";
         policy.emits(growing::FLAG).labels(["topic"]).help(help);
 
+        // These two run first, because the later rules leave out what they explain.
+        rule(policy, storm::RULE, storm::judge)
+            .summary("A group rebalances again and again")
+            .hold(minutes(2))
+            .never_muted();
+        rule(policy, reset::RULE, reset::judge)
+            .summary("A group's offsets went back, so it reads records again")
+            .never_muted();
         rule(policy, retention::RULE, retention::judge)
             .summary("Retention has deleted unread data, or is about to")
             .severity(Severity::Critical);
@@ -90,6 +119,7 @@ impl Policy for ConsumerLag {
         }
         let notice = (seconds(1)..=hours(7 * 24)).contains(&self.retention_notice);
         require(notice, "retention_notice", "must be from 1s to 7d")?;
+        require(self.min_rejoins >= 3, "min_rejoins", "must be 3 or more")?;
         require(self.max_behind > 0, "max_behind", "must be 1 or more")?;
         require(self.handover_windows <= 100, "handover_windows", "must be 100 or less")?;
         require((1..=600).contains(&self.max_findings), "max_findings", "must be from 1 to 600")

@@ -8,7 +8,7 @@ use std::{
 
 use brokerguard_sdk::{Alert, Query, prelude::*};
 
-use crate::{ConsumerLag, LAG_TIME, MEMBERS, STALL_LAG, STALL_TIME, UNSUBSCRIBED};
+use crate::{ConsumerLag, LAG_TIME, MEMBERS, SHARE, STALL_LAG, STALL_TIME, UNSUBSCRIBED};
 
 /// Identifies a pair in the policy's state, which is too small for names.
 pub(crate) type PairKey = u64;
@@ -29,6 +29,8 @@ pub(crate) struct Pair<'r> {
     pub window: Duration,
     /// The pair's pending or firing alert for this rule.
     pub alert: Option<&'r Alert>,
+    /// Most brokers have no share group, and then no pair needs a query to rule it out.
+    pub may_be_share: bool,
 }
 
 /// Who reads the topic.
@@ -60,6 +62,16 @@ impl<'r> Pair<'r> {
 
     pub(crate) fn subject(&self) -> String {
         format!("{} on {}", self.group(), self.topic())
+    }
+
+    pub(crate) fn is_share(&self) -> bool {
+        self.may_be_share
+            && optional(self.round.query(SHARE).matching("group", self.group())).is_some()
+    }
+
+    /// Kafka's command for this kind of group.
+    pub(crate) fn tool(&self) -> &'static str {
+        if self.is_share() { "kafka-share-groups" } else { "kafka-consumer-groups" }
     }
 
     pub(crate) fn is_firing(&self) -> bool {

@@ -28,8 +28,6 @@ fn judge_pair(pair: &Pair) -> Result<PairStatus, Unknown> {
         pair.subject(),
         human::count(offsets, "offset")
     );
-    let finding = Finding::new(summary).cause("past-end").advice(
-        "The log was truncated or created again, or the offsets came from another cluster. Stop the consumers. Then choose where they continue with kafka-consumer-groups --reset-offsets.",
-    );
+    let finding = Finding::new(summary).cause("past-end").advice(format!("The log was truncated or created again, or the offsets came from another cluster. Stop the consumers. Then choose where they continue with {} --reset-offsets.", pair.tool()));
     Ok(PairStatus::Fault { finding, size: offsets })
 }

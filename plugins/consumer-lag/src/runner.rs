@@ -5,10 +5,10 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use brokerguard_sdk::{Alert, prelude::*};
 
 use crate::{
-    ConsumerLag,
+    ConsumerLag, SHARE,
     candidates::{self, Candidates},
     departed::DepartedPairs,
-    pair::{Pair, PairKey, key_of},
+    pair::{Pair, PairKey, key_of, optional},
 };
 
 /// The label of the finding that says how many more there are.
@@ -58,7 +58,22 @@ struct Ranked<'r> {
 }
 
 impl Runner<'_> {
+    /// The finding of a pair that goes away stays for a while. See [`DepartedPairs`].
     pub(crate) fn run(
+        &self,
+        list: impl FnOnce() -> Result<Candidates, Unknown>,
+        mut judge: impl FnMut(&Pair) -> Result<PairStatus, Unknown>,
+    ) -> Result<RunResult, Unknown> {
+        let mut departed = DepartedPairs::recall(self.round, self.rule);
+        let result = self.run_without_handover(list, |pair| match judge(pair) {
+            fault @ Ok(PairStatus::Fault { .. }) => fault,
+            other => departed.judge(pair).map_or(other, Ok),
+        })?;
+        departed.remember(self.round, self.rule);
+        Ok(result)
+    }
+
+    pub(crate) fn run_without_handover(
         &self,
         list: impl FnOnce() -> Result<Candidates, Unknown>,
         mut judge: impl FnMut(&Pair) -> Result<PairStatus, Unknown>,
@@ -74,15 +89,13 @@ impl Runner<'_> {
 
         let known = open.iter().map(|(&key, &alert)| (key, &alert.labels, Some(alert)));
         let new = batch.pairs.iter().map(|labels| (key_of(labels), labels, None));
-        let mut departed = DepartedPairs::recall(round, self.rule);
+        let has_pairs = !open.is_empty() || !batch.pairs.is_empty();
+        let may_be_share = has_pairs && optional(round.query(SHARE).top(1)).is_some();
         let mut cases = Vec::new();
         for (key, labels, alert) in known.chain(new) {
             let Some(window) = round.window_for(labels) else { continue };
-            let pair = Pair { policy, round, labels, key, window, alert };
-            let status = match judge(&pair) {
-                fault @ Ok(PairStatus::Fault { .. }) => fault,
-                other => departed.judge(&pair).map_or(other, Ok),
-            };
+            let pair = Pair { policy, round, labels, key, window, alert, may_be_share };
+            let status = judge(&pair);
             if let Some(case) = self.case(pair, status) {
                 cases.push(case);
             }
@@ -105,7 +118,6 @@ impl Runner<'_> {
         if let Some(finding) = overflow {
             round.report(finding);
         }
-        departed.remember(round, self.rule);
         Ok(RunResult { listed, is_whole: batch.is_whole })
     }
 

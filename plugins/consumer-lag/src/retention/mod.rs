@@ -10,8 +10,10 @@ use forecast::Forecast;
 use crate::{
     ConsumerLag, LAG, MARGIN, MEMBERS,
     candidates::{self, Candidates},
+    explained::{Note, Noted},
     format_seconds,
     pair::{Pair, PairKey, Readers, missing, read, required},
+    reset::Resets,
     runner::{PairStatus, Runner},
 };
 
@@ -32,7 +34,9 @@ pub(crate) fn judge(policy: &ConsumerLag, round: &Round) -> Judged {
     let needs = &[MARGIN, LAG];
     let runner = Runner { policy, round, rule: RULE, severity: Severity::Critical, needs };
     let mut losses: Losses = round.recall(LOSSES);
-    let reported = runner.run(|| list(policy, round), |pair| judge_pair(pair, &mut losses))?;
+    let (resets, blocked) = (Resets::recall(round), Note::Blocked.read(round));
+    let judge = |pair: &Pair| judge_pair(pair, &mut losses, &resets, &blocked);
+    let reported = runner.run(|| list(policy, round), judge)?;
     let kept = reported.listed.iter().filter_map(|pair| losses.remove_entry(&pair.key));
     round.remember(LOSSES, &Losses::from_iter(kept));
     Ok(())
@@ -60,9 +64,17 @@ fn list(policy: &ConsumerLag, round: &Round) -> Result<Candidates, Unknown> {
     Ok(Candidates { urgent, others })
 }
 
-fn judge_pair(pair: &Pair, losses: &mut Losses) -> Result<PairStatus, Unknown> {
+fn judge_pair(
+    pair: &Pair,
+    losses: &mut Losses,
+    resets: &Resets,
+    blocked: &Noted,
+) -> Result<PairStatus, Unknown> {
     let now = pair.round.now().as_secs();
     let lag = required(pair.query(LAG))?.value;
+    if !pair.is_firing() && resets.explain_margin(pair, lag) {
+        return Ok(PairStatus::Healthy);
+    }
     let margin = margin(pair, lag)?;
     if let Some(margin) = margin
         && is_loss(pair, margin)?
@@ -77,7 +89,7 @@ fn judge_pair(pair: &Pair, losses: &mut Losses) -> Result<PairStatus, Unknown> {
     }
     let Some(margin) = margin else { return Ok(PairStatus::Healthy) };
     Ok(match forecast::of(pair, lag, margin)? {
-        Some(forecast) => near(pair, &forecast),
+        Some(forecast) => near(pair, &forecast, blocked.has(pair)),
         None => PairStatus::Healthy,
     })
 }
@@ -127,7 +139,7 @@ fn deleted(pair: &Pair, lost: f64) -> PairStatus {
     PairStatus::Fault { finding: with_severity(pair, finding, readers, is_few), size: lost }
 }
 
-fn near(pair: &Pair, forecast: &Forecast) -> PairStatus {
+fn near(pair: &Pair, forecast: &Forecast, is_blocked: bool) -> PairStatus {
     let when = match forecast.seconds_left {
         None => "soon".to_owned(),
         Some(..1.0) => "at its next pass".to_owned(),
@@ -135,10 +147,14 @@ fn near(pair: &Pair, forecast: &Forecast) -> PairStatus {
     };
     let summary =
         format!("{} is so far behind that retention may delete unread data {when}", pair.subject());
-    let finding = Finding::new(summary).cause("deletion-near").advice(format!(
-        "If the disks have room, {}. Then get the consumers running, or add more.",
-        how_to_keep(pair)
-    ));
+    let then = if is_blocked {
+        "end the transaction at which the group waits. The finding of consumer-stalled names it"
+    } else {
+        "get the consumers running, or add more"
+    };
+    let finding = Finding::new(summary)
+        .cause("deletion-near")
+        .advice(format!("If the disks have room, {}. Then {then}.", how_to_keep(pair)));
     let finding = with_severity(pair, finding, pair.readers(), is_few(pair, forecast.unread));
     PairStatus::Fault { finding, size: forecast.unread }
 }
@@ -160,9 +176,7 @@ fn is_few(pair: &Pair, offsets: f64) -> bool {
 
 fn with_severity(pair: &Pair, finding: Finding, readers: Readers, is_few: bool) -> Finding {
     if readers == Readers::NotSubscribed {
-        return finding.severity(Severity::Warning).advice(
-            "If the group no longer needs this topic, nothing is lost. Remove its old commits with kafka-consumer-groups --delete-offsets. Otherwise start the consumer that reads this topic.",
-        );
+        return finding.severity(Severity::Warning).advice(format!("If the group no longer needs this topic, nothing is lost. Remove its old commits with {} --delete-offsets. Otherwise start the consumer that reads this topic.", pair.tool()));
     }
     if is_few || !pair.is_in_use(readers) { finding.severity(Severity::Warning) } else { finding }
 }

@@ -1,6 +1,10 @@
+mod healthy;
 mod limits;
 mod losses;
 mod properties;
+mod resets;
+mod storms;
+mod transactions;
 
 use std::time::Duration;
 
@@ -30,6 +34,8 @@ struct Group {
     end: f64,
     stalled: f64,
     is_age_known: bool,
+    /// The commit before it went back.
+    read_before: Option<f64>,
     seconds: u64,
 }
 
@@ -49,6 +55,7 @@ impl Group {
             end,
             stalled: 0.0,
             is_age_known: true,
+            read_before: None,
             seconds: 0,
         };
         assert!(group.run(minutes(20)).is_quiet());
@@ -87,11 +94,22 @@ impl Group {
             self.bench.remove(LAG_TIME, PAIR).partial(LAG_TIME);
         }
         self.bench.set(STALL_LAG, PAIR, if self.stalled > 0.0 { lag } else { 0.0 });
+        if let Some(before) = self.read_before {
+            self.bench.set(RESET_REMAINING, PAIR, (before - self.commit).max(0.0));
+            self.bench.set(RESET_MARGIN, PAIR, before.max(self.commit) - self.start);
+        }
         if lag > 0.0 {
             self.bench.set(MARGIN, PAIR, self.commit - self.start).step()
         } else {
             self.bench.remove(MARGIN, PAIR).step()
         }
+    }
+
+    /// Returns the round of the first notification.
+    #[track_caller]
+    fn until_firing(&mut self, most: Duration) -> Outcome {
+        let mut outcomes = (0..most.as_secs() / 10).map(|_| self.step());
+        outcomes.find(|outcome| !outcome.firing().is_empty()).expect("a finding that fires")
     }
 
     fn run(&mut self, time: Duration) -> Outcome {

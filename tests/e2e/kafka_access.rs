@@ -1,5 +1,6 @@
 //! The Kafka client against real listeners.
 
+mod details;
 mod secured;
 mod slow_broker;
 mod writes;

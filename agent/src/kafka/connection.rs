@@ -74,7 +74,7 @@ impl Connection {
                 let stream = stream.map_err(|why| address.rejected(Rejection::from_tls(&why)))?;
                 let leaf = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
                 let certificate =
-                    leaf.and_then(|leaf| tls::describe("the broker's listener certificate", leaf));
+                    leaf.and_then(|leaf| tls::describe(tls::LISTENER_CERTIFICATE, leaf));
                 (Box::new(stream), certificate)
             }
         };

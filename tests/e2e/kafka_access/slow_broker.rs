@@ -17,7 +17,7 @@ use brokerguard_lab::{
     Attribute, Cluster, JmxSetup, KAFKA_4_1, Scratch, Signal, StandIn, Topic, wait_for, wait_until,
 };
 
-fn collector(config: &str) -> Collector {
+pub(super) fn collector(config: &str) -> Collector {
     let folder = Scratch::new("slow");
     let config = Config::load(&folder.write("brokerguard.toml", config)).unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();

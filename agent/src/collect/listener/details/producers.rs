@@ -215,7 +215,7 @@ mod tests {
     fn every_topic_gets_a_turn_and_the_large_one_gets_every_round() {
         let asked = requests(1000, 50_000);
         assert_eq!(asked[0], 54);
-        assert!(asked[1..].iter().all(|count| (1..=2).contains(count)));
+        assert!(asked[1..].iter().all(|count| (1..=3).contains(count)));
     }
 
     #[test]

@@ -90,11 +90,40 @@ fn doctor_reports_each_fault_until_its_fix_is_applied() {
     });
     let report = DoctorReport::of(&agent);
     report.has("pass", "acls", "grants for shed-leaders, throttle-producer");
+    report.has("note", "acls", "name an open transaction");
     report.has("pass", "collector", "takes metrics");
     report.has("pass", "collector", "takes logs");
     assert!(collector.points().is_empty());
 
     super::check::a_controller_is_judged_through_any_broker(&cluster);
+}
+
+#[test]
+fn doctor_audits_the_cluster() {
+    let cluster = Cluster::builder(KAFKA_4_4).start();
+    let topic = Topic::new("orders").set("leader.replication.throttled.replicas", "0:1");
+    cluster.driver().create_topic(topic);
+    cluster.driver().set_broker_config(Some(1), "leader.replication.throttled.rate", Some("1000"));
+    let agent = Agent::beside(cluster.node(1), "");
+
+    let report = wait_for("the throttle to be set", || {
+        let report = DoctorReport::of(&agent);
+        report
+            .find("warn", "cluster", "1 broker (1) and 1 topic (orders)")
+            .is_some()
+            .then_some(report)
+    });
+    report.has("note", "cluster", "only one replica: 1 topic (orders)");
+    report.has("pass", "limits", "file descriptors");
+    report.has("pass", "limits", "memory maps");
+    for command in report.has("warn", "cluster", "throttle")["commands"].as_array().unwrap() {
+        let command = command.as_str().unwrap().replace('\'', "");
+        let command = command.replace(" --command-config admin.properties", "");
+        cluster.tool("kafka.admin.ConfigCommand", &Vec::from_iter(command.split(' ').skip(1)));
+    }
+    wait_for("the throttle to be gone", || {
+        DoctorReport::of(&agent).find("pass", "cluster", "no replication throttle").cloned()
+    });
 }
 
 #[test]

@@ -38,6 +38,19 @@ pub(super) fn for_reading(missing: &[Acl], grantee: &Grantee) -> Vec<CheckResult
     items
 }
 
+/// The agent finds every fault without an optional ACL, but says less about the cause.
+pub(super) fn for_optional(missing: Acl, grantee: &Grantee) -> CheckResult {
+    let gain = match missing {
+        Acl::ReadTopic(_) => {
+            "name the topic that gains producer ids (Read also allows reading records)"
+        }
+        _ => "name an open transaction, and tell whether it hangs",
+    };
+    let missing = [missing];
+    let text = format!("with {}, the agent could {gain}; to grant that:", list(&missing));
+    CheckResult { commands: commands(&missing, grantee), ..Component::Acls.note(text) }
+}
+
 /// The kinds of action on Kafka that some policy is allowed. Outside `enforce`, a person may approve one.
 pub(super) fn allowed_kinds(config: &Config) -> Kinds {
     let policies = config.policy.values().filter(|policy| policy.mode != Some(Mode::Off));

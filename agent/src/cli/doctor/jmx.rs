@@ -1,4 +1,4 @@
-//! Checks the connection to JMX, and through it the JVM's security and the log dirs.
+//! Checks the connection to JMX, and through it the JVM's security, its limits and the log dirs.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,7 @@ use brokerguard_jmx::Value;
 
 use super::{
     audit::{self, JmxSecurity, UNREADABLE_FIX},
-    log_dirs,
+    limits, log_dirs,
     report::{CheckResult, Component},
 };
 use crate::{
@@ -38,6 +38,7 @@ pub(super) fn examine(config: &Config, agent: &Account, now: Timestamp) -> Exami
             items.push(audit::addresses(&bound));
         }
         items.push(Component::JmxAudit.skip("this check needs JMX"));
+        items.push(Component::Limits.skip("this check needs JMX"));
         items.push(Component::LogDirs.skip("this check needs JMX"));
         (Node::default(), items)
     })
@@ -55,6 +56,9 @@ fn inspect(config: &Config, agent: &Account, now: Timestamp) -> Result<Examined,
     let mut items = vec![identity];
     items.extend(audit::judge(&read_security(&mut jmx, config)?));
     items.extend(Component::JmxAudit.expiring(&jmx.certificates, now));
+    if node.broker {
+        items.extend(limits::examine(&mut jmx)?);
+    }
     let dirs = jmx.beans(LOG_DIRS)?;
     if node.broker && dirs.is_empty() {
         items.push(Component::LogDirs.skip(

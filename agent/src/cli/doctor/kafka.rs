@@ -1,8 +1,9 @@
-//! Checks the connection to the Kafka listener, and the agent's ACLs.
+//! Checks the connection to the Kafka listener, and through it the agent's ACLs and the cluster.
 
 use std::collections::BTreeSet;
 
 use super::{
+    cluster,
     grants::{self, Grantee},
     report::{CheckResult, Component},
 };
@@ -31,6 +32,8 @@ pub(super) async fn examine(config: &Config, node: &Node, now: Timestamp) -> Vec
     let grantee = Grantee { broker: Address::of(kafka).to_string(), principal: client.principal() };
     let acls = async {
         let mut items = grants::for_reading(&client.missing_acls(&topics).await?, &grantee);
+        let optional = client.missing_optional_acls().await?.into_iter();
+        items.extend(optional.map(|acl| grants::for_optional(acl, &grantee)));
         let kinds = grants::allowed_kinds(config);
         if !kinds.is_empty() {
             let missing = client.missing_write_acls(&config.remedy.topic).await?;
@@ -41,13 +44,18 @@ pub(super) async fn examine(config: &Config, node: &Node, now: Timestamp) -> Vec
     match acls.await {
         Ok(acls) => items.extend(acls),
         Err(error @ Error::NoZooKeeper(_)) => items.push(Component::Acls.skip(error.to_string())),
-        Err(error) => items.extend(failed(error)),
+        Err(error) => return [items, failed(error)].concat(),
+    }
+    // A controller's agent does not know whether the broker that it asks has its ZooKeeper session.
+    if node.broker {
+        items.extend(cluster::examine(&client, &cluster, &grantee.broker).await);
     }
     items
 }
 
 fn failed(error: Error) -> Vec<CheckResult> {
-    vec![Component::Kafka.fail(error), Component::Acls.skip("this check needs Kafka")]
+    let skipped = [Component::Acls, Component::Cluster].map(|it| it.skip("this check needs Kafka"));
+    [&[Component::Kafka.fail(error)], &skipped[..]].concat()
 }
 
 /// Gives `client` the state of the ZooKeeper session, and returns the topics with a replica here.

@@ -2,11 +2,13 @@
 
 mod agent;
 mod audit;
+mod cluster;
 mod collector;
 mod features;
 mod grants;
 mod jmx;
 mod kafka;
+mod limits;
 mod log_dirs;
 mod report;
 

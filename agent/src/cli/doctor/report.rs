@@ -28,6 +28,8 @@ pub(super) enum Component {
     JmxAudit,
     Kafka,
     Acls,
+    Cluster,
+    Limits,
     LogDirs,
     Collector,
     Notifiers,
@@ -46,6 +48,8 @@ pub(super) enum Level {
     Pass,
     /// A feature is turned off.
     Off,
+    /// It is worth knowing, but may be intended.
+    Note,
     /// It could not be checked.
     Skip,
     Warn,
@@ -63,6 +67,10 @@ impl Component {
 
     pub(super) fn off(self, text: impl ToString) -> CheckResult {
         self.item(Level::Off, text)
+    }
+
+    pub(super) fn note(self, text: impl ToString) -> CheckResult {
+        self.item(Level::Note, text)
     }
 
     pub(super) fn warn(self, text: impl ToString) -> CheckResult {
@@ -96,7 +104,7 @@ impl DoctorReport {
             Some(Level::Fail) => Health::Critical,
             Some(Level::Warn) => Health::Warning,
             Some(Level::Skip) => Health::Unknown,
-            Some(Level::Pass | Level::Off) | None => Health::Ok,
+            Some(Level::Pass | Level::Off | Level::Note) | None => Health::Ok,
         };
         Self { verdict, items }
     }
@@ -115,6 +123,7 @@ impl DoctorReport {
             (Level::Pass, "passed"),
             (Level::Fail, "failed"),
             (Level::Warn, "with a warning"),
+            (Level::Note, "with a note"),
             (Level::Skip, "not checked"),
         ];
         let counts = counts.into_iter().filter_map(|(level, word)| {

@@ -39,6 +39,11 @@ impl Disk {
         self.labels().get("log_dir").unwrap_or(self.free.label("path"))
     }
 
+    /// Names the log on a disk that is not a log dir.
+    pub(crate) fn holds(&self) -> &'static str {
+        if self.free.label("holds") == "metadata" { "metadata log" } else { "application log" }
+    }
+
     /// Returns the cause and the advice for a disk that is not a log dir.
     pub(crate) fn other_use(&self) -> Option<(&'static str, &'static str)> {
         Some(match self.labels().get("holds")? {

@@ -17,12 +17,15 @@ use crate::{
 };
 
 const TIME_TO_FULL: &str = "kafka.log_dir.time_to_full";
+const OTHER_TIME_TO_FULL: &str = "kafka.disk.time_to_full";
 
 pub(crate) fn describe(policy: &mut Manifest<Capacity>) {
     policy.reads([REMAINING]);
     causes::describe(policy);
     let help = "How long until a log dir is full. It is absent while the dir is not filling.";
     policy.emits(TIME_TO_FULL).labels(["log_dir"]).unit("s").help(help);
+    let help = "How long until a disk that holds no log dir is full. It is absent while the disk is not filling.";
+    policy.emits(OTHER_TIME_TO_FULL).labels(["holds", "path"]).unit("s").help(help);
     rule(policy, "disk-filling", judge)
         .summary("A disk will soon be full")
         .window(hours(1))
@@ -115,8 +118,9 @@ fn log_dir(
         }
         (_, Some((forecast, severity))) => {
             let summary = summary(disk, &forecast);
-            causes::diagnose(round, &dir.labels, summary, forecast.rate, forecast.span)
-                .severity(severity)
+            let (finding, is_from_producers) =
+                causes::diagnose(round, &dir.labels, summary, forecast.rate, forecast.span);
+            return Some((finding.severity(severity), lasting.filter(|_| is_from_producers)));
         }
         (None, None) if unmoved != dir.points => {
             let near = with_moves.filter(|it| severity(it).is_some() && !is_swing(it))?;
@@ -140,7 +144,9 @@ fn other_disk(
     if is_swing(policy, round, disk, swing, &forecast) {
         return None;
     }
-    let finding = Finding::new(summary(disk, &forecast)).cause(cause).advice(advice);
+    round.emit(OTHER_TIME_TO_FULL, disk.labels(), forecast.left.as_secs_f64());
+    let summary = format!("{}. It holds Kafka's {}", summary(disk, &forecast), disk.holds());
+    let finding = Finding::new(summary).cause(cause).advice(advice);
     Some((finding.severity(severity(policy, &forecast, firing)?), None))
 }
 

@@ -5,6 +5,7 @@ mod causes;
 mod disks;
 mod filling;
 mod forecast;
+mod kept;
 mod links;
 mod low_space;
 mod reassignments;
@@ -63,6 +64,7 @@ impl Policy for Capacity {
         policy.reads([REPLICATION, REASSIGNMENT]);
         disks::describe(policy);
         self.throttle.describe_for_disks(policy);
+        kept::describe(policy);
         low_space::describe(policy);
         filling::describe(policy);
         links::describe(policy);

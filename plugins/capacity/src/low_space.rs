@@ -58,8 +58,7 @@ fn finding(policy: &Capacity, round: &Round, disk: &Disk) -> Option<Finding> {
     }
     let finding = match disk.other_use() {
         Some((cause, advice)) => Finding::new(summary).cause(cause).advice(advice),
-        None => Finding::new(summary + &causes::largest(round, &dir.labels))
-            .advice(format!("Kafka takes a full log dir offline. {}", causes::MAKE_ROOM)),
+        None => causes::diagnose_low(round, &dir.labels, summary),
     };
     Some(finding.labels(&dir.labels).severity(severity))
 }

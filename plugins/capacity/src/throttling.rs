@@ -64,18 +64,22 @@ pub(crate) fn steer(
             finding.severity = finding.severity.max(earlier)
         }
         (_, None) if is_throttling && outlook == Outlook::Unclear => {
-            findings.push((throttled(disk).severity(earlier.unwrap_or(Severity::Warning)), None));
+            findings.push((
+                throttled(round, disk).severity(earlier.unwrap_or(Severity::Warning)),
+                None,
+            ));
         }
         _ => {}
     }
 }
 
-fn throttled(disk: &Disk) -> Finding {
+fn throttled(round: &Round, disk: &Disk) -> Finding {
     let summary = format!(
         "{} has {} free, and has not got back the space that it lost. Producers are throttled to keep it from filling",
         disk.path(),
         human::bytes(disk.free.value)
     );
-    let advice = format!("A throttle only buys time. {}", causes::MAKE_ROOM);
+    let advice =
+        format!("A throttle only buys time. {}", causes::how_to_make_room(round, disk.labels()));
     Finding::new(summary).labels(disk.labels()).cause("throttled").advice(advice)
 }

@@ -1,4 +1,5 @@
 mod hidden;
+mod kept;
 mod throttling;
 
 use std::time::Duration;
@@ -138,6 +139,21 @@ fn a_controllers_metadata_disk_is_judged() {
     assert_eq!((finding.severity, cause(finding)), (Some(Severity::Critical), "metadata"));
     assert!(finding.summary.starts_with("/meta has 2"), "{finding:?}");
     assert!(bench.set(OTHER_USABLE, METADATA, 50.0 * GIB).run(minutes(6)).firing().is_empty());
+}
+
+#[test]
+fn the_disk_of_the_application_log_gets_a_countdown() {
+    let disk = [("path", "/var/log/kafka"), ("holds", "application-log")];
+    let mut bench = Bench::new(Capacity::default());
+    bench.set(OTHER_CAPACITY, disk, 20.0 * GIB).set(OTHER_USABLE, disk, 18.0 * GIB).run(hours(1));
+    let outcome = bench.ramp(OTHER_USABLE, disk, -10.0 * MIB).run(minutes(14));
+    assert_eq!(outcome.firing(), ["disk-filling"]);
+    let finding = outcome.finding("disk-filling");
+    assert_eq!((finding.severity, cause(finding)), (Some(Severity::Critical), "application-log"));
+    assert!(finding.summary.starts_with("/var/log/kafka will be full in about 16m"), "{finding:?}");
+    assert!(finding.summary.ends_with("It holds Kafka's application log"), "{finding:?}");
+    let left = outcome.emitted("kafka.disk.time_to_full", disk).unwrap();
+    assert!((left - 1_003.0).abs() < 10.0, "{left}");
 }
 
 #[test]

@@ -293,3 +293,36 @@ fn hiding_any_input_never_resolves_the_finding_of_a_throttled_disk() {
     site.bench.check_hidden_inputs();
     site.run(minutes(2));
 }
+
+#[test]
+fn a_throttle_also_protects_a_disk_that_a_fault_keeps_full() {
+    use crate::kept::{AHEAD, UNCLEANABLE};
+
+    for (policy, expected) in [("delete", "future-timestamps"), ("compact", "uncleanable")] {
+        let mut site = Site::with_free(1_000.0);
+        site.bench.topic_setting("orders", "cleanup.policy", policy);
+        site.bench.topic_setting("orders", "retention.ms", 3_600_000).set(UNCLEANABLE, DIR, 1.0);
+        site.bench.set(AHEAD, [ORDERS[0], ("partition", "0")], 3e7);
+        site.removable = 0.0;
+        assert_eq!(cause(site.run(hours(1)).finding("disk-filling")), expected);
+        // Without a throttle, the disk lasts 2h 47m.
+        site.run(hours(3));
+        assert!(site.limit().is_some_and(|limit| limit < 70.0), "{:?}", site.limits_by_quarter());
+    }
+}
+
+#[test]
+fn growth_of_the_offsets_topic_throttles_no_producer() {
+    let mut site = Site::with_free(1_000.0);
+    let offsets = [("topic", "__consumer_offsets")];
+    site.bench.topic_setting(offsets[0].1, "cleanup.policy", "compact");
+    site.bench.set(crate::kept::UNCLEANABLE, DIR, 1.0).ramp(TOPICS, offsets, 100.0 * MIB);
+    let outcomes = (0..360).map(|_| {
+        site.free -= 1_000.0 * MIB;
+        site.step()
+    });
+    let outcome = outcomes.reduce(|_, last| last).unwrap();
+    let finding = outcome.finding("disk-filling");
+    assert_eq!((cause(finding), finding.severity), ("uncleanable", Some(Severity::Critical)));
+    assert!(site.bench.acted().is_empty());
+}

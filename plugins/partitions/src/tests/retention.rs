@@ -1,0 +1,145 @@
+use super::{log::Log, *};
+use crate::retention::evidence::*;
+
+const RULE: &str = "retention-stalled";
+const YEAR: f64 = 365.0 * 86_400.0;
+
+/// `orders` has a retention of an hour, and has been healthy for three.
+fn healthy(is_tiered: bool) -> (Bench<Partitions>, Log) {
+    let mut bench = bench();
+    let mut log = Log::new(&mut bench, "orders", hours(1));
+    if is_tiered {
+        log = log.tiered(&mut bench);
+    }
+    log.run(&mut bench, hours(3));
+    assert!(bench.fired().is_empty());
+    (bench, log)
+}
+
+fn write_one_future_record(bench: &mut Bench<Partitions>, log: &mut Log) {
+    log.skew = YEAR;
+    log.run(bench, seconds(10));
+    log.skew = 0.0;
+}
+
+#[test]
+fn one_future_record_is_found_before_it_has_kept_anything() {
+    let (mut bench, mut log) = healthy(false);
+    write_one_future_record(&mut bench, &mut log);
+    let outcome = log.run(&mut bench, minutes(2));
+    assert_eq!(outcome.firing(), [RULE]);
+    let finding = outcome.finding(RULE);
+    assert_eq!((cause(finding), &finding.labels), ("future-timestamps", &ORDERS.into()));
+    assert_eq!(
+        finding.summary,
+        "orders has a record with a timestamp 364d 23h in the future, in partition 0. Kafka deletes \
+        nothing by age from that record on, although retention.ms is 1h"
+    );
+
+    log.run(bench.check_hidden_inputs(), minutes(5));
+    assert_eq!(log.run(bench.restart(), minutes(5)).firing(), [RULE]);
+    log.trim();
+    assert!(log.run(&mut bench, minutes(1)).is_quiet());
+    assert!(bench.step().alerts.is_empty());
+    assert_eq!(bench.fired(), [RULE]);
+}
+
+#[test]
+fn uploaded_segments_that_stay_are_not_purged() {
+    let (mut bench, mut log) = healthy(true);
+    log.is_purging = false;
+    let outcome = log.run(&mut bench, minutes(65));
+    assert_eq!(outcome.firing(), [RULE]);
+    let finding = outcome.finding(RULE);
+    assert_eq!(cause(finding), "not-purged");
+    assert!(finding.summary.contains("local.retention.ms is 1h and uploads keep"), "{finding:?}");
+
+    log.run(bench.check_hidden_inputs(), minutes(5));
+    assert_eq!(log.run(bench.restart(), minutes(5)).firing(), [RULE]);
+    log.is_purging = true;
+    assert!(log.run(&mut bench, minutes(6)).alerts.is_empty());
+    assert_eq!(bench.fired(), [RULE]);
+}
+
+#[test]
+fn segments_that_wait_for_upload_are_left_to_copy_lag() {
+    let (mut bench, mut log) = healthy(true);
+    log.is_purging = false;
+    log.run(bench.ramp(COPY_LAG_AGE, ORDERS, 1), hours(5));
+    log.run(bench.set(COPY_LAG_AGE, ORDERS, 0), minutes(5));
+    log.is_purging = true;
+    log.run(&mut bench, hours(2));
+    assert!(bench.fired().is_empty());
+}
+
+#[test]
+fn an_estimated_copy_lag_does_not_make_the_rule_blind() {
+    let (mut bench, mut log) = healthy(true);
+    bench.set(LAG_IS_ESTIMATED, [], 1).unreadable(OLDEST);
+    assert!(
+        (0..400).map(|_| bench.step()).all(|it| it.is_quiet() && it.requested(OLDEST).is_empty())
+    );
+    write_one_future_record(&mut bench, &mut log);
+    let outcome = log.run(&mut bench, minutes(2));
+    assert!(outcome.finding(RULE).advice.contains("Set local.retention.bytes"));
+}
+
+#[test]
+fn data_that_stays_for_no_known_reason_is_reported_as_unknown() {
+    let (mut bench, mut log) = healthy(false);
+    log.is_purging = false;
+    assert_eq!(cause(log.run(&mut bench, minutes(125)).finding(RULE)), "unknown");
+}
+
+#[test]
+fn an_old_first_record_in_a_segment_with_new_ones_is_normal() {
+    let mut bench = bench();
+    let mut log = Log::new(&mut bench, "orders", hours(6));
+    log.bytes_a_second = 10.0;
+    log.run(&mut bench, hours(48));
+    log.bytes_a_second = 50.0 * MIB;
+    log.run(&mut bench, hours(9));
+    assert!(bench.fired().is_empty());
+}
+
+#[test]
+fn a_topic_whose_leaders_have_left_is_withdrawn() {
+    let (mut bench, mut log) = healthy(false);
+    write_one_future_record(&mut bench, &mut log);
+    log.run(&mut bench, minutes(2));
+    assert_eq!(bench.remove(AHEAD, ORDERS).remove(OLDEST, ORDERS).step().withdrawn.len(), 1);
+}
+
+#[test]
+fn a_window_without_answers_is_blind_and_one_failed_turn_is_not() {
+    let (mut bench, _) = healthy(false);
+    assert!(bench.gap(AHEAD, Gap::Forbidden).run(minutes(25)).is_quiet());
+    assert!(bench.run(minutes(10)).is_undecided(RULE));
+    assert!(bench.readable(AHEAD).run(minutes(3)).is_quiet());
+}
+
+#[test]
+fn every_one_of_many_topics_gets_its_turn_at_a_few_requests_a_minute() {
+    let mut bench = bench();
+    for number in 0..400 {
+        let topic = format!("topic-{number:03}");
+        Log::new(&mut bench, &topic, hours(24)).advance(&mut bench, seconds(10));
+    }
+    bench.set(AHEAD, partition("topic-399", 0), YEAR);
+    let requests: usize = (0..60).map(|_| bench.step().requested(AHEAD).len()).sum();
+    assert_eq!(requests, 50);
+    assert_eq!(bench.run(minutes(72)).firing(), [RULE]);
+
+    // A topic that grows does not wait for its turn.
+    bench.set(AHEAD, partition("topic-300", 0), YEAR);
+    bench.ramp(TOPIC_SIZE, [("topic", "topic-300")], MIB);
+    assert_eq!(bench.run(minutes(2)).firing(), [RULE; 2]);
+}
+
+#[test]
+fn a_short_window_shortens_the_waits() {
+    let mut bench = fast_bench();
+    Log::new(&mut bench, "orders", seconds(1)).tiered(&mut bench).advance(&mut bench, seconds(1));
+    bench.ramp(OLDEST, partition("orders", 0), 1);
+    assert_eq!(bench.run(seconds(50)).firing(), [RULE]);
+}

@@ -60,7 +60,7 @@ fn judge(policy: &Partitions, round: &Round) -> Judged {
         round.undecided(MORE, "it is too early to say that the other transactions have ended");
     }
     round.report_worst(most, cases, |open| finding(round, &open));
-    // On a large broker, the agent needs some minutes to see every partition.
+    // The series is partial for a moment after a start, and after leaders move.
     match hidden_for {
         Some(time) if time >= round.window() / 2 => round.query(HELD).top(1).rows().map(drop),
         _ => Ok(()),

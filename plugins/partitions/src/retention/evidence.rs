@@ -28,16 +28,15 @@ pub(super) fn describe(policy: &mut Manifest<Partitions>) {
 
 pub(super) fn request(round: &Round, topic: &str, limits: &Limits) {
     round.request(AHEAD, topic_labels(topic));
-    if has_usable_age(round, limits) {
+    if has_age(round, limits) {
         round.request(OLDEST, topic_labels(topic));
         round.request(SIZE, topic_labels(topic));
     }
 }
 
-/// Compaction joins old segments with new ones. A tiered log has an age only with exact copy lag.
-fn has_usable_age(round: &Round, limits: &Limits) -> bool {
-    let is_estimated = || round.query(LAG_IS_ESTIMATED).answer().sum() > Some(0.0);
-    !(limits.is_compacted || (limits.is_tiered && is_estimated()))
+/// A tiered log has an age only while copy lag is exact.
+fn has_age(round: &Round, limits: &Limits) -> bool {
+    !(limits.is_tiered && round.query(LAG_IS_ESTIMATED).answer().sum() > Some(0.0))
 }
 
 pub(super) enum Verdict {
@@ -84,27 +83,30 @@ impl Suspects {
         limits: &Limits,
         alert: Option<&Alert>,
     ) -> Verdict {
-        let ahead = round.query(AHEAD).matching("topic", topic).top(u32::MAX).answer();
-        let is_ahead_known = ahead.is_complete();
-        let mut ahead = ahead.seen();
-        let is_led_here = !ahead.is_empty();
         let was_ahead = alert.is_some_and(|alert| has_cause(alert, text::FUTURE));
         let least = if was_ahead { limits.grace } else { limits.slack };
-        ahead.retain(|row| row.value > least);
+        let ahead = round.query(AHEAD).matching("topic", topic).above(least).top(u32::MAX).answer();
+        let is_ahead_known = ahead.is_complete();
+        let mut ahead = ahead.seen();
+        let is_any_ahead = !ahead.is_empty();
+
+        // Every replica has the record, and only the leader reports it. Only a leader has an age.
+        let led = round.query(OLDEST).matching("topic", topic).answer();
+        if led.is_complete() {
+            let led = led.seen();
+            ahead.retain(|row| led.iter().any(|it| it.labels == row.labels));
+        }
         if !ahead.is_empty() {
             return Verdict::Stalled(text::future(topic, &ahead, limits));
         }
         if !is_ahead_known {
             return Verdict::Unknown;
         }
-        if !is_led_here {
-            self.forget(topic);
-            return Verdict::NotJudgedHere;
-        }
         if was_ahead {
-            return Verdict::Sound;
+            return if is_any_ahead { Verdict::NotJudgedHere } else { Verdict::Sound };
         }
-        if !has_usable_age(round, limits) {
+        // Compaction joins old segments with new ones, so an old first record proves nothing.
+        if limits.is_compacted || !has_age(round, limits) {
             self.forget(topic);
             return Verdict::NotJudgedHere;
         }

@@ -103,11 +103,13 @@ fn an_old_first_record_in_a_segment_with_new_ones_is_normal() {
 }
 
 #[test]
-fn a_topic_whose_leaders_have_left_is_withdrawn() {
+fn only_the_leader_reports_a_future_record() {
     let (mut bench, mut log) = healthy(false);
     write_one_future_record(&mut bench, &mut log);
     log.run(&mut bench, minutes(2));
-    assert_eq!(bench.remove(AHEAD, ORDERS).remove(OLDEST, ORDERS).step().withdrawn.len(), 1);
+    assert_eq!(bench.remove(OLDEST, ORDERS).step().withdrawn.len(), 1);
+    assert!(bench.run(hours(1)).is_quiet());
+    assert_eq!(bench.fired(), [RULE]);
 }
 
 #[test]

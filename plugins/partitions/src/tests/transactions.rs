@@ -99,7 +99,7 @@ fn a_transaction_over_many_topics_makes_few_findings() {
 }
 
 #[test]
-fn the_first_minutes_of_a_large_broker_are_not_blind() {
+fn only_a_long_gap_makes_the_rule_blind() {
     let mut bench = bench();
     assert!(bench.partial(HELD).run(minutes(3)).is_quiet());
     assert!(bench.run(minutes(4)).is_undecided(RULE));

@@ -38,13 +38,22 @@ fn each_risk_is_info_and_ends_when_it_is_fixed() {
         ]
     );
     assert!(outcome.alerts.iter().all(|(_, alert)| alert.severity == Severity::Info));
-    bench.check_hidden_inputs().run(minutes(11));
 
     for (topic, _) in topics {
         add(&mut bench, topic, [3, 2, 3]);
     }
     bench.topic_setting("d", "unclean.leader.election.enable", false);
     assert!(bench.run(minutes(6)).alerts.is_empty());
+}
+
+#[test]
+fn hidden_inputs_end_no_finding() {
+    let mut bench = cluster();
+    for (topic, shape) in [("a", [1, 1, 1]), ("b", [2, 2, 2]), ("c", [3, 2, 1]), ("d", [3, 2, 3])] {
+        add(&mut bench, topic, shape);
+    }
+    bench.topic_setting("d", "unclean.leader.election.enable", true).run(minutes(1));
+    assert_eq!(bench.check_hidden_inputs().run(minutes(11)).firing(), [RULE; 4]);
 }
 
 #[test]

@@ -97,7 +97,8 @@ fn a_cleaner_that_never_catches_up_is_behind() {
 
 #[test]
 fn a_dirty_log_alone_is_not_a_cleaner_that_is_behind() {
-    let changes: [fn(&mut Bench<Partitions>) -> &mut Bench<Partitions>; 3] = [
+    type Change = fn(&mut Bench<Partitions>) -> &mut Bench<Partitions>;
+    let changes: [Change; 3] = [
         |bench| bench.set(DEAD_THREADS, [("thread", "cleaner")], 1),
         |bench| bench.topic_setting("orders", "min.cleanable.dirty.ratio", 0.9),
         |bench| bench.ramp(TOPIC_SIZE, ORDERS, 0),

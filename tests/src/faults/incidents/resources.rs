@@ -82,8 +82,8 @@ pub(super) fn heap() -> Suite {
         cause: "producer-ids",
         prepare: |scene| {
             scene.cluster.driver().create_topic(Topic::new(scene.topic).partitions(PARTITIONS));
-            // The rule learns how fast garbage usually grows in its first window.
-            scene.agent.wait_for_rounds(25);
+            // The rule learns how fast garbage usually grows from a window and a half.
+            scene.agent.wait_for_rounds(36);
         },
         // An id takes about 300 bytes, so the broker outlives the last of these.
         inject: |scene| {
@@ -98,7 +98,7 @@ pub(super) fn heap() -> Suite {
             flags.into_iter().fold(cluster, |cluster, flag| cluster.jvm_flag(flag))
         },
         // The old generation grows in steps, and each quarter of the window must see several.
-        config: config("\n[policy.resources.rule.heap-exhaustion]\nwindow = '24s'\n"),
+        config: config("\n[policy.resources]\nwindow = '24s'\n"),
         faults: vec![leak],
     }
 }

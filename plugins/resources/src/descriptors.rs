@@ -48,7 +48,8 @@ fn diagnose(round: &Round, usage: &Usage) -> Finding {
         total: replicas.total.max((maps.total / 2.0).floor()),
         rate: replicas.rate.max(maps.rate / 2.0),
     };
-    if explains(segments) {
+    // A small segment has only one map, so there may be as many segments as maps.
+    if explains(maps) || explains(replicas) {
         let culprit = maps::topic_with_most_segments(round, segments.total);
         let summary = format!("{summary}. It has at least {}{culprit}", segments.text("segment"));
         let advice = format!("{RAISE_LIMIT} {}", maps::FEWER_SEGMENTS);

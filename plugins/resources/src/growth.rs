@@ -102,13 +102,12 @@ impl<'a> History<'a> {
         }
         let lows = self.lows(span)?;
         let mut steps = [0, 1, 2].map(|index| lows[index + 1] - lows[index]);
-        let oldest = steps[0];
         steps.sort_by(f64::total_cmp);
         let [least, middle, greatest] = steps;
         if least >= middle / 2.0 {
             return self.growth(span, middle, lows[3]);
         }
-        let has_two_steps = least >= 0.0 && oldest > least && middle >= greatest / 2.0;
+        let has_two_steps = least >= 0.0 && middle >= greatest / 2.0;
         if self.is_stepwise && is_whole_window && !self.has_just_started && has_two_steps {
             return self.mean_growth(span);
         }

@@ -17,7 +17,7 @@ pub(crate) fn describe(policy: &mut Manifest<Resources>) {
 fn judge(policy: &Resources, round: &Round) -> Judged {
     let Some(usage) = Usage::judge(policy, round, MAPS, MAP_LIMIT)? else { return Ok(()) };
     let summary = format!(
-        "{}. Each segment maps two index files{}",
+        "{}. Each segment maps up to two index files{}",
         usage.summary("memory maps"),
         topic_with_most_segments(round, usage.used / 2.0),
     );
@@ -31,18 +31,18 @@ fn judge(policy: &Resources, round: &Round) -> Judged {
 /// Returns one more sentence if a topic has a quarter of the `segments`, and else nothing.
 ///
 /// Counting segments would take a bean for each replica. A topic's size over its `segment.bytes`
-/// costs nothing, and is the least number that it can have.
+/// costs nothing, and is a fair estimate.
 pub(crate) fn topic_with_most_segments(round: &Round, segments: f64) -> String {
     let topics = round.query(TOPIC_SIZE).top(1_000).answer().seen();
     let counted = topics.iter().filter_map(|row| {
         let topic = row.label("topic");
         let bytes: f64 = round.lookup_topic_setting(topic, "segment.bytes").seen()?;
-        (bytes > 0.0).then(|| (topic, bytes, (row.value / bytes).floor()))
+        (bytes > 0.0).then_some((topic, row.value, bytes))
     });
-    match counted.max_by(|a, b| a.2.total_cmp(&b.2)) {
-        Some((topic, bytes, count)) if count >= segments / 4.0 => format!(
-            ". Topic {topic} has at least {}, with a segment.bytes of {}",
-            human::count(count, "segment"),
+    match counted.max_by(|a, b| (a.1 / a.2).total_cmp(&(b.1 / b.2))) {
+        Some((topic, size, bytes)) if size / bytes >= segments / 4.0 => format!(
+            ". Topic {topic} holds {}, with a segment.bytes of {}",
+            human::bytes(size),
             human::bytes(bytes),
         ),
         _ => String::new(),

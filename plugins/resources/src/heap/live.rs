@@ -52,6 +52,8 @@ struct Run {
 #[derive(Default, Serialize, Deserialize)]
 struct Sample {
     since: f64,
+    /// It began at a collection, and not when the agent first looked.
+    is_whole_cycle: bool,
     gained: f64,
     freed: f64,
 }
@@ -166,14 +168,15 @@ impl Run {
         let left = reading.after_gc.min(reading.used);
         let (since, used_then) = self.cycle_start;
         if now - since >= window / 4.0 {
-            self.sample = Sample { since, ..Sample::default() };
+            self.sample = Sample { since, is_whole_cycle: self.has_collected, ..Sample::default() };
         }
         self.sample.gained += (self.used - used_then).max(0.0);
         self.sample.freed += (self.used - left).max(0.0);
         // A collection also frees what had grown before the agent looked.
         let garbage = self.sample.freed.min(self.sample.gained);
         let time = now - self.sample.since;
-        let mut rate = (time >= window / 4.0).then(|| garbage / time);
+        let shortest = if self.sample.is_whole_cycle { window / 4.0 } else { window };
+        let mut rate = (time >= shortest).then(|| garbage / time);
         if let Some((_, suspected)) = self.suspicion.take_if(|(level, _)| left < *level) {
             rate = Some(rate.unwrap_or_default().max(suspected));
         }

@@ -98,7 +98,7 @@ fn hidden_inputs_and_a_restart_of_the_agent_never_resolve_a_leak() {
         let mut broker = Broker::new(collector, 0.2);
         broker.run(minutes(20));
         broker.gains.heap = 0.8 / 1_800.0;
-        broker.finding(RULE);
+        broker.run_until(RULE, minutes(15)).unwrap();
         broker.bench.check_hidden_inputs();
         broker.run(minutes(7));
         broker.bench.restart();

@@ -63,7 +63,7 @@ fn a_forecast_resolves_when_the_growth_stops_or_the_limit_is_raised() {
     for raises_limit in [false, true] {
         let mut broker = Broker::healthy();
         broker.gains.connections = 54.0;
-        broker.finding(RULE);
+        broker.run_until(RULE, minutes(15)).unwrap();
         if raises_limit {
             broker.bench.set(DESCRIPTOR_LIMIT, [], 1_000_000);
         } else {
@@ -83,7 +83,7 @@ fn tiny_segments_use_up_the_maps_and_their_topic_is_named() {
     broker.gains.segments = 17.0;
     let finding = broker.finding(MAPS_RULE);
     assert_eq!(finding.cause.as_deref(), Some("segments"));
-    let culprit = "Topic tiny has at least 10,240 segments, with a segment.bytes of 1 MiB";
+    let culprit = "Topic tiny holds 10 GiB, with a segment.bytes of 1 MiB";
     assert!(finding.summary.ends_with(culprit), "{}", finding.summary);
     assert_eq!(broker.run(minutes(18)).finding(MAPS_RULE).severity, Some(Severity::Critical));
 

@@ -61,7 +61,7 @@ fn a_fast_leak_is_one_alert_about_the_heap() {
 #[test]
 fn a_firing_finding_is_withdrawn_and_not_resolved_when_the_heap_takes_over() {
     let mut broker = leaking(2_000.0);
-    broker.finding(RULE);
+    broker.run_until(RULE, minutes(15)).unwrap();
     let (_, outcome) = broker.run_until(HEAP_RULE, hours(3)).unwrap();
     assert_eq!(outcome.stated(), [HEAP_RULE, RULE]);
     let next = broker.step();
@@ -73,7 +73,7 @@ fn a_firing_finding_is_withdrawn_and_not_resolved_when_the_heap_takes_over() {
 #[test]
 fn it_stays_if_the_rule_for_the_heap_is_switched_off() {
     let mut broker = leaking(0.8 * HEAP / 300.0 / 1_800.0);
-    broker.finding(HEAP_RULE);
+    broker.run_until(HEAP_RULE, minutes(15)).unwrap();
     broker.bench.window_for(HEAP_RULE, [], None);
     assert_eq!(broker.run(minutes(5)).firing(), [RULE]);
 }
@@ -81,7 +81,7 @@ fn it_stays_if_the_rule_for_the_heap_is_switched_off() {
 #[test]
 fn hidden_inputs_never_resolve_it() {
     let mut broker = leaking(500.0);
-    broker.finding(RULE);
+    broker.run_until(RULE, minutes(15)).unwrap();
     broker.bench.check_hidden_inputs();
     broker.run(minutes(14));
     broker.bench.restart();

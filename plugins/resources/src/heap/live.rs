@@ -123,6 +123,10 @@ impl Live {
         self.history.iter().map(point).collect()
     }
 
+    pub(super) fn garbage_rate(&self) -> f64 {
+        self.garbage_rate
+    }
+
     /// What the last collection left, or 0 if there has been none.
     pub(super) fn measured(&self) -> f64 {
         self.run.as_ref().map_or(0.0, |run| run.measured)

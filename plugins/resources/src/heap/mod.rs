@@ -90,7 +90,11 @@ fn finding(policy: &Resources, round: &Round) -> Result<Option<Finding>, Unknown
             return Some(if left < critical { Severity::Critical } else { Severity::Warning });
         }
         // Slow growth with no proof is most likely garbage, which the next collection frees.
-        let is_fast = growth.rate * window.as_secs_f64() * 4.0 > full - live.base();
+        let gain = growth.rate * window.as_secs_f64();
+        // So is growth that only adds a part to the usual garbage, unless a collection showed some.
+        let has_risen = history.first().is_some_and(|first| live.measured() > first + gain / 4.0);
+        let is_unusual = growth.rate > live.garbage_rate() * 0.75 || has_risen;
+        let is_fast = is_unusual && gain * 4.0 > full - live.base();
         if is_fast {
             live.suspect(growth.rate);
             round.remember(Live::KEY, &live);

@@ -28,6 +28,8 @@ const MEMORY: &str = "transactions";
 const MARKERS: f64 = 10.0;
 /// With more topics than this, they take turns.
 const MOST_TOPICS: usize = 10;
+/// Each row of a partition costs fuel. With more than this in a round, the pairs take turns.
+const MOST_ROWS: usize = 5_000;
 /// The agent needs up to this many rounds to tell an open transaction from a hanging one.
 pub(crate) const ROUNDS_TO_ANSWER: u32 = 6;
 /// A stall that has another cause is checked again in one of this many turns.
@@ -55,18 +57,32 @@ pub(crate) struct Transactions {
     after: BTreeMap<PairKey, u64>,
     wanted: Vec<(Need, u64, String)>,
     turn: u64,
+    rows_read: usize,
+    /// Pairs with findings come in the order of their keys. This round begins at this one.
+    first: PairKey,
+    /// The first pair for which this round had no rows left.
+    left_out: Option<PairKey>,
 }
 
 impl Transactions {
     pub(crate) fn recall(round: &Round) -> Self {
-        let (topics, before): (Vec<String>, _) = round.recall(MEMORY);
+        let (topics, before, first): (Vec<String>, _, _) = round.recall(MEMORY);
         let answers = topics.into_iter().map(|topic| {
             let answer = round.query(START).matching("topic", &topic).answer();
             (topic, answer)
         });
         let turn_millis = (round.interval() * ROUNDS_TO_ANSWER).as_millis().max(1);
         let turn = (round.now().as_millis() / turn_millis) as u64;
-        Self { answers: answers.collect(), before, after: BTreeMap::new(), wanted: vec![], turn }
+        Self {
+            answers: answers.collect(),
+            before,
+            after: BTreeMap::new(),
+            wanted: vec![],
+            turn,
+            rows_read: 0,
+            first,
+            left_out: None,
+        }
     }
 
     /// Requests the next round's evidence, and returns the pairs that wait at a transaction.
@@ -83,7 +99,7 @@ impl Transactions {
                 }
             }
         }
-        round.remember(MEMORY, &(topics, &self.after));
+        round.remember(MEMORY, &(topics, &self.after, self.left_out.unwrap_or(0)));
         self.after.into_keys().collect()
     }
 
@@ -125,13 +141,22 @@ impl Transactions {
         self.answers.get(pair.topic()) == Some(&Answer::Unreadable)
     }
 
-    fn look(&self, pair: &Pair, stall: &str) -> Waiting {
+    fn look(&mut self, pair: &Pair, stall: &str) -> Waiting {
         let Some(answer) = self.answers.get(pair.topic()) else { return Waiting::Unknown };
         let starts = match answer {
             Answer::Values { rows, .. } => rows,
             Answer::Absent => return Waiting::No,
             Answer::Unreadable => return Waiting::Unknown,
         };
+        if pair.key < self.first {
+            return Waiting::Unknown;
+        }
+        if self.rows_read >= MOST_ROWS {
+            if pair.alert.is_some() {
+                self.left_out.get_or_insert(pair.key);
+            }
+            return Waiting::Unknown;
+        }
         let mut is_complete = answer.is_complete();
         let [commits, unread, stalled] = [COMMIT, UNREAD, STALLED].map(|name| {
             let answer = pair.query(name).answer();
@@ -139,6 +164,8 @@ impl Transactions {
             let rows = answer.seen().into_iter();
             BTreeMap::from_iter(rows.map(|row| (row.label("partition").to_owned(), row.value)))
         });
+
+        self.rows_read += starts.len() + commits.len() + unread.len() + stalled.len();
 
         // A partition that only pauses between two commits is not a part of the stall.
         let least = (pair.window / 2).as_secs_f64();

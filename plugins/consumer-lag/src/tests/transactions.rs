@@ -147,6 +147,27 @@ fn growth_and_the_retention_page_point_at_the_transaction() {
 }
 
 #[test]
+fn many_groups_on_a_large_topic_take_turns_and_all_get_the_cause() {
+    let mut bench = Bench::new(ConsumerLag::default());
+    let [.., offset, lag, time] = transaction::SERIES;
+    bench.set(START, transaction(0, "flink-sink-7", "ongoing"), 70.0);
+    for group in 0..20 {
+        let pair = Labels::from(TOPIC).with("group", group);
+        bench.set(STALL_LAG, &pair, 500.0).set(LAG, &pair, 500.0).set(STALL_TIME, &pair, 600.0);
+        for partition in 0..150 {
+            let labels = pair.clone().with("partition", partition);
+            bench.set(offset, &labels, 70.0).set(time, &labels, 600.0);
+            bench.set(lag, &labels, if partition == 0 { 500.0 } else { 2.0 });
+        }
+    }
+    let found = |outcome: Outcome| {
+        let causes = outcome.alerts.into_iter().filter_map(|(_, alert)| alert.cause);
+        causes.filter(|cause| cause == "open-transaction").count()
+    };
+    assert_eq!([(); 3].map(|()| found(bench.step())), [0, 12, 20]);
+}
+
+#[test]
 fn many_stalled_topics_take_turns() {
     let mut bench = Bench::new(ConsumerLag::default());
     for topic in 0..25 {

@@ -14,7 +14,9 @@ use brokerguard_lab::*;
 
 /// Kafka makes these only after faults that no client can cause at will, or once the copy quota
 /// has held an upload back, which the fault `copy-quota` covers.
-const UNPROVOKED: [&str; 3] = [
+const UNPROVOKED: [&str; 5] = [
+    "name=ErrorsPerSec",
+    "BytesRejectedPerSec,topic",
     "FailedProduceRequestsPerSec,topic",
     "FailedFetchRequestsPerSec,topic",
     "kafka.server:type=RemoteLogManager",

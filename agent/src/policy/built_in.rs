@@ -9,8 +9,11 @@ macro_rules! embed {
 #[rustfmt::skip]
 pub(super) static BUILT_IN: &[(&str, &[u8])] = embed![
     "capacity",
+    "clients",
     "consumer-lag",
+    "partitions",
     "replica-health",
+    "resources",
     "saturation",
     "tiered-storage",
 ];

@@ -57,9 +57,8 @@ impl Guard {
 
     /// `wishes` is the inside of a TOML array.
     fn configure(&self, mode: &str, wishes: &str) {
-        let built_in =
-            ["capacity", "consumer-lag", "replica-health", "saturation", "tiered-storage"];
-        let off = built_in.map(|name| format!("policy.{name}.mode = 'off'\n")).concat();
+        let off = brokerguard::policy::built_in_names();
+        let off = String::from_iter(off.map(|name| format!("policy.{name}.mode = 'off'\n")));
         self.agent.configure(&format!(
             "{off}policy_defaults.hold = '0s'\n\
              bean = [{{ name = 'test.input', pattern = 'java.lang:type=Threading', attribute = 'ThreadCount' }}]\n\

@@ -1,4 +1,4 @@
-//! The agent with its five policies, pushing to a real Collector.
+//! The agent with its built-in policies, pushing to a real Collector.
 
 use std::{collections::BTreeSet, fs, os::unix::fs::symlink, path::Path, thread, time::Duration};
 
@@ -13,7 +13,6 @@ use crate::{Agent, Collector, Point, Security, wait_for};
 
 const SAME_SERIES: &str = "interval = \"1s\"\nexport.partitions = [\"kafka.log.size\"]";
 const WARM_UP: Duration = Duration::from_secs(40);
-const POLICIES: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Setup {
@@ -46,7 +45,7 @@ impl RunningAgent {
         let agent = Agent::stopped(&config.join("\n")).with_binary(binary);
         agent.start();
         agent.wait_for_status("its policies", |status| {
-            status.policies.iter().filter(|each| each.fuel > 0).count() == POLICIES
+            !status.policies.is_empty() && status.policies.iter().all(|each| each.fuel > 0)
         });
         Self { agent, collector, warm_up: WARM_UP.min(options.span() * 2) }
     }

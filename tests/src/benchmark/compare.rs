@@ -62,7 +62,7 @@ pub(super) fn run(options: &Options) -> Vec<Target> {
     };
     let best_exporter = tuned.all_cpu().min(allowed.all_cpu());
     let resident = ours.resident.into_iter().chain(defaults.resident).fold(0.0, f64::max);
-    println!("\nAll five policies take {:.2} ms a round.", evaluation * 1e3);
+    println!("\nAll policies take {:.2} ms a round.", evaluation * 1e3);
     let alone = alone.all_cpu() / best_exporter;
     println!("With JMX alone, broker and agent take {alone:.2} of the best jmx_exporter's CPU.");
     [
@@ -75,7 +75,7 @@ pub(super) fn run(options: &Options) -> Vec<Target> {
             0.025,
         ),
         ("Resident memory in MB", resident / 1e6, 40.0),
-        ("Five policies, to the best jmx_exporter's CPU", evaluation / best_exporter, 0.05),
+        ("All policies, to the best jmx_exporter's CPU", evaluation / best_exporter, 0.05),
     ]
     .map(|(figure, measured, at_most)| Target::new(figure, measured, at_most))
     .into()

@@ -9,7 +9,8 @@ use kafka_protocol::{
 };
 
 use super::{
-    Broker, ByName, Client, Error, Result, cluster::metadata_request, error::quote, wire::text,
+    Broker, ByName, Client, Error, Result, TransactionAccess, cluster::metadata_request,
+    error::quote, wire::text,
 };
 
 /// A name that only a wildcard ACL covers.
@@ -90,7 +91,7 @@ impl Client {
     /// It finds every fault without these, so an operator may choose not to grant them.
     pub async fn missing_optional_acls(&self) -> Result<Vec<Acl>> {
         let mut missing = Vec::new();
-        if !self.may_describe_any_transaction().await? {
+        if self.transaction_access().await? == TransactionAccess::LacksAcl {
             missing.push(Acl::DescribeTransactionalId("*".into()));
         }
         match self.producers(&PROBE.into(), &[0]).await {

@@ -51,7 +51,7 @@ pub use records::Fetched;
 pub use rejection::Rejection;
 pub use sasl::TokenError;
 pub use settings::ClientFile;
-pub use transactions::{Transaction, Transactions};
+pub use transactions::{Transaction, TransactionAccess, Transactions};
 pub use zookeeper::ZooKeeperSession;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;

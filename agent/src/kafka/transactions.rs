@@ -6,6 +6,7 @@ use kafka_protocol::{
     ResponseError,
     messages::{
         DescribeAclsRequest, DescribeTransactionsRequest, ListTransactionsRequest, ProducerId,
+        describe_acls_response::DescribeAclsResource,
         describe_transactions_response::TransactionState,
     },
 };
@@ -20,6 +21,24 @@ const OPEN_STATES: [&str; 4] = ["Ongoing", "PrepareCommit", "PrepareAbort", "Pre
 
 /// The most transactions of one coordinator that one call describes.
 const MAX_DESCRIBED: usize = 2000;
+
+// Kafka's codes for the parts of an ACL.
+const ANY: i8 = 1;
+const TRANSACTIONAL_ID: i8 = 5;
+const LITERAL: i8 = 3;
+const DENY: i8 = 2;
+const ALL: i8 = 2;
+const DESCRIBE: i8 = 8;
+
+/// Whether the lists of transactions that the agent gets have every transactional id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransactionAccess {
+    Whole,
+    /// No ACL allows the agent to describe `*`.
+    LacksAcl,
+    /// A Deny rule may hide an id, or the rules cannot be listed.
+    Unproven,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transaction {
@@ -71,25 +90,20 @@ impl Client {
         Ok(Transactions { open: described.iter().filter_map(open).collect(), is_complete })
     }
 
-    /// Without this permission, lists of transactions may be incomplete.
-    pub async fn may_describe_any_transaction(&self) -> Result<bool> {
+    pub async fn transaction_access(&self) -> Result<TransactionAccess> {
         let request =
             DescribeTransactionsRequest::default().with_transactional_ids(vec![text(PROBE)]);
         let reply = self.call(Broker::Local, &request).await?;
         let answer = reply.transaction_states.first().ok_or(Error::OMITTED)?;
-        Ok(answer.error_code != ResponseError::TransactionalIdAuthorizationFailed.code())
+        if answer.error_code == ResponseError::TransactionalIdAuthorizationFailed.code() {
+            return Ok(TransactionAccess::LacksAcl);
+        }
+        let acls = self.transaction_acls().await;
+        Ok(acls.map_or(TransactionAccess::Unproven, |acls| access_under(&acls)))
     }
 
-    /// Whether a Deny rule hides a transactional id from any user. The agent cannot tell which rules
-    /// apply to itself, since a broker may map its name to another.
-    pub async fn denies_describing_a_transaction(&self) -> Result<bool> {
-        // Kafka's codes for the parts of an ACL.
-        const ANY: i8 = 1;
-        const TRANSACTIONAL_ID: i8 = 5;
-        const DENY: i8 = 2;
-        const ALL: i8 = 2;
-        const DESCRIBE: i8 = 8;
-
+    /// The ACLs of all users on all transactional ids.
+    async fn transaction_acls(&self) -> Result<Vec<DescribeAclsResource>> {
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(TRANSACTIONAL_ID)
             .with_resource_name_filter(None)
@@ -97,15 +111,33 @@ impl Client {
             .with_principal_filter(None)
             .with_host_filter(None)
             .with_operation(ANY)
-            .with_permission_type(DENY);
+            .with_permission_type(ANY);
         let reply = self.call(Broker::Local, &request).await?;
         if reply.error_code == ResponseError::SecurityDisabled.code() {
-            return Ok(false);
+            return Ok(Vec::new());
         }
         Error::check(reply.error_code, || Acl::DescribeCluster)?;
-        let mut rules = reply.resources.iter().flat_map(|resource| &resource.acls);
-        Ok(rules.any(|rule| matches!(rule.operation, ALL | DESCRIBE)))
+        Ok(reply.resources)
     }
+}
+
+/// Judges the access of an agent that may describe [`PROBE`]. It cannot tell which rules apply to
+/// itself, since a broker may map its name to another.
+///
+/// With `allow.everyone.if.no.acl.found`, the probe passes just because no ACL covers its name,
+/// while an id that has an ACL is hidden. An ACL on `*` covers the probe too, so then the agent has
+/// passed by a right of its own.
+fn access_under(acls: &[DescribeAclsResource]) -> TransactionAccess {
+    let is_wildcard =
+        |it: &DescribeAclsResource| it.pattern_type == LITERAL && it.resource_name.as_str() == "*";
+    if !acls.is_empty() && !acls.iter().any(is_wildcard) {
+        return TransactionAccess::LacksAcl;
+    }
+    let mut rules = acls.iter().flat_map(|resource| &resource.acls);
+    if rules.any(|rule| rule.permission_type == DENY && matches!(rule.operation, ALL | DESCRIBE)) {
+        return TransactionAccess::Unproven;
+    }
+    TransactionAccess::Whole
 }
 
 /// Returns `None` for a transaction that has ended since it was listed.
@@ -124,4 +156,30 @@ fn open(state: &TransactionState) -> Option<Transaction> {
         began: began.map_or_else(|_| WallTime::now(), WallTime::from_millis),
         partitions: partitions.collect(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::describe_acls_response::AclDescription;
+
+    use super::{TransactionAccess::*, *};
+
+    const PREFIXED: i8 = 4;
+    const ALLOW: i8 = 3;
+
+    fn acl(name: &str, pattern: i8, permission: i8) -> DescribeAclsResource {
+        let rule = AclDescription::default().with_operation(ALL).with_permission_type(permission);
+        let resource = DescribeAclsResource::default().with_resource_name(text(name));
+        resource.with_pattern_type(pattern).with_acls(vec![rule])
+    }
+
+    #[test]
+    fn an_id_with_an_acl_of_its_own_is_seen_only_through_the_wildcard() {
+        let (own, wildcard) = (acl("payments", LITERAL, ALLOW), acl("*", LITERAL, ALLOW));
+        assert_eq!(access_under(&[]), Whole);
+        assert_eq!(access_under(&[acl("payments", LITERAL, ALLOW)]), LacksAcl);
+        assert_eq!(access_under(&[acl("*", PREFIXED, ALLOW)]), LacksAcl);
+        assert_eq!(access_under(&[own, wildcard.clone()]), Whole);
+        assert_eq!(access_under(&[wildcard, acl("pay", PREFIXED, DENY)]), Unproven);
+    }
 }

@@ -16,7 +16,7 @@ use std::{
 use base64::{Engine, prelude::*};
 use brokerguard::{
     config,
-    kafka::{Acl, Client, Error, Rejection, TokenError},
+    kafka::{Acl, Client, Error, Rejection, TokenError, TransactionAccess},
     tls,
 };
 use brokerguard_lab::{Cluster, KAFKA_4_1, Pki, STORE_PASSWORD, Scratch, wait_for, wait_until};
@@ -385,7 +385,7 @@ fn each_missing_acl_is_named_until_it_is_granted(secured: &Secured) {
         |it| *it == Ok(vec![Acl::ReadTopic("*".into())]),
     )
     .ok();
-    assert_eq!(block_on(client.denies_describing_a_transaction()), Ok(false));
+    assert_eq!(block_on(client.transaction_access()), Ok(TransactionAccess::Whole));
 
     let bootstrap = secured.cluster.bootstrap();
     let deny = |resource: &str| {
@@ -399,7 +399,7 @@ fn each_missing_acl_is_named_until_it_is_granted(secured: &Secured) {
     });
     deny("--transactional-id payments");
     wait_for("the Deny rule to show", || {
-        block_on(client.denies_describing_a_transaction()) == Ok(true)
+        block_on(client.transaction_access()) == Ok(TransactionAccess::Unproven)
     });
     deny("--group billing");
     missing(vec![Acl::DescribeTopic("orders".into()), Acl::DescribeGroup("billing".into())]);

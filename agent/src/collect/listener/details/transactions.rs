@@ -13,7 +13,9 @@ use tokio::time::{Instant, timeout_at};
 use super::{attempt, gap_after, heap, hold::Hold, reading, requested};
 use crate::{
     collect::{KafkaRound, SourceOutput, listener::topology::Topology},
-    kafka::{Acl, Broker, Client, Error, PartitionId, Producers, Result, Transactions},
+    kafka::{
+        Acl, Broker, Client, Error, PartitionId, Producers, Result, TransactionAccess, Transactions,
+    },
     series::{Gap, Labels, Timestamp},
 };
 
@@ -202,10 +204,9 @@ async fn find_producer(client: &Client, id: &PartitionId, hold: &mut Hold) -> bo
 async fn search(round: &KafkaRound<'_>, producers: &[i64]) -> Result<(Transactions, bool)> {
     let client = round.client;
     let coordinators = client.transaction_coordinators().await?;
-    let has_acl = client.may_describe_any_transaction().await?;
-    let sees_all = has_acl && client.denies_describing_a_transaction().await == Ok(false);
+    let access = client.transaction_access().await?;
 
-    let is_complete = sees_all && !coordinators.contains(&None);
+    let is_complete = access == TransactionAccess::Whole && !coordinators.contains(&None);
     let mut found = Transactions { open: Vec::new(), is_complete };
     let deadline = halfway_to(round.deadline);
     let ask = |&id: &i32| timeout_at(deadline, client.transactions(id, producers));
@@ -218,7 +219,7 @@ async fn search(round: &KafkaRound<'_>, producers: &[i64]) -> Result<(Transactio
             _ => found.is_complete = false,
         }
     }
-    Ok((found, !has_acl))
+    Ok((found, access == TransactionAccess::LacksAcl))
 }
 
 /// One broker that does not answer must leave time to use the answers of the others.

@@ -16,6 +16,10 @@ const MISSES_FOR_PROOF: u8 = 2;
 /// Searches become rarer as a hold grows older, down to one in this time.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+/// A holder may seem to have begun this long after the hold was first seen, because the
+/// coordinator's clock may be ahead, and a round reads the offsets some time after it began.
+const CLOCK_SKEW: Duration = Duration::from_secs(30);
+
 /// A last stable offset that is below the high watermark. It lasts while that offset stays the same.
 pub(super) struct Hold {
     pub offset: i64,
@@ -24,7 +28,7 @@ pub(super) struct Hold {
     pub producer: Option<Producer>,
     pub was_producer_asked: bool,
     searched_at: Option<Timestamp>,
-    /// The last search found these transactions on the partition.
+    /// The last search found these on the partition, and they may be as old as the hold.
     on_partition: Vec<Transaction>,
     misses: u8,
     state: State,
@@ -71,6 +75,9 @@ impl Hold {
             Vec::from_iter(found.open.iter().filter(|each| each.partitions.contains(id)).cloned());
         // Only the identity is needed from here on, and a transaction's partitions change.
         on_partition.iter_mut().for_each(|each| each.partitions = Vec::new());
+        if self.producer.is_none() {
+            on_partition.retain(|each| self.may_be_as_old(each, now));
+        }
         let holders = on_partition.iter().filter(|each| self.may_be_held_by(each));
         match holders.min_by_key(|each| each.began) {
             Some(holder) => {
@@ -88,11 +95,18 @@ impl Hold {
         self.searched_at = Some(now);
     }
 
-    /// A transaction that began after the hold is not its cause. But the coordinator's clock may be
-    /// ahead of ours, so one that lasts from one search to the next counts too.
+    /// A transaction began before the agent first saw it, whatever the coordinator's clock says.
+    fn may_be_as_old(&self, transaction: &Transaction, now: Timestamp) -> bool {
+        transaction.began.min(now.to_wall()) <= self.since.to_wall() + CLOCK_SKEW
+            || self.on_partition.contains(transaction)
+    }
+
+    /// One that seems to have begun just after the hold counts only if it lasts from one search to
+    /// the next. No time refutes a proof, since an old transaction can add the partition later.
     fn may_be_held_by(&self, transaction: &Transaction) -> bool {
         match self.producer {
             Some(producer) => transaction.producer_id == producer.id,
+            None if matches!(self.state, State::Hanging) => false,
             None => {
                 transaction.began <= self.since.to_wall() || self.on_partition.contains(transaction)
             }
@@ -196,12 +210,28 @@ mod tests {
     }
 
     #[test]
+    fn a_long_transaction_that_began_well_after_the_hold_is_not_blamed() {
+        let late = || all([open("innocent", 2, 1035)]);
+        let states = play(None, [incomplete(), incomplete(), incomplete(), late(), late(), late()]);
+        assert_eq!(states[3..], ["unknown::40", "unknown::50", "hanging::60"]);
+    }
+
+    #[test]
+    fn only_the_producer_at_the_offset_refutes_a_proof() {
+        let searches = || [all([]), all([]), all([]), all([open("old", 1, 900)])];
+        assert_eq!(play(None, searches())[3], "hanging::40");
+        assert_eq!(play(Some(1), searches())[3], "ongoing:old:140");
+    }
+
+    #[test]
     fn a_coordinator_that_moves_or_whose_clock_is_ahead_makes_nothing_hang() {
         let found = || all([open("slow", 1, 900)]);
         let moving = play(None, [found(), all([]), found(), all([]), found()]);
         assert!(moving.iter().all(|state| !state.starts_with("hanging")), "{moving:?}");
         let ahead = play(None, [(); 4].map(|()| all([open("slow", 1, 1030)])));
         assert_eq!(ahead[3], "ongoing:slow:10");
+        let far_ahead = play(None, [(); 6].map(|()| all([open("slow", 1, 1300)])));
+        assert_eq!(far_ahead[5], "ongoing:slow:0");
     }
 
     #[test]

@@ -188,7 +188,8 @@ impl Collector {
 
         let mut readings = take_wanted_readings(&mut round, listener.is_some());
         let limited = budget::enforce(&mut readings, &round);
-        self.pacing.end_round(&round, &mut readings);
+        let detail_time = listener.and_then(|listener| listener.details.requested_time);
+        self.pacing.end_round(&round, &mut readings, detail_time);
         let Round { at, catalog, node, mut warnings, .. } = round;
         readings.push(budget::cuts_reading(catalog, limited.cuts));
         warnings.extend(limited.warnings);

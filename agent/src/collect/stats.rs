@@ -22,12 +22,6 @@ impl CollectionStats {
         self.errors.push((labels, f64::from(!succeeded)));
     }
 
-    /// It is zero if this round did not ask that source.
-    pub(super) fn duration_of(&self, source: &str) -> Duration {
-        let own = self.durations.iter().filter(|(labels, _)| labels.get("source") == Some(source));
-        own.map(|(_, duration)| *duration).sum()
-    }
-
     pub(super) fn read(&self, round: &Round) -> SourceOutput {
         let dropped = DropReason::iter().map(|reason| {
             let count = self.dropped.iter().filter(|&&each| each == reason).count();

@@ -10,7 +10,7 @@ use crate::{
         Round, WantedSeries,
         catalog::{Catalog, Source},
     },
-    series::{Kind, Labels, Reading, Timestamp},
+    series::{Gap, Kind, Labels, Reading, Timestamp},
 };
 
 /// A read of detail and the pause after it take this many times as long as the read.
@@ -19,8 +19,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(in crate::collect) struct DetailPacing {
-    /// What the listener takes without detail. Its sources run at once, so detail is what is left.
-    usual_time: Option<Duration>,
     next_read: Timestamp,
     last_answers: Vec<Reading>,
     /// The requests that this round does not pass on to the sources.
@@ -46,23 +44,37 @@ impl DetailPacing {
         }
     }
 
-    /// Call it after [`super::enforce`], with the readings of the snapshot.
-    pub(in crate::collect) fn end_round(&mut self, round: &Round, readings: &mut Vec<Reading>) {
+    /// Call it after [`super::enforce`], with the readings of the snapshot. `took` is the time that
+    /// the detail took, or `None` if the broker could not be asked for any.
+    pub(in crate::collect) fn end_round(
+        &mut self,
+        round: &Round,
+        readings: &mut Vec<Reading>,
+        took: Option<Duration>,
+    ) {
+        if took.is_none() {
+            self.forget_answers();
+        }
         let is_detail = |reading: &&Reading| {
             let entry = round.catalog.get(&reading.metric.name);
             entry.is_some_and(|entry| entry.on_request && entry.source == Source::Kafka)
         };
         let answers = Vec::from_iter(readings.iter().filter(is_detail).cloned());
-        let took = round.stats.duration_of("kafka");
         if answers.is_empty() {
-            self.usual_time = Some(took);
             readings.extend(self.repeated_answers());
             return;
         }
-        let usual_time = self.usual_time.unwrap_or_default().min(took);
-        self.usual_time = Some(usual_time);
-        self.next_read = round.at + ((took - usual_time) * PAUSE_FACTOR).min(LONGEST_PAUSE);
+        self.next_read = round.at + (took.unwrap_or_default() * PAUSE_FACTOR).min(LONGEST_PAUSE);
         self.last_answers = answers;
+    }
+
+    /// This also ends the pause, since there is nothing left to repeat.
+    fn forget_answers(&mut self) {
+        self.next_read = Timestamp::default();
+        for answer in &mut self.last_answers {
+            answer.values.clear();
+            answer.mark_partial(Gap::Unreadable);
+        }
     }
 
     fn repeated_answers(&self) -> impl Iterator<Item = Reading> {
@@ -94,12 +106,13 @@ mod tests {
         Labels::new([("topic", name)])
     }
 
-    /// Rounds that are 10 s apart, in which the listener takes 100 ms without detail.
+    /// Rounds that are 10 s apart, in which a silent peer keeps the listener busy for 4 s.
     #[derive(Default)]
     struct Rounds {
         pacing: DetailPacing,
         at: Timestamp,
         reads: usize,
+        is_down: bool,
     }
 
     impl Rounds {
@@ -112,16 +125,17 @@ mod tests {
             self.pacing.begin_round(self.at, &catalog, &mut wanted);
 
             let mut round = Round::fake(self.at, &catalog, &wanted);
-            let (mut readings, mut millis) = (Vec::new(), 100);
+            let (mut readings, mut millis) = (Vec::new(), 0);
             if wanted.keeps(AGE) {
                 self.reads += 1;
                 millis += detail_millis;
                 let values = wanted.requests(AGE).iter().map(|it| (it.clone(), self.reads as f64));
                 readings.push(round.complete(AGE, values));
             }
-            round.stats.record("kafka", Duration::from_millis(millis), true);
+            round.stats.record("kafka", Duration::from_secs(4), true);
             budget::enforce(&mut readings, &round);
-            self.pacing.end_round(&round, &mut readings);
+            let took = (!self.is_down).then_some(Duration::from_millis(millis));
+            self.pacing.end_round(&round, &mut readings, took);
             readings.pop()
         }
     }
@@ -136,6 +150,16 @@ mod tests {
             }
             assert_eq!(rounds.reads, reads, "{detail_millis} ms");
         }
+    }
+
+    #[test]
+    fn no_answer_is_repeated_while_the_listener_is_down() {
+        let mut rounds = Rounds::default();
+        rounds.run(&["a"], 4_000);
+        rounds.is_down = true;
+        assert!(rounds.run(&["a"], 0).unwrap().is_unreadable());
+        rounds.is_down = false;
+        assert_eq!(rounds.run(&["a"], 0).unwrap().values, [(topic("a"), 2.0)]);
     }
 
     #[test]

@@ -25,6 +25,7 @@ use super::{
 use crate::{
     kafka::{Client, Dependency, Error, Result, ZooKeeperSession},
     model::SourceHealth,
+    series::Gap,
 };
 
 const SERVING: &str = "kafka.broker.serving";
@@ -78,7 +79,7 @@ impl Listener {
             None => ZooKeeperSession::Unknown,
         });
         self.log_dirs.error = None;
-        self.details.timestamps.begin_round();
+        self.details.begin_round();
         let Ok(ping) = timeout_at(deadline, client.ping()).await else {
             return (unanswered(client, round), SourceHealth::Unreachable { reason: LATE.into() });
         };
@@ -90,17 +91,17 @@ impl Listener {
         let placement = async {
             let with_replicas = round.wanted.contains(REPLICA_SIZE) || topology.is_due(round);
             let listed = if log_dirs.is_delayed {
-                Err(SourceOutput::warning(DELAYED))
+                Err((Gap::Unreadable, SourceOutput::warning(DELAYED)))
             } else {
                 with_deadline(deadline, "the log dirs", log_dirs.list(client, with_replicas)).await
             };
             topology.may_not_list = matches!(log_dirs.error, Some(Error::Denied(_)));
             let refresh = topology.refresh(round, listed.as_deref().ok());
             let topics = output_or_warning(deadline, "topic settings", refresh).await;
-            let details = details.read(round, topology);
+            let details = details.read(round, topology, log_dirs.is_unanswered());
             let dirs = match listed {
                 Ok(dirs) => dirs,
-                Err(warning) => return warning.merge(topics).merge(details.await),
+                Err((_, warning)) => return warning.merge(topics).merge(details.await),
             };
             let mut output = log_dirs::space(round, &dirs).merge(topics);
             output.readings.extend(sizes.read(round, &dirs));
@@ -147,18 +148,23 @@ async fn output_or_warning(
     what: &str,
     source: impl Future<Output = Result<SourceOutput>>,
 ) -> SourceOutput {
-    with_deadline(deadline, what, source).await.unwrap_or_else(|warning| warning)
+    with_deadline(deadline, what, source).await.unwrap_or_else(|(_, warning)| warning)
 }
 
+/// If the source fails or is late, this returns the gap that it leaves, and a warning.
 async fn with_deadline<T>(
     deadline: Instant,
     what: &str,
     source: impl Future<Output = Result<T>>,
-) -> Result<T, SourceOutput> {
-    let reason = match timeout_at(deadline, source).await {
+) -> Result<T, (Gap, SourceOutput)> {
+    let (gap, reason) = match timeout_at(deadline, source).await {
         Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => TIMED_OUT.into(),
+        Ok(Err(error)) => (gap_after(&error), error.to_string()),
+        Err(_) => (Gap::Unreadable, TIMED_OUT.into()),
     };
-    Err(SourceOutput::warning(format!("cannot read {what}: {reason}")))
+    Err((gap, SourceOutput::warning(format!("cannot read {what}: {reason}"))))
+}
+
+fn gap_after(error: &Error) -> Gap {
+    if matches!(error, Error::Denied(_)) { Gap::Forbidden } else { Gap::Unreadable }
 }

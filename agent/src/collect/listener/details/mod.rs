@@ -6,11 +6,14 @@
 mod heap;
 mod held;
 mod hold;
+mod maps;
 mod placement;
 mod producers;
 mod throttles;
 mod timestamps;
 mod transactions;
+
+use std::time::Duration;
 
 use held::HeldOffsets;
 use itertools::Itertools;
@@ -18,13 +21,13 @@ use placement::Placement;
 use producers::ProducerIds;
 use throttles::Throttles;
 use timestamps::RecordTimes;
-use tokio::time::timeout_at;
+use tokio::time::Instant;
 use transactions::OpenTransactions;
 
-use super::{TIMED_OUT, topology::Topology};
+use super::{gap_after, topology::Topology, with_deadline};
 use crate::{
     collect::{KafkaRound, Round, SourceOutput},
-    kafka::{Error, LogDir, PartitionId, Result},
+    kafka::{LogDir, PartitionId, Result},
     series::{Gap, Labels, Reading},
 };
 
@@ -33,6 +36,8 @@ const LOCAL_SIZE: &str = "kafka.partition.local.size";
 #[derive(Default)]
 pub(crate) struct Details {
     pub timestamps: RecordTimes,
+    /// How long this round took to read what policies requested. It is `None` if it could not ask.
+    pub requested_time: Option<Duration>,
     held: HeldOffsets,
     transactions: OpenTransactions,
     producers: ProducerIds,
@@ -41,31 +46,52 @@ pub(crate) struct Details {
 }
 
 impl Details {
+    pub(super) fn begin_round(&mut self) {
+        self.timestamps.begin_round();
+        self.requested_time = None;
+    }
+
     pub(super) async fn read(
         &mut self,
         round: &KafkaRound<'_>,
         topology: &mut Topology,
+        disk_may_hang: bool,
     ) -> SourceOutput {
-        let Self { timestamps, held, transactions, producers, throttles, placement } = self;
+        let Self {
+            timestamps,
+            requested_time,
+            held,
+            transactions,
+            producers,
+            throttles,
+            placement,
+        } = self;
         let was_throttled = throttles.is_set();
         let known = &*topology;
-        // These take turns at one permit. In this order, detail cannot starve the cheap signal.
-        let local = async {
+        let of_partitions = async {
+            // The request for the log dirs already holds a handler. If one of these reached the same
+            // disk, it would hold the last that the agent may use, and consumer lag would be lost.
+            if disk_may_hang {
+                return SourceOutput::default();
+            }
+            // These take turns at one permit. In this order, detail cannot starve the cheap signal.
             let output = held.read(round, known).await;
-            let output = output.merge(producers.read(round, known).await);
-            output.merge(timestamps.read(round, known).await)
+            let started = Instant::now();
+            let local = async {
+                let output = producers.read(round, known).await;
+                output.merge(timestamps.read(round, known).await)
+            };
+            let (local, transactions) = tokio::join!(local, transactions.read(round, known));
+            *requested_time = Some(started.elapsed());
+            output.merge(local).merge(transactions)
         };
-        let (local, transactions, throttled, placement) = tokio::join!(
-            local,
-            transactions.read(round, known),
-            throttles.read(round, known),
-            placement.read(round, known),
-        );
+        let (of_partitions, throttled, placement) =
+            tokio::join!(of_partitions, throttles.read(round, known), placement.read(round, known));
         if throttles.is_set() && !was_throttled {
             // The topics' lists of throttled replicas are usually set together with the rate.
             topology.expire();
         }
-        local.merge(transactions).merge(throttled).merge(placement)
+        of_partitions.merge(throttled).merge(placement)
     }
 }
 
@@ -90,16 +116,10 @@ async fn attempt(
     what: &str,
     update: impl Future<Output = Result<()>>,
 ) -> (Option<Gap>, SourceOutput) {
-    let (gap, reason) = match timeout_at(round.deadline, update).await {
-        Ok(Ok(())) => return (None, SourceOutput::default()),
-        Ok(Err(error)) => (gap_after(&error), error.to_string()),
-        Err(_) => (Gap::Unreadable, TIMED_OUT.into()),
-    };
-    (Some(gap), SourceOutput::warning(format!("cannot read {what}: {reason}")))
-}
-
-fn gap_after(error: &Error) -> Gap {
-    if matches!(error, Error::Denied(_)) { Gap::Forbidden } else { Gap::Unreadable }
+    match with_deadline(round.deadline, what, update).await {
+        Ok(()) => (None, SourceOutput::default()),
+        Err((gap, warning)) => (Some(gap), warning),
+    }
 }
 
 fn reading(

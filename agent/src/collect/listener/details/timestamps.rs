@@ -5,10 +5,10 @@ use std::{
     time::Duration,
 };
 
-use super::{attempt, gap_after, labels_of, reading, requested};
+use super::{attempt, gap_after, labels_of, maps, reading, requested};
 use crate::{
     collect::{KafkaRound, Round, SourceOutput, listener::topology::Topology},
-    kafka::{PartitionId, RecordTime, Result},
+    kafka::{Each, PartitionId, RecordTime, Result},
     series::{Gap, Labels, Reading, Timestamp, WallTime},
 };
 
@@ -25,24 +25,22 @@ const MEMORY: Duration = Duration::from_secs(10 * 60);
 #[derive(Default)]
 pub(crate) struct RecordTimes {
     rounds: u64,
-    answers: BTreeMap<PartitionId, Answer>,
+    ahead: Answers<Duration>,
+    /// The value is `None` if no record has a timestamp.
+    oldest: Answers<Option<Duration>>,
+    /// The last lookup found no timestamp in these partitions.
+    untimed: BTreeSet<PartitionId>,
     /// This round wants the oldest record of these partitions, each with whether it is tiered.
     oldest_wanted: Vec<(PartitionId, Option<bool>)>,
     gap: Option<Gap>,
 }
 
-struct Answer {
+type Answers<T> = BTreeMap<PartitionId, Answer<T>>;
+
+struct Answer<T> {
     at: Timestamp,
     round: u64,
-    ahead: Duration,
-    oldest: Oldest,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Oldest {
-    NotRead,
-    NoRecord,
-    Age(Duration),
+    value: T,
 }
 
 impl RecordTimes {
@@ -52,7 +50,9 @@ impl RecordTimes {
         topology: &Topology,
     ) -> SourceOutput {
         self.rounds += 1;
-        self.answers.retain(|_, answer| round.at.since(answer.at) < MEMORY);
+        self.ahead.retain(|_, answer| round.at.since(answer.at) < MEMORY);
+        self.oldest.retain(|_, answer| round.at.since(answer.at) < MEMORY);
+        self.untimed.retain(|id| topology.hosted.binary_search(id).is_ok());
         let ahead_wanted = requested(round.wanted.requests(AHEAD), &topology.hosted);
         let is_tiered = |id: &PartitionId| {
             let setting = topology.settings.known.get(&*id.topic)?.get("remote.storage.enable");
@@ -67,7 +67,7 @@ impl RecordTimes {
         self.gap = failure.or(self.gap);
 
         if !round.wanted.requests(AHEAD).is_empty() {
-            let value = |id| Some((labels_of(id), self.answers.get(id)?.ahead.as_secs_f64()));
+            let value = |id| Some((labels_of(id), self.ahead.get(id)?.value.as_secs_f64()));
             let values = Vec::from_iter(ahead_wanted.iter().filter_map(value));
             let gap = self.gap.or((values.len() < ahead_wanted.len()).then_some(Gap::Cut));
             output.readings.push(reading(round, AHEAD, values, gap));
@@ -102,72 +102,104 @@ impl RecordTimes {
     ) -> (Vec<(Labels, f64)>, Option<Gap>) {
         let (mut values, mut gap) = (Vec::new(), None);
         for (id, is_tiered) in &self.oldest_wanted {
-            let oldest = match is_tiered {
-                Some(true) => segments.get(id).map(|&age| Oldest::Age(age)),
-                Some(false) => Some(self.answers.get(id).map_or(Oldest::NotRead, |it| it.oldest)),
-                None => None,
+            let age = match is_tiered {
+                Some(true) => segments.get(id).map(|&age| Some(age)).ok_or(Gap::Unreadable),
+                Some(false) => self.oldest.get(id).map(|answer| answer.value).ok_or(Gap::Cut),
+                None => Err(Gap::Unreadable),
             };
-            match oldest {
-                Some(Oldest::Age(age)) => values.push((labels_of(id), age.as_secs_f64())),
-                Some(Oldest::NoRecord) => {}
-                Some(Oldest::NotRead) => gap = gap.or(Some(Gap::Cut)),
-                None => gap = Some(Gap::Unreadable),
+            match age {
+                Ok(age) => values.extend(age.map(|age| (labels_of(id), age.as_secs_f64()))),
+                Err(Gap::Cut) => gap = gap.or(Some(Gap::Cut)),
+                Err(other) => gap = Some(other),
             }
         }
         (values, gap)
     }
 
-    /// Returns the partitions to ask about, each with whether to ask for its first record too.
-    fn due(&self, ahead_wanted: &[PartitionId]) -> Vec<(PartitionId, bool)> {
-        let untiered = self.oldest_wanted.iter().filter(|(_, is_tiered)| *is_tiered == Some(false));
-        let mut named = BTreeSet::new();
-        let wanted = untiered.map(|(id, _)| (id, true));
-        let wanted = wanted.chain(ahead_wanted.iter().map(|id| (id, false)));
-        let mut due = Vec::new();
-        for (id, with_first) in wanted.filter(|&(id, _)| named.insert(id)) {
-            let answer = self.answers.get(id);
-            let answer = answer.filter(|answer| !with_first || answer.oldest != Oldest::NotRead);
-            let read_in = answer.map(|answer| answer.round);
-            if read_in.is_none_or(|round| self.rounds - round >= REFRESH_ROUNDS) {
-                due.push((read_in, id, with_first));
-            }
+    /// Returns the partitions to ask for their largest timestamp, and those to ask for their first.
+    /// Without room for more maps, this forgets the answers that it cannot renew.
+    fn due(&mut self, ahead_wanted: &[PartitionId], has_room: bool) -> [Vec<PartitionId>; 2] {
+        if !has_room {
+            self.ahead.clear();
+            self.oldest.retain(|id, _| !self.untimed.contains(id));
         }
-        due.sort_by_key(|&(read_in, ..)| read_in);
-        due.into_iter().take(PER_ROUND).map(|(_, id, first)| (id.clone(), first)).collect()
+        let untiered = self.oldest_wanted.iter().filter(|(_, is_tiered)| *is_tiered == Some(false));
+        let first = untiered.map(|(id, _)| id).filter(|id| has_room || !self.untimed.contains(*id));
+        [
+            next_turn(ahead_wanted.iter().filter(|_| has_room), &self.ahead, self.rounds),
+            next_turn(first, &self.oldest, self.rounds),
+        ]
     }
 
     async fn update(&mut self, round: &KafkaRound<'_>, ahead_wanted: &[PartitionId]) -> Result<()> {
-        for chunk in self.due(ahead_wanted).chunks(PER_REQUEST) {
-            let ids = Vec::from_iter(chunk.iter().map(|(id, _)| id.clone()));
-            let largest = round.client.record_times(RecordTime::Largest, &ids).await?;
-            // Kafka would search a whole segment for a first timestamp where there is none.
-            let timed = chunk.iter().filter(|(id, _)| matches!(largest[id], Ok(Some(_))));
-            let ids = Vec::from_iter(timed.filter(|(_, first)| *first).map(|(id, _)| id.clone()));
-            let first = round.client.record_times(RecordTime::First, &ids).await?;
-
-            // The round may have begun seconds ago, and a record written since is not ahead.
-            let now = WallTime::now();
-            for (id, with_first) in chunk {
-                let oldest = match first.get(id).cloned().unwrap_or(Ok(None)) {
-                    Ok(Some(time)) => Oldest::Age(now.since(time)),
-                    Ok(None) if *with_first => Oldest::NoRecord,
-                    _ => Oldest::NotRead,
-                };
-                match &largest[id] {
-                    Ok(time) => {
-                        let ahead = time.map_or(Duration::ZERO, |time| time.since(now));
-                        let answer = Answer { at: round.at, round: self.rounds, ahead, oldest };
-                        self.answers.insert(id.clone(), answer);
-                    }
-                    Err(error) => {
-                        self.answers.remove(id);
-                        self.gap = Some(gap_after(error));
-                    }
-                }
-            }
+        if ahead_wanted.is_empty() && self.oldest_wanted.is_empty() {
+            return Ok(());
+        }
+        let has_room = maps::has_room_for_time_indexes(round, maps::limit()) == Some(true);
+        let [largest, first] = self.due(ahead_wanted, has_room);
+        for ids in largest.chunks(PER_REQUEST) {
+            let times = round.client.record_times(RecordTime::Largest, ids).await?;
+            self.record_largest(times, round.at);
+        }
+        for ids in first.chunks(PER_REQUEST) {
+            // Kafka searches a whole segment for a first timestamp where there is none. So after one
+            // such search, the largest timestamp must show that there is one now.
+            let untimed =
+                Vec::from_iter(ids.iter().filter(|id| self.untimed.contains(*id)).cloned());
+            let mut times = round.client.record_times(RecordTime::Largest, &untimed).await?;
+            times.retain(|_, time| !matches!(time, Ok(Some(_))));
+            let ids = Vec::from_iter(ids.iter().filter(|id| !times.contains_key(*id)).cloned());
+            times.extend(round.client.record_times(RecordTime::First, &ids).await?);
+            self.record_first(times, round.at);
         }
         Ok(())
     }
+
+    fn record_largest(&mut self, times: Each<PartitionId, Option<WallTime>>, at: Timestamp) {
+        // The round may have begun seconds ago, and a record written since is not ahead.
+        let now = WallTime::now();
+        for (id, time) in times {
+            self.ahead.remove(&id);
+            match time {
+                Ok(time) => {
+                    let value = time.map_or(Duration::ZERO, |time| time.since(now));
+                    self.ahead.insert(id, Answer { at, round: self.rounds, value });
+                }
+                Err(error) => self.gap = Some(gap_after(&error)),
+            }
+        }
+    }
+
+    fn record_first(&mut self, times: Each<PartitionId, Option<WallTime>>, at: Timestamp) {
+        let now = WallTime::now();
+        for (id, time) in times {
+            self.oldest.remove(&id);
+            match time {
+                Ok(time) => {
+                    if time.is_some() {
+                        self.untimed.remove(&id);
+                    } else {
+                        self.untimed.insert(id.clone());
+                    }
+                    let value = time.map(|time| now.since(time));
+                    self.oldest.insert(id, Answer { at, round: self.rounds, value });
+                }
+                Err(error) => self.gap = Some(gap_after(&error)),
+            }
+        }
+    }
+}
+
+/// Returns those of `wanted` whose answers are missing or old, the oldest first.
+fn next_turn<'a, T>(
+    wanted: impl Iterator<Item = &'a PartitionId>,
+    answers: &Answers<T>,
+    round: u64,
+) -> Vec<PartitionId> {
+    let mut due = Vec::from_iter(wanted.map(|id| (answers.get(id).map(|it| it.round), id)));
+    due.retain(|(read_in, _)| read_in.is_none_or(|then| round - then >= REFRESH_ROUNDS));
+    due.sort_by_key(|&(read_in, _)| read_in);
+    due.into_iter().take(PER_ROUND).map(|(_, id)| id.clone()).collect()
 }
 
 #[cfg(test)]
@@ -183,12 +215,9 @@ mod tests {
         let (mut source, ids) = (RecordTimes::default(), partitions(450));
         let asked = (0..8).map(|_| {
             source.rounds += 1;
-            let due = source.due(&ids);
-            for (id, _) in &due {
-                let (at, ahead, oldest) = (Timestamp::default(), Duration::ZERO, Oldest::NotRead);
-                let answer = Answer { at, round: source.rounds, ahead, oldest };
-                source.answers.insert(id.clone(), answer);
-            }
+            let [due, _] = source.due(&ids, true);
+            let times = due.iter().map(|id| (id.clone(), Ok(None)));
+            source.record_largest(times.collect(), Timestamp::default());
             due.len()
         });
         assert_eq!(Vec::from_iter(asked), [200, 200, 50, 0, 0, 0, 200, 200]);
@@ -198,9 +227,25 @@ mod tests {
     fn the_first_record_is_looked_up_only_where_the_topic_is_known_to_be_untiered() {
         let ids = partitions(3);
         let oldest_wanted = ids.iter().cloned().zip([Some(false), Some(true), None]).collect();
-        let source = RecordTimes { oldest_wanted, ..RecordTimes::default() };
-        let with_first = source.due(&ids).into_iter().map(|(_, with_first)| with_first);
-        assert_eq!(Vec::from_iter(with_first), [true, false, false]);
+        let mut source = RecordTimes { oldest_wanted, ..RecordTimes::default() };
+        assert_eq!(source.due(&[], true), [vec![], partitions(1)]);
+    }
+
+    #[test]
+    fn a_broker_that_is_short_of_maps_is_asked_for_no_largest_timestamp() {
+        let (ids, at) = (partitions(2), Timestamp::default());
+        let oldest_wanted = ids.iter().map(|id| (id.clone(), Some(false))).collect();
+        let mut source = RecordTimes { oldest_wanted, ..RecordTimes::default() };
+        let times = Each::from_iter(ids.iter().cloned().zip([Ok(Some(at.to_wall())), Ok(None)]));
+        source.record_largest(times.clone(), at);
+        source.record_first(times, at);
+        source.rounds += REFRESH_ROUNDS;
+        assert_eq!(source.due(&ids, true), [ids.clone(), ids.clone()]);
+
+        assert_eq!(source.due(&ids, false), [vec![], partitions(1)]);
+        assert!(source.ahead.is_empty());
+        let (ages, gap) = source.oldest_values(&BTreeMap::new());
+        assert_eq!((ages.len(), gap), (1, Some(Gap::Cut)));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::report::{CheckResult, Component};
 use crate::{
-    kafka::{Client, Cluster, Result, Setting, Settings, Topic},
+    kafka::{Client, Cluster, Error, Result, Setting, SettingSource, Settings, Topic},
     model::text::quoted,
 };
 
@@ -31,44 +31,56 @@ struct AuditedTopic {
 
 /// `address` is the broker that the printed commands use.
 pub(super) async fn examine(client: &Client, cluster: &Cluster, address: &str) -> Vec<CheckResult> {
-    audit(client, cluster, address)
-        .await
-        .unwrap_or_else(|error| vec![AUDIT.skip(format!("cannot audit the cluster: {error}"))])
-}
+    let skip = |what: &str, error: Error| AUDIT.skip(format!("cannot audit {what}: {error}"));
+    let (topics, refusals): (Vec<_>, Vec<_>) = match read_topics(client, cluster).await {
+        Ok(topics) => topics.into_iter().partition_result(),
+        Err(error) => return vec![skip("the cluster", error)],
+    };
+    let mut items = unsafe_topics(&topics, cluster);
+    items.extend(refusals.into_iter().next().map(|error| skip("some topics", error)));
 
-async fn audit(client: &Client, cluster: &Cluster, address: &str) -> Result<Vec<CheckResult>> {
-    let topics = read_topics(client, cluster).await?;
     let mut throttled_brokers = Vec::new();
     for &broker in cluster.brokers.keys() {
-        for key in THROTTLE_RATES {
-            if client.broker_setting(broker, key).await?.iter().any(is_limit) {
-                throttled_brokers.push(broker);
-                break;
-            }
+        match has_throttle(client, broker).await {
+            Ok(true) => throttled_brokers.push(broker),
+            Ok(false) => {}
+            Err(error) => items.push(skip(&format!("the throttle of broker {broker}"), error)),
         }
     }
-    let reassigning = client.reassignments().await?.len();
-    let mut items = unsafe_topics(&topics, cluster);
-    items.push(throttles(&topics, &throttled_brokers, reassigning, address));
-    Ok(items)
+    items.push(match client.reassignments().await {
+        Ok(moves) => throttles(&topics, &throttled_brokers, moves.len(), address),
+        Err(error) => skip("the throttles", error),
+    });
+    items
 }
 
-async fn read_topics(client: &Client, cluster: &Cluster) -> Result<Vec<AuditedTopic>> {
+async fn read_topics(client: &Client, cluster: &Cluster) -> Result<Vec<Result<AuditedTopic>>> {
     let mut described = client.topics(None).await?;
     let names = Vec::from_iter(described.keys().map(|name| &**name));
     let keys = [[MIN_IN_SYNC, UNCLEAN], THROTTLE_LISTS].concat();
     let mut topics = Vec::new();
     for (name, settings) in client.topic_settings(&names, &keys).await? {
         if let Some(topic) = described.remove(&name) {
-            topics.push(AuditedTopic::new(name, &topic?, settings?, &cluster.racks));
+            let audited = |topic| Ok(AuditedTopic::new(name, &topic, settings?, &cluster.racks));
+            topics.push(topic.and_then(audited));
         }
     }
     Ok(topics)
 }
 
-/// Kafka spells "no limit" as the largest number.
+async fn has_throttle(client: &Client, broker: i32) -> Result<bool> {
+    for key in THROTTLE_RATES {
+        if client.broker_setting(broker, key).await?.iter().any(is_limit) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Kafka applies only a rate that was set at run time, and its largest number means no limit.
 fn is_limit(rate: &Setting) -> bool {
-    rate.value.as_ref().is_some_and(|value| value.parse() != Ok(i64::MAX))
+    matches!(rate.source, SettingSource::Broker | SettingSource::Cluster)
+        && rate.value.as_ref().is_some_and(|value| value.parse() != Ok(i64::MAX))
 }
 
 impl AuditedTopic {
@@ -189,7 +201,7 @@ fn names(topics: &[&AuditedTopic]) -> String {
 #[cfg(test)]
 mod tests {
     use super::{super::report::Level, *};
-    use crate::kafka::{Partition, SettingSource};
+    use crate::kafka::Partition;
 
     fn cluster(racks: &[(i32, &str)]) -> Cluster {
         let racks = racks.iter().map(|&(broker, rack)| (broker, rack.to_owned())).collect();

@@ -1,9 +1,35 @@
-//! A few cheap incidents on a real broker. `scripts/incidents` scores all of them.
+//! Every incident as a recording, and a few cheap ones on a real broker. `scripts/incidents` scores
+//! all of them.
+
+use std::{collections::BTreeSet, fs, process::Command};
 
 use brokerguard_lab::{
     KAFKA_4_4,
-    faults::{List, Plan},
+    faults::{List, Plan, recording},
+    run,
 };
+
+const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/incidents");
+const MOST_BYTES: u64 = 100_000;
+
+#[test]
+fn the_recording_of_each_incident_yields_its_rule_and_cause() {
+    let mut replayed = BTreeSet::new();
+    for entry in fs::read_dir(RECORDINGS).unwrap() {
+        let file = entry.unwrap().path();
+        if file.extension().is_none_or(|extension| extension != "rec") {
+            continue;
+        }
+        replayed.insert(recording::check(&file));
+
+        assert!(file.metadata().unwrap().len() <= MOST_BYTES, "{file:?} is too large");
+        let text = run(Command::new("gzip").arg("-dc").arg(&file));
+        for own in ["brokerguard-lab-", "/root/", "/home/", "/tmp/"] {
+            assert!(!text.contains(own), "{file:?} has a path with {own}");
+        }
+    }
+    assert_eq!(replayed, BTreeSet::from_iter(List::Incidents.names()));
+}
 
 #[test]
 fn three_incidents_at_once_are_each_named_and_notified() {

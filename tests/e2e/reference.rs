@@ -6,7 +6,7 @@ use brokerguard::{
     collect::catalog::{BeanSource, Catalog, CatalogEntry, Label, Role, Source},
     config::Export,
     daemon::own_metrics,
-    model::TopicSettings,
+    model::{ActionKind, TopicSettings},
     series::{Kind, Metric},
 };
 
@@ -29,7 +29,7 @@ fn the_metrics_reference_is_current() {
     assert!(is_current, "docs/metrics.md is stale; run `BLESS=1 scripts/test reference`");
 }
 
-/// The fake hosts refuse a label or a topic setting that is not in this list.
+/// The fake hosts refuse a label, a topic setting or a kind of action that is not in this list.
 #[test]
 fn the_sdks_know_what_the_agent_collects() {
     let mut list = String::from(
@@ -45,6 +45,9 @@ fn the_sdks_know_what_the_agent_collects() {
     }
     for key in TopicSettings::KEYS {
         writeln!(list, "topic-setting {key}").unwrap();
+    }
+    for kind in ActionKind::NAMES {
+        writeln!(list, "action {kind}").unwrap();
     }
     for folder in ["src", "python/brokerguard_sdk"] {
         let path = format!("{}/../sdk/{folder}/testing/catalog.txt", env!("CARGO_MANIFEST_DIR"));

@@ -9,15 +9,8 @@ Labels = Mapping[str, str]
 Severity = Literal["info", "warning", "critical"]
 Level = Literal["debug", "info", "warn", "error"]
 Gap = Literal["unreadable", "cut", "forbidden", "not-collected", "not-requested"]
-ActionKind = Literal[
-    "throttle-producer",
-    "throttle-consumer",
-    "meter-clients",
-    "limit-remote-fetch",
-    "resize-pool",
-    "shed-leaders",
-    "run-hook",
-]
+# The agent gains kinds, such as "throttle-producer". It and the fake host refuse an unknown one.
+ActionKind = str
 
 
 class Unknown(BaseException):

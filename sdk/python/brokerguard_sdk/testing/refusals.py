@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import get_args
 
 from ..manifest import Manifest
-from ..model import ActionKind, Finding, QuerySpec, Severity, Wish
+from ..model import Finding, QuerySpec, Severity, Wish
 
-# What the agent collects: `series NAME LABEL...`, `on-request NAME LABEL...` or
-# `topic-setting KEY` on each line.
+# What the agent knows: `series NAME LABEL...`, `on-request NAME LABEL...`, `topic-setting KEY`
+# or `action KIND` on each line.
 _CATALOG = [it.split() for it in Path(__file__).with_name("catalog.txt").read_text().splitlines()]
 _SERIES = {words[1]: words[2:] for words in _CATALOG if words[0] in ("series", "on-request")}
 ON_REQUEST = {words[1] for words in _CATALOG if words[0] == "on-request"}
 _TOPIC_KEYS = [words[1] for words in _CATALOG if words[0] == "topic-setting"]
+_ACTION_KINDS = [words[1] for words in _CATALOG if words[0] == "action"]
 _RESERVED_LABELS = ("alertname", "cluster", "policy", "rule", "severity", "team")
 _WEEK = timedelta(days=7)
 
@@ -25,7 +26,7 @@ def check_manifest(manifest: Manifest) -> None:
     _require(len(manifest.inputs) <= 256, "it declares more than 256 series to read")
     _require(len(manifest.outputs) <= 64, "it declares more than 64 series to emit")
     for kind in manifest.actions:
-        _check_choice(kind, get_args(ActionKind))
+        _check_choice(kind, _ACTION_KINDS)
 
     names = [rule.name for rule in manifest.rules]
     for rule in manifest.rules:

@@ -104,7 +104,7 @@ fn a_certificate_alert_ends_only_when_a_renewed_certificate_is_seen() {
 }
 
 #[test]
-fn a_certificate_is_reported_in_its_last_thirty_days() {
+fn a_certificate_is_reported_in_its_last_three_weeks() {
     let mut engine = Engine::new(MINUTE, &Policies::default());
     let certificates = vec![certificate_until_day(365)];
     let mut alerts_on_day = |day: u32| {
@@ -115,10 +115,10 @@ fn a_certificate_is_reported_in_its_last_thirty_days() {
         )
         .alerts
     };
-    assert_eq!(alerts_on_day(334), []);
+    assert_eq!(alerts_on_day(343), []);
     assert_eq!(
-        alerts_on_day(336)[0].summary,
-        "jmx.cert_file expires in 29 days, at 1971-01-01T00:00:00Z"
+        alerts_on_day(345)[0].summary,
+        "jmx.cert_file expires in 20 days, at 1971-01-01T00:00:00Z"
     );
 }
 

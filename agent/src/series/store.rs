@@ -164,13 +164,32 @@ impl Family {
     /// The current series that have these labels, and how many were looked at to find them.
     /// Where no series has more labels, only one can match, and it is looked up.
     pub(super) fn matching(&self, wanted: &Labels) -> (Vec<(&Labels, &Series)>, usize) {
+        let search = self.series.len().max(1).ilog2() as usize + 1;
         if wanted.iter().len() >= self.most_labels {
             let found = self.series.get_key_value(wanted);
             let current = found.filter(|(_, series)| self.value(series).is_some());
-            return (Vec::from_iter(current), self.series.len().max(1).ilog2() as usize + 1);
+            return (Vec::from_iter(current), search);
         }
-        let found = self.current().filter(|(labels, ..)| labels.includes(wanted));
-        (found.map(|(labels, series, _)| (labels, series)).collect(), self.series.len())
+        let is_match = |(labels, series): &(&Labels, &Series)| {
+            labels.includes(wanted) && self.value(series).is_some()
+        };
+        let Some(key) = self.first_key().filter(|key| wanted.get(key).is_some()) else {
+            return (self.series.iter().filter(is_match).collect(), self.series.len());
+        };
+        // The series with one value of the first key, such as those of one group, are adjacent.
+        let first = wanted.only(&[key]);
+        let onwards = self.series.range::<Labels, _>(&first..);
+        let mut found = Vec::from_iter(onwards.take_while(|(labels, _)| labels.includes(&first)));
+        let looked_at = search + found.len();
+        found.retain(is_match);
+        (found, looked_at)
+    }
+
+    /// The key with which the labels of every series begin, if there is one.
+    fn first_key(&self) -> Option<&str> {
+        let (lowest, _) = self.series.first_key_value()?.0.iter().next()?;
+        let (highest, _) = self.series.last_key_value()?.0.iter().next()?;
+        (lowest == highest).then_some(&**lowest)
     }
 
     fn value(&self, series: &Series) -> Option<f64> {

@@ -203,3 +203,26 @@ fn a_reading_answers_only_the_requests_that_it_covers() {
     assert_eq!(reading.answered, Some(vec![partition("b")]));
     assert_eq!(reading.values, [(partition("b"), 1.0)]);
 }
+
+#[test]
+fn a_query_that_names_the_first_label_looks_only_at_those_series() {
+    let Bench { mut store, metric, now } = Bench::new(Kind::Gauge);
+    let pair =
+        |n: u32| Labels::new([("group", (n / 4).to_string()), ("topic", (n % 4).to_string())]);
+    let mut values = Vec::from_iter((0..1_000).map(|n| (pair(n), f64::from(n))));
+    let mut ask = |values: &[(Labels, f64)], key, value| {
+        store.record(now, &Reading::complete(&metric, values.to_vec()), HOUR);
+        let matching = Labels::new([(key, value)]);
+        match store.answer(&Query { name: "m".into(), matching, ..Query::default() }) {
+            (Answer::Values { rows, .. }, work) => (rows.iter().map(|it| it.value).sum(), work),
+            (_, work) => (0.0, work),
+        }
+    };
+    assert_eq!(ask(&values, "group", "2"), (8.0 + 9.0 + 10.0 + 11.0, 28));
+    assert_eq!(ask(&values, "group", "2a"), (0.0, 20));
+    assert_eq!(ask(&values, "topic", "0"), (124_500.0, 2_000));
+
+    // This one begins with another key, so it is not beside the rest of its group.
+    values.push((Labels::new([("client", "a"), ("group", "2")]), 100.0));
+    assert_eq!(ask(&values, "group", "2"), (138.0, 2_002));
+}

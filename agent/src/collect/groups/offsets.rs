@@ -64,7 +64,7 @@ pub(super) enum LagError {
     #[error("the lag of the share groups did not come in time; check the other brokers")]
     ShareTimedOut,
     #[error(
-        "Kafka no longer tells a share group's lag on {0}; start the group if it was reset, or check the brokers that lead __share_group_state"
+        "Kafka no longer tells a share group's lag on {0}; unless its offsets were just reset or deleted, check the brokers that lead __share_group_state"
     )]
     ShareLagUntold(PartitionId),
 }

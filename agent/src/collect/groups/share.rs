@@ -17,12 +17,21 @@ use crate::{
 
 /// A broker that cannot tell the lag is asked again after this long, since it may be upgraded.
 const RETRY_UNSUPPORTED: Duration = Duration::from_secs(10 * 60);
+/// Lag that Kafka stops telling is unknown for this long, which outlasts a change of leader.
+const UNTOLD_LIMIT: Duration = Duration::from_secs(2 * 60);
 
 #[derive(Default)]
 pub(super) struct ShareGroups {
     unsupported: Option<Timestamp>,
-    /// The partitions on which Kafka has told each group's lag.
-    told: HashMap<Arc<str>, HashSet<PartitionId>>,
+    told: HashMap<Arc<str>, Told>,
+}
+
+/// The partitions on which Kafka has told a group's lag.
+#[derive(Default)]
+struct Told {
+    partitions: HashSet<PartitionId>,
+    /// Since then, the answers have lacked the lag on some of them.
+    lacking_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -62,17 +71,20 @@ impl ShareGroups {
         let checked = answers.into_iter().map(|(group, answer)| {
             let lag = answer.map_err(LagError::from).and_then(|offsets| {
                 let offsets = offsets.into_iter();
-                self.check(&group, offsets.map(|(id, it)| (id, it.map(|it| (it.start, it.lag)))))
+                let offsets = offsets.map(|(id, it)| (id, it.map(|it| (it.start, it.lag))));
+                self.check(round.at, &group, offsets)
             });
             (group, lag)
         });
         checked.collect()
     }
 
-    /// Takes each partition's start offset and lag. A partition without them has not been read yet,
-    /// unless it had them before. Then they are unknown, and a sum without them would be too low.
+    /// Takes each partition's start offset and lag. Kafka gives neither for a partition that the
+    /// group has not read, nor for one whose state it could not get. So a partition that had them
+    /// is unknown for a while, and then counts as not read, as it would after the agent's restart.
     pub(super) fn check(
         &mut self,
+        at: Timestamp,
         group: &Arc<str>,
         offsets: impl IntoIterator<Item = (PartitionId, Option<(i64, i64)>)>,
     ) -> Result<ShareLag, LagError> {
@@ -84,11 +96,16 @@ impl ShareGroups {
                     share.starts.insert(id.clone(), start);
                     share.lags.insert(id, lag);
                 }
-                None if told.contains(&id) => return Err(LagError::ShareLagUntold(id)),
+                None if told.partitions.contains(&id) => {
+                    let since = *told.lacking_since.get_or_insert(at);
+                    if at.since(since) < UNTOLD_LIMIT {
+                        return Err(LagError::ShareLagUntold(id));
+                    }
+                }
                 None => {}
             }
         }
-        *told = share.lags.keys().cloned().collect();
+        *told = Told { partitions: share.lags.keys().cloned().collect(), lacking_since: None };
         Ok(share)
     }
 }

@@ -21,16 +21,22 @@ fn a_share_group_is_not_behind_on_what_it_has_read_beyond_its_start_offset() {
 }
 
 #[test]
-fn lag_that_kafka_stops_telling_is_unknown_and_not_zero() {
+fn lag_that_kafka_stops_telling_is_unknown_for_two_minutes_and_then_left_out() {
     let (mut groups, name) = (ShareGroups::default(), "workers".into());
-    let mut check = |first| {
-        let share = groups.check(&name, [(id("jobs", 0), first), (id("jobs", 1), None)]);
+    let mut check = |seconds, first| {
+        let offsets = [(id("jobs", 0), first), (id("jobs", 1), Some((3, 9)))];
+        let share = groups.check(time(seconds), &name, offsets);
         share.map(|share| Vec::from_iter(share.lags.into_values()))
     };
-    assert_eq!(check(None), Ok(vec![]));
-    assert_eq!(check(Some((7, 123))), Ok(vec![123]));
-    for _ in 0..2 {
-        assert_eq!(check(None), Err(LagError::ShareLagUntold(id("jobs", 0))));
+    let unknown = Err(LagError::ShareLagUntold(id("jobs", 0)));
+    assert_eq!(check(0, None), Ok(vec![9]));
+    assert_eq!(check(10, Some((7, 123))), Ok(vec![123, 9]));
+    assert_eq!(check(20, None), unknown);
+    assert_eq!(check(30, Some((7, 0))), Ok(vec![0, 9]));
+    for seconds in [500, 619] {
+        assert_eq!(check(seconds, None), unknown);
     }
-    assert_eq!(check(Some((7, 0))), Ok(vec![0]));
+    for seconds in [620, 630] {
+        assert_eq!(check(seconds, None), Ok(vec![9]));
+    }
 }

@@ -46,14 +46,17 @@ impl Simulation {
 
     fn round(&mut self, mut given: Given) -> Outcome {
         self.at = self.at + self.interval;
-        let names: BTreeSet<_> =
-            self.engine.plan().0.into_iter().flat_map(|each| each.series).collect();
+        let plan = self.engine.plan();
+        let names: BTreeSet<_> = plan.0.iter().flat_map(|each| each.series.clone()).collect();
         let readings = names.iter().map(|name| {
             let values = given.iter_mut().find(|(own, _)| **own == **name);
-            Reading::complete(
-                self.catalog.metric(name),
-                values.map(|each| std::mem::take(&mut each.1)).unwrap_or_default(),
-            )
+            let values = values.map(|each| std::mem::take(&mut each.1)).unwrap_or_default();
+            let mut reading = Reading::complete(self.catalog.metric(name), values);
+            let requests = plan.requests(name).labels;
+            if !requests.is_empty() {
+                reading.keep_requested(&requests);
+            }
+            reading
         });
         let node = Node { broker: true, ..Node::default() };
         let snapshot =
@@ -210,4 +213,75 @@ fn all_pairs_fail_and_then_move(group_bytes: usize, topic_bytes: usize, listed: 
     assert!(
         ends.len() >= 3 * listed && ends.iter().all(|end| end.alert.state == AlertState::Withdrawn)
     );
+}
+
+/// The labels of 1,000 groups, and of each of them on 20 topics.
+fn groups_and_pairs() -> (Vec<Labels>, Vec<Labels>) {
+    let group = |n: u32| ("group", format!("group-{}", n % 1_000));
+    let pair = |n: u32| Labels::new([group(n), ("topic", format!("topic-{}", n / 1_000))]);
+    ((0..1_000).map(|n| Labels::new([group(n)])).collect(), (0..20_000).map(pair).collect())
+}
+
+fn all_at(series: &[Labels], value: f64) -> Vec<(Labels, f64)> {
+    series.iter().map(|labels| (labels.clone(), value)).collect()
+}
+
+/// Runs `consumer-lag` for 14 minutes, and counts the findings that then fire with this cause.
+fn firing_with(cause: &str, given_after: impl Fn(f64) -> Given) -> usize {
+    let mut simulation = Simulation::new(&["consumer-lag"], 60);
+    let outcomes = Vec::from_iter(
+        (1..=14).map(|round| simulation.round(given_after(f64::from(round) * 60.0))),
+    );
+    let most = outcomes.iter().map(fuel).max().unwrap();
+    progress(format_args!("consumer-lag took {most} fuel at most with {cause}"));
+    assert!(outcomes.iter().flat_map(|it| &it.policies).all(|policy| policy.error.is_none()));
+    let firing = outcomes[13].alerts.iter().filter(|alert| alert.state == AlertState::Firing);
+    firing.filter(|alert| alert.cause.as_deref() == Some(cause)).count()
+}
+
+#[test]
+fn consumer_lag_keeps_within_its_fuel_when_1000_groups_rebalance() {
+    let (groups, pairs) = groups_and_pairs();
+    let listed = firing_with("member-rejoining", |seconds| {
+        vec![
+            ("kafka.consumer_group.members", all_at(&groups, 1.0)),
+            ("kafka.consumer_group.rejoins", all_at(&groups, 1.0)),
+            ("kafka.consumer_group.lag_sum", all_at(&pairs, 5e3)),
+            ("kafka.consumer_group.offset_sum", all_at(&pairs, 70.0)),
+            ("kafka.consumer_group.stall.lag", all_at(&pairs, 5e3)),
+            ("kafka.consumer_group.stall.time", all_at(&pairs, seconds)),
+        ]
+    });
+    assert_eq!(listed, 500);
+}
+
+#[test]
+fn consumer_lag_keeps_within_its_fuel_when_1000_groups_wait_at_one_transaction() {
+    let (groups, pairs) = groups_and_pairs();
+    let (waiting, others) = pairs.split_at(1_000);
+    let if_waiting = |value| [all_at(waiting, value), all_at(others, 0.0)].concat();
+    let place = |n: u32| [("topic", "topic-0".to_owned()), ("partition", n.to_string())];
+    let partitions = Vec::from_iter((0..10_000).map(|n| {
+        Labels::new(place(n / 1_000).into_iter().chain([("group", format!("group-{}", n % 1_000))]))
+    }));
+    let producer = [("transactional_id", "sink"), ("producer_id", "7"), ("state", "ongoing")];
+    let producer = producer.map(|(key, value)| (key, value.to_owned()));
+    let starts =
+        Vec::from_iter((0..10).map(|n| Labels::new(place(n).into_iter().chain(producer.clone()))));
+    let listed = firing_with("open-transaction", |seconds| {
+        let stalled = 600.0 + seconds;
+        vec![
+            ("kafka.consumer_group.members", all_at(&groups, 1.0)),
+            ("kafka.consumer_group.lag_sum", if_waiting(5e3)),
+            ("kafka.consumer_group.offset_sum", all_at(&pairs, 700.0)),
+            ("kafka.consumer_group.stall.lag", if_waiting(5e3)),
+            ("kafka.consumer_group.stall.time", if_waiting(stalled)),
+            ("kafka.consumer_group.stall.partition.offset", all_at(&partitions, 70.0)),
+            ("kafka.consumer_group.stall.partition.lag", all_at(&partitions, 500.0)),
+            ("kafka.consumer_group.stall.partition.time", all_at(&partitions, stalled)),
+            ("kafka.transaction.start_offset", all_at(&starts, 70.0)),
+            ("kafka.transaction.age", all_at(&starts, stalled)),
+        ]
+    });
+    assert_eq!(listed, 500);
 }

@@ -1,5 +1,5 @@
-//! Reads the figures of a pair: one group on one topic. Each query names every label of its series,
-//! so it stays cheap however many pairs there are.
+//! Reads the figures of a pair: one group on one topic. Each query names the group, which is the
+//! first label of its series. So the agent looks only at that group, however many pairs there are.
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brokerguard_sdk::{Alert, prelude::*};
+use brokerguard_sdk::{Alert, Gap, prelude::*};
 
 use super::compacted_topics;
 use crate::{Partitions, TOPIC_SIZE, lasted, time};
@@ -40,14 +40,20 @@ pub(super) fn judge(round: &Round, alert: Option<&Alert>) -> Judged {
         return Ok(());
     }
 
-    let growing = round.query(TOPIC_SIZE).increase().above(0).top(u32::MAX).answer().seen();
-    let compacted = compacted_topics(round, &growing).unwrap_or_default();
+    let growing = round.query(TOPIC_SIZE).increase().above(0).top(u32::MAX).answer();
+    let (are_sizes_known, growing) = (growing.is_complete(), growing.seen());
+    let (compacted, hidden) = compacted_topics(round, &growing);
     let worst = compacted.into_iter().find(|row| {
         let segment = round.lookup_topic_setting(row.label("topic"), "segment.bytes").seen();
         segment.is_some_and(|segment: f64| row.value > segment)
     });
     // The finding keeps its topic, because the cleaner is behind with all of them.
     let Some(labels) = alert.map(|alert| &alert.labels).or(worst.map(|row| &row.labels)) else {
+        // With JMX alone no topic has settings, and this cause is not judged.
+        if !are_sizes_known || hidden.is_some_and(|gap| gap != Gap::NotCollected) {
+            let reason = "the cleaner is busy, and a topic's size or settings could not be read";
+            round.undecided([("source", "topics")], reason);
+        }
         return Ok(());
     };
     let mut summary = format!(
@@ -76,7 +82,7 @@ fn highest_ratio(round: &Round) -> f64 {
     let ratio = |row: &&Row| {
         round.lookup_topic_setting(row.label("topic"), "min.cleanable.dirty.ratio").seen()
     };
-    let compacted = compacted_topics(round, &topics).unwrap_or_default();
+    let (compacted, _) = compacted_topics(round, &topics);
     let highest = compacted.iter().filter_map(ratio).fold(USUAL_RATIO, f64::max);
     round.remember(RATIO, &(highest, round.now() + round.window() / 12));
     highest

@@ -3,9 +3,9 @@
 pub(crate) mod behind;
 pub(crate) mod uncleanable;
 
-use brokerguard_sdk::prelude::*;
+use brokerguard_sdk::{Gap, TopicSetting, prelude::*};
 
-use crate::{Partitions, rule, setting};
+use crate::{Partitions, rule};
 
 pub(crate) const STATE: &str = "kafka.broker.state";
 const RUNNING: f64 = 3.0;
@@ -31,14 +31,16 @@ fn judge(_: &Partitions, round: &Round) -> Judged {
     uncleanable.and(behind::judge(round, others.first()))
 }
 
-/// Returns the rows of the compacted topics, if the settings of all these topics are known.
-fn compacted_topics<'r>(round: &Round, topics: &'r [Row]) -> Option<Vec<&'r Row>> {
-    let mut compacted = Vec::new();
+/// Returns the rows of the topics that are known to be compacted. If the settings of some topics
+/// are unknown, it also returns why.
+fn compacted_topics<'r>(round: &Round, topics: &'r [Row]) -> (Vec<&'r Row>, Option<Gap>) {
+    let (mut compacted, mut hidden) = (Vec::new(), None);
     for row in topics {
-        let policy: Option<String> = setting(round, row.label("topic"), "cleanup.policy").ok()?;
-        if policy.is_some_and(|policy| policy.contains("compact")) {
-            compacted.push(row);
+        match round.lookup_topic_setting::<String>(row.label("topic"), "cleanup.policy") {
+            TopicSetting::Value(policy) if policy.contains("compact") => compacted.push(row),
+            TopicSetting::Unknown(gap) => hidden = Some(gap),
+            _ => {}
         }
     }
-    Some(compacted)
+    (compacted, hidden)
 }

@@ -87,6 +87,6 @@ fn candidates(round: &Round, dir: &Row, least: f64) -> Vec<String> {
         return Vec::new();
     }
     let sizes = sizes.seen();
-    let compacted = compacted_topics(round, &sizes).unwrap_or_default();
+    let (compacted, None) = compacted_topics(round, &sizes) else { return Vec::new() };
     compacted.iter().map(|row| row.label("topic").to_owned()).collect()
 }

@@ -96,6 +96,23 @@ fn a_cleaner_that_never_catches_up_is_behind() {
 }
 
 #[test]
+fn a_topic_with_hidden_settings_does_not_hide_a_cleaner_that_is_behind() {
+    let run = |ratio: Option<f64>| {
+        let mut bench = falling_behind();
+        bench.unknown_topic_settings(Gap::Forbidden).ramp(TOPIC_SIZE, [("topic", "clicks")], MIB);
+        if let Some(ratio) = ratio {
+            bench.topic_setting("orders", "cleanup.policy", "compact");
+            bench.topic_setting("orders", "segment.bytes", GIB);
+            bench.topic_setting("orders", "min.cleanable.dirty.ratio", ratio);
+        }
+        bench.run(minutes(62))
+    };
+    assert_eq!(cause(run(Some(0.5)).finding(RULE)), "cleaner-behind");
+    assert!(run(Some(0.9)).is_quiet());
+    assert!(run(None).is_undecided(RULE));
+}
+
+#[test]
 fn a_dirty_log_alone_is_not_a_cleaner_that_is_behind() {
     type Change = fn(&mut Bench<Partitions>) -> &mut Bench<Partitions>;
     let changes: [Change; 3] = [

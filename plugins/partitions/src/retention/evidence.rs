@@ -1,15 +1,20 @@
-//! Decides from timestamps whether a topic's retention has stalled.
+//! Decides whether a topic's retention has stalled, and why.
 //!
-//! Kafka deletes a segment when its newest record has expired. So an old first record proves
-//! nothing by itself: the same segment may also hold new ones. The rule waits until every record
-//! that the segment can hold has expired, and then checks that the first record is still there.
+//! To find the largest timestamp, Kafka maps the time index of every local segment. So the rule
+//! asks for it only after the first record or the size has raised a suspicion.
 
 use std::collections::BTreeMap;
 
 use brokerguard_sdk::{Alert, prelude::*};
 use serde::{Deserialize, Serialize};
 
-use super::{limits::Limits, text};
+use super::{
+    future::{FutureRecord, value_in},
+    growth::Growth,
+    limits::Limits,
+    overdue::Suspect,
+    text,
+};
 use crate::{Partitions, alert_of, has_cause, topic_labels};
 
 pub(crate) const AHEAD: &str = "kafka.partition.timestamp.ahead";
@@ -26,159 +31,228 @@ pub(super) fn describe(policy: &mut Manifest<Partitions>) {
     policy.reads([COPY_LAG_AGE]);
 }
 
-pub(super) fn request(round: &Round, topic: &str, limits: &Limits) {
-    round.request(AHEAD, topic_labels(topic));
+pub(super) fn request(round: &Round, topic: &str, limits: &Limits, is_suspected: bool) {
+    if is_suspected {
+        round.request(AHEAD, topic_labels(topic));
+    }
     if has_age(round, limits) {
         round.request(OLDEST, topic_labels(topic));
+    }
+    if is_suspected || has_age(round, limits) {
         round.request(SIZE, topic_labels(topic));
     }
 }
 
-/// A tiered log has an age only while copy lag is exact.
+/// A log with remote storage has an age only while it uploads and copy lag is exact.
 fn has_age(round: &Round, limits: &Limits) -> bool {
-    !(limits.is_tiered && round.query(LAG_IS_ESTIMATED).answer().sum() > Some(0.0))
+    let is_estimated = || round.query(LAG_IS_ESTIMATED).answer().sum() > Some(0.0);
+    !limits.is_remote || (limits.is_tiered && !is_estimated())
+}
+
+/// Returns the topic's rows, the greatest first, if all of them were read.
+fn read(round: &Round, series: &str, topic: &str) -> Option<Vec<Row>> {
+    let answer = round.query(series).matching("topic", topic).top(u32::MAX).answer();
+    answer.is_complete().then(|| answer.seen())
 }
 
 pub(super) enum Verdict {
     Stalled(Finding),
     Sound,
+    /// Only the largest timestamp can tell more.
+    Suspected,
     Unknown,
     /// Another broker leads it now, or another rule explains it.
     NotJudgedHere,
 }
 
-/// For each topic, one partition whose first segment is closed and begins with an expired record.
+/// What earlier rounds have shown, by topic.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Suspects(BTreeMap<String, Suspect>);
-
-/// Times are whole seconds, on the clock of the rounds.
-#[derive(Serialize, Deserialize)]
-struct Suspect {
-    partition: String,
-    /// The timestamp of its first record.
-    first: i64,
-    retention: i64,
-    /// The segment must be gone by this time.
-    due: i64,
+pub(super) struct Evidence {
+    suspects: BTreeMap<String, Suspect>,
+    future: BTreeMap<String, FutureRecord>,
+    growth: Growth,
 }
 
-impl Suspects {
-    /// Returns the topics whose segments must be gone by now.
+impl Evidence {
+    /// Returns the topics with a segment that should be gone by now, or very soon.
     pub(super) fn due(&self, round: &Round) -> impl Iterator<Item = &str> {
-        let (now, alerts) = (round.now().as_secs() as i64, round.alerts());
-        let due = self.0.iter().filter(move |(topic, suspect)| {
-            suspect.due <= now && alert_of(&alerts, topic).is_none()
+        let (now, alerts) = (round.now().as_secs_f64(), round.alerts());
+        let soon = now + round.window().as_secs_f64();
+        let due = self.suspects.iter().filter(move |(topic, suspect)| {
+            (suspect.needs_lookup(now) || suspect.due <= soon) && alert_of(&alerts, topic).is_none()
         });
         due.map(|(topic, _)| topic.as_str())
     }
 
     pub(super) fn forget(&mut self, topic: &str) {
-        self.0.remove(topic);
+        self.suspects.remove(topic);
     }
 
+    pub(super) fn forget_ended(&mut self, alerts: &[Alert]) {
+        self.future.retain(|topic, _| alert_of(alerts, topic).is_some());
+    }
+
+    /// `is_suspected` says that the last round asked for the largest timestamp.
     pub(super) fn judge(
         &mut self,
         round: &Round,
         topic: &str,
         limits: &Limits,
         alert: Option<&Alert>,
+        is_suspected: bool,
     ) -> Verdict {
-        let was_ahead = alert.is_some_and(|alert| has_cause(alert, text::FUTURE));
-        let least = if was_ahead { limits.grace } else { limits.slack };
-        let ahead = round.query(AHEAD).matching("topic", topic).above(least).top(u32::MAX).answer();
-        let is_ahead_known = ahead.is_complete();
-        let mut ahead = ahead.seen();
-        let is_any_ahead = !ahead.is_empty();
-
-        // Every replica has the record, and only the leader reports it. Only a leader has an age.
-        let led = round.query(OLDEST).matching("topic", topic).answer();
-        if led.is_complete() {
-            let led = led.seen();
-            ahead.retain(|row| led.iter().any(|it| it.labels == row.labels));
+        let mut ahead = None;
+        if is_suspected || alert.is_some() {
+            let was_ahead = alert.is_some_and(|alert| has_cause(alert, text::FUTURE));
+            if let Some(verdict) = self.judge_future(round, topic, limits, was_ahead) {
+                return verdict;
+            }
+            ahead = read(round, AHEAD, topic);
         }
-        if !ahead.is_empty() {
-            return Verdict::Stalled(text::future(topic, &ahead, limits));
-        }
-        if !is_ahead_known {
-            return Verdict::Unknown;
-        }
-        if was_ahead {
-            return if is_any_ahead { Verdict::NotJudgedHere } else { Verdict::Sound };
+        let ages = read(round, OLDEST, topic);
+        // A first record in the future has the age 0.
+        let is_first_ahead = ages.iter().flatten().any(|age| age.value == 0.0);
+        if is_first_ahead && !limits.is_tiered && ahead.is_none() {
+            return Verdict::Suspected;
         }
         // Compaction joins old segments with new ones, so an old first record proves nothing.
         if limits.is_compacted || !has_age(round, limits) {
             self.forget(topic);
-            return Verdict::NotJudgedHere;
+            if ages.is_none() && has_age(round, limits) {
+                return Verdict::Unknown;
+            }
+            return match self.growth.is_suspicious(round, topic, limits) {
+                Some(true) => Verdict::Suspected,
+                Some(false) => Verdict::NotJudgedHere,
+                None => Verdict::Unknown,
+            };
         }
-        self.judge_age(round, topic, limits, alert.is_some())
+        let Some(ages) = ages else { return Verdict::Unknown };
+        self.judge_age(round, topic, limits, alert, &ages, ahead.as_deref())
     }
 
-    fn judge_age(&mut self, round: &Round, topic: &str, limits: &Limits, is_open: bool) -> Verdict {
-        let of_topic = |name| round.query(name).matching("topic", topic);
-        let [ages, sizes] = [OLDEST, SIZE].map(|name| of_topic(name).top(u32::MAX).answer());
-        let lag =
-            if limits.is_tiered { of_topic(COPY_LAG_AGE).max().answer() } else { Answer::Absent };
-        if ![&ages, &sizes, &lag].iter().all(|answer| answer.is_complete()) {
-            return Verdict::Unknown;
-        }
-        // Kafka keeps a segment until it is uploaded. The copy-lag rule reports that.
-        if lag.sum() > Some(limits.grace / 2.0) {
+    /// Returns `None` if it is known that no record from the future keeps the data.
+    fn judge_future(
+        &mut self,
+        round: &Round,
+        topic: &str,
+        limits: &Limits,
+        was_ahead: bool,
+    ) -> Option<Verdict> {
+        let answer = round.query(AHEAD).matching("topic", topic).top(u32::MAX).answer();
+        let (is_known, ahead) = (answer.is_complete(), answer.seen());
+        let (ages, sizes) = (read(round, OLDEST, topic), read(round, SIZE, topic));
+        // Every replica has the record, and only the leader reports it. Only a leader has an age.
+        let is_led = |it: &str| ages.as_ref().is_none_or(|ages| value_in(ages, it).is_some());
+        let least = if was_ahead { limits.grace } else { limits.slack };
+        let (far, elsewhere): (Vec<_>, Vec<_>) = (ahead.iter().filter(|row| row.value > least))
+            .partition(|row| is_led(row.label("partition")));
+
+        let now = round.now().as_secs_f64();
+        if let Some(row) = far.first() {
+            let sizes = sizes.unwrap_or_default();
+            let record = FutureRecord::new(row.label("partition"), now + row.value, &sizes);
+            self.future.insert(topic.into(), record);
             self.forget(topic);
-            return Verdict::NotJudgedHere;
+            return Some(Verdict::Stalled(text::future(topic, &far, limits)));
         }
-
-        let (now, ages, sizes) = (round.now().as_secs_f64(), ages.seen(), sizes.seen());
-        let size_of =
-            |age: &Row| sizes.iter().find(|it| it.labels == age.labels).map(|it| it.value);
-        let is_closed = |age: &Row| limits.is_tiered || size_of(age) > Some(limits.segment_bytes);
-        let mut expired =
-            ages.iter().filter(|age| age.value > limits.retention + limits.grace && is_closed(age));
-        let earlier = self.0.remove(topic);
-        let same = earlier.as_ref().and_then(|suspect| {
-            let age = expired.clone().find(|age| age.label("partition") == suspect.partition)?;
-            let has_moved_on = now - age.value > suspect.first as f64 + limits.grace / 2.0;
-            let is_due_valid = is_open || suspect.retention == limits.retention as i64;
-            let is_same = !has_moved_on && is_due_valid;
-            is_same.then_some((age, suspect.first, suspect.due))
-        });
-        let new = || {
-            let age = expired.next()?;
-            // A finding survives a restart of the agent, but the wait that proved it does not.
-            let is_proven = is_open && earlier.is_none();
-            let due = if is_proven { now } else { due(now, now - age.value, limits) };
-            Some((age, (now - age.value) as i64, due as i64))
-        };
-        let has_left = earlier.as_ref().is_some_and(|suspect| {
-            !ages.iter().any(|age| age.label("partition") == suspect.partition)
-        });
-        let ended = if has_left { Verdict::NotJudgedHere } else { Verdict::Sound };
-        let Some((age, first, due)) = same.or_else(new) else { return ended };
-
-        let (partition, retention) = (age.label("partition").into(), limits.retention as i64);
-        self.keep(topic, Suspect { partition, first, retention, due });
-        if due as f64 <= now {
-            Verdict::Stalled(text::overdue(age, size_of(age), limits))
+        if !is_known {
+            return Some(Verdict::Unknown);
+        }
+        if !was_ahead {
+            return None;
+        }
+        if !elsewhere.is_empty() {
+            return Some(Verdict::NotJudgedHere);
+        }
+        let Some(sizes) = sizes else { return Some(Verdict::Unknown) };
+        if !self.future.contains_key(topic) {
+            // A finding survives a restart of the agent, but its record's timestamp does not.
+            if ages.is_none() && has_age(round, limits) {
+                return Some(Verdict::Unknown);
+            }
+            let late = ages.iter().flatten().find(|it| it.value > limits.retention + limits.slack);
+            let Some(partition) = late.map(|age| age.label("partition")) else {
+                return Some(Verdict::Sound);
+            };
+            let timestamp = now + value_in(&ahead, partition).unwrap_or_default();
+            self.future.insert(topic.into(), FutureRecord::new(partition, timestamp, &sizes));
+        }
+        let record = self.future.get_mut(topic)?;
+        Some(if !record.is_kept(now, &ahead, &sizes, limits) {
+            Verdict::Sound
+        } else if is_led(&record.partition) {
+            Verdict::Stalled(text::once_future(topic, record, now, limits))
         } else {
-            ended
+            Verdict::NotJudgedHere
+        })
+    }
+
+    fn judge_age(
+        &mut self,
+        round: &Round,
+        topic: &str,
+        limits: &Limits,
+        alert: Option<&Alert>,
+        ages: &[Row],
+        ahead: Option<&[Row]>,
+    ) -> Verdict {
+        let Some(sizes) = read(round, SIZE, topic) else { return Verdict::Unknown };
+        if limits.is_tiered {
+            let lag = round.query(COPY_LAG_AGE).matching("topic", topic).max().answer();
+            if !lag.is_complete() {
+                return Verdict::Unknown;
+            }
+            // Kafka keeps a segment until it is uploaded. The copy-lag rule reports that.
+            if lag.sum() > Some(limits.grace / 2.0) {
+                self.forget(topic);
+                return Verdict::NotJudgedHere;
+            }
         }
+
+        let (now, earlier) = (round.now().as_secs_f64(), self.suspects.remove(topic));
+        let age_of = |it: &Suspect| ages.iter().find(|age| age.label("partition") == it.partition);
+        let has_left = earlier.as_ref().is_some_and(|suspect| age_of(suspect).is_none());
+        let ended = if has_left { Verdict::NotJudgedHere } else { Verdict::Sound };
+        // A finding survives a restart of the agent, but the wait that proved it does not.
+        let proof = alert.filter(|_| earlier.is_none());
+        let same = earlier.and_then(|it| it.follow(now, ages, &sizes, limits, alert.is_some()));
+        let Some(mut suspect) = same.or_else(|| Suspect::find(now, ages, &sizes, limits)) else {
+            return ended;
+        };
+        if let Some(alert) = proof {
+            suspect.due = now;
+            suspect.newest = has_cause(alert, text::NOT_PURGED).then_some(0.0);
+        }
+
+        let verdict = match (ahead, age_of(&suspect)) {
+            (None, _) if suspect.needs_lookup(now) => Verdict::Suspected,
+            (Some(ahead), Some(age)) if suspect.needs_lookup(now) => {
+                let ahead = value_in(ahead, &suspect.partition).unwrap_or_default();
+                let newest = *suspect.newest.get_or_insert(now + ahead);
+                // Until then, a timestamp that was in the future before the lookup may keep it.
+                let has_expired = now > newest + limits.retention + limits.grace / 2.0;
+                let size = value_in(&sizes, &suspect.partition);
+                if suspect.due <= now {
+                    Verdict::Stalled(text::overdue(age, size, limits, has_expired))
+                } else {
+                    ended
+                }
+            }
+            _ => ended,
+        };
+        self.keep(topic, suspect);
+        verdict
     }
 
     /// The suspect that can wait the longest gives way. A later turn finds it again.
     fn keep(&mut self, topic: &str, suspect: Suspect) {
-        self.0.insert(topic.into(), suspect);
-        if self.0.len() > MOST_SUSPECTS {
-            let latest = self.0.iter().max_by_key(|(_, suspect)| suspect.due);
+        self.suspects.insert(topic.into(), suspect);
+        if self.suspects.len() > MOST_SUSPECTS {
+            let latest = self.suspects.iter().max_by(|a, b| a.1.due.total_cmp(&b.1.due));
             if let Some(topic) = latest.map(|(topic, _)| topic.clone()) {
-                self.0.remove(&topic);
+                self.suspects.remove(&topic);
             }
         }
     }
-}
-
-/// Returns when a segment that is closed now, and has the age's timestamp `first`, must be gone.
-fn due(now: f64, first: f64, limits: &Limits) -> f64 {
-    // The age of a tiered log already counts from the end of its first segment.
-    let newest = if limits.is_tiered { first } else { now.min(first + limits.segment_time) };
-    // Records can be old when they arrive, and the retention can just have been lowered.
-    (newest + limits.retention + limits.slack).max(now + limits.grace)
 }

@@ -16,6 +16,9 @@ pub(super) struct Limits {
     /// Data may stay this much longer than its retention.
     pub slack: f64,
     pub grace: f64,
+    /// It has remote storage.
+    pub is_remote: bool,
+    /// It also uploads its segments.
     pub is_tiered: bool,
     pub is_compacted: bool,
     pub segment_bytes: f64,
@@ -34,7 +37,8 @@ impl Limits {
         let is_on = |key| Ok(setting(round, topic, key)? == Some(true));
         let number = |key| setting::<f64>(round, topic, key);
 
-        let is_tiered = is_on("remote.storage.enable")? && !is_on("remote.log.copy.disable")?;
+        let is_remote = is_on("remote.storage.enable")?;
+        let is_tiered = is_remote && !is_on("remote.log.copy.disable")?;
         let (key, millis) = match number("local.retention.ms")? {
             Some(local) if is_tiered && local != INHERITED => ("local.retention.ms", Some(local)),
             _ => ("retention.ms", number("retention.ms")?),
@@ -49,6 +53,7 @@ impl Limits {
             retention,
             slack: grace.max(retention * policy.overdue_share),
             grace,
+            is_remote,
             is_tiered,
             is_compacted: cleanup.contains("compact"),
             segment_bytes: number("segment.bytes")?.unwrap_or(f64::MAX),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use brokerguard_sdk::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::{evidence::Suspects, grace, limits::Limits};
+use super::{evidence::Evidence, grace, limits::Limits};
 use crate::{MOST_REQUESTS, Partitions, TOPIC_SIZE};
 
 /// At the default window, that is one turn a minute.
@@ -47,13 +47,13 @@ impl Rotation {
         }
     }
 
-    /// Begins a turn if it is time. The topics in `open` have a finding, so they need no turn.
+    /// Begins a turn if it is time. The topics in `open` are read in every round, and need none.
     pub(super) fn advance(
         &mut self,
         policy: &Partitions,
         round: &Round,
         open: &[String],
-        suspects: &Suspects,
+        evidence: &Evidence,
     ) {
         if round.now() >= self.began + round.interval() * LONGEST_TURN {
             self.asked.clear();
@@ -85,7 +85,7 @@ impl Rotation {
             }
         }
 
-        let chosen = growing.take(GROWING as usize).chain(suspects.due(round).take(DUE));
+        let chosen = growing.take(GROWING as usize).chain(evidence.due(round).take(DUE));
         for topic in chosen.chain(in_order) {
             if self.asked.len() < room && !self.asked.iter().any(|it| it == topic) {
                 self.asked.push(topic.into());

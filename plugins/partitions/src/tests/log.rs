@@ -25,6 +25,8 @@ pub(super) struct Log {
     /// The producer's clock is this far ahead.
     pub skew: f64,
     pub is_purging: bool,
+    /// The first record of each segment has this timestamp, unlike the rest of its batch.
+    pub first_stamp: Option<f64>,
 }
 
 impl Log {
@@ -43,6 +45,7 @@ impl Log {
             bytes_a_second: 5.0 * MIB,
             skew: 0.0,
             is_purging: true,
+            first_stamp: None,
         }
     }
 
@@ -91,7 +94,9 @@ impl Log {
             None => bench.remove(OLDEST, labels),
             Some(_) if self.is_tiered && self.segments.len() == 1 => bench.set(OLDEST, labels, 0),
             Some(first) if self.is_tiered => bench.set(OLDEST, labels, now - first.written),
-            Some(first) => bench.set(OLDEST, labels, (now - first.first).max(0.0)),
+            Some(first) => {
+                bench.set(OLDEST, labels, (now - self.first_stamp.unwrap_or(first.first)).max(0.0))
+            }
         };
     }
 

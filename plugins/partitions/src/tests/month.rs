@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::{log::Log, *};
 use crate::{
     compaction::behind::DIRTY,
-    retention::evidence::AHEAD,
+    retention::evidence::{AHEAD, OLDEST},
     throttle::{RATE, REASSIGNING, THROTTLED},
     transactions::{AGE, HELD},
 };
@@ -30,7 +30,7 @@ fn a_month_of_healthy_life_raises_no_warning() {
         Log::new(&mut bench, "replayed", hours(6)),
         Log::new(&mut bench, "tiered", minutes(30)).tiered(&mut bench),
     ];
-    let mut requests = 0;
+    let (mut requests, mut lookups) = (0, 0);
     for minute in 0..30 * DAY {
         let (day, of_day) = (minute / DAY, minute % DAY);
         let peak = if (480..1_080).contains(&of_day) { 8.0 } else { 0.05 };
@@ -73,7 +73,10 @@ fn a_month_of_healthy_life_raises_no_warning() {
         }
         let outcome = bench.step();
         assert!(outcome.findings.is_empty(), "day {day}, minute {of_day}: {:?}", outcome.findings);
-        requests += outcome.requested(AHEAD).len();
+        requests += outcome.requested(OLDEST).len();
+        lookups += outcome.requested(AHEAD).len();
     }
     assert!(requests > 10_000, "the rule must have looked at the logs: {requests}");
+    // A sudden rise in traffic can raise a suspicion, about once a day for a topic.
+    assert!(lookups < 60, "{lookups} lookups of the largest timestamp");
 }

@@ -116,8 +116,15 @@ fn why_it_grows(
         return Finding::new(summary).cause("upload-backlog").advice(advice);
     }
     let uploads = round.query(UPLOADS).matching("topic", topic).matching("operation", "copy");
-    let do_uploads_keep_up =
-        waiting.is_some() && uploads.over(span).increase().answer().sum() > Some(0.0);
+    // One stuck partition among many adds few bytes to the lag, and the others still upload.
+    let stuck = kept::stuck_upload(round, topic);
+    let summary = match stuck.map(human::duration) {
+        Some(age) => format!("{summary}. A segment of {topic} has waited {age} for upload"),
+        None => summary,
+    };
+    let do_uploads_keep_up = stuck.is_none()
+        && waiting.is_some()
+        && uploads.over(span).increase().answer().sum() > Some(0.0);
     let fault = kept::fault(round, dir, topic, grown)
         .or_else(|| if do_uploads_keep_up { kept::not_purged(round, topic) } else { None });
     if let Some(fault) = fault {

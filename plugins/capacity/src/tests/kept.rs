@@ -64,18 +64,62 @@ fn an_uncleanable_partition_is_the_cause_only_if_it_can_explain_the_growth() {
     assert!(!other.advice.contains("retention.ms"), "{other:?}");
 }
 
-#[test]
-fn segments_are_not_purged_only_once_kafka_has_had_time_for_them() {
+fn tiered() -> Broker {
     let mut broker = filling("delete");
     broker.bench.topic_setting("orders", "remote.storage.enable", true);
     broker.bench.topic_setting("orders", "local.retention.ms", 86_400_000);
     broker.bench.set(COPY_LAG, ORDERS, 0.0).set(OLDEST, PARTITION, 36_000.0);
     broker.bench.ramp(UPLOADS, [ORDERS[0], ("operation", "copy")], 50.0 * MIB);
+    broker
+}
+
+#[test]
+fn no_age_is_requested_where_copy_lag_is_an_estimate() {
+    let mut broker = tiered();
+    broker.bench.set(LAG_IS_ESTIMATED, [], 1.0);
+    assert_eq!(cause(&broker.until_filling().1), "local-segments-kept");
+    assert!(broker.step().requested(OLDEST).is_empty());
+}
+
+#[test]
+fn one_stuck_upload_is_no_reason_to_restart() {
+    let mut broker = tiered();
+    broker.bench.topic_setting("orders", "local.retention.ms", 600_000);
+    broker.bench.set(COPY_LAG, ORDERS, GIB).set(COPY_LAG_AGE, ORDERS, 36_000.0);
+    let outcome = broker.run(hours(2));
+    let finding = outcome.finding("disk-filling");
+    assert_eq!(cause(finding), "topic-growth");
+    assert!(finding.summary.ends_with("has waited 10h for upload"), "{finding:?}");
+    assert!(!finding.advice.contains("restart"), "{finding:?}");
+}
+
+#[test]
+fn a_future_timestamp_stays_the_cause_until_it_has_expired_or_its_segment_has_gone() {
+    for is_trimmed in [false, true] {
+        let mut broker = tiered();
+        broker.bench.topic_setting("orders", "local.retention.ms", 3_600_000);
+        broker.bench.set(SIZE, PARTITION, 100.0 * GIB).set(AHEAD, PARTITION, 3_600.0);
+        broker.run(hours(1));
+        broker.bench.ramp(AHEAD, PARTITION, -1.0);
+        broker.run(hours(1));
+        broker.bench.remove(AHEAD, PARTITION).set(AHEAD, PARTITION, 0.0);
+        assert_eq!(cause(broker.run(minutes(50)).finding("disk-filling")), "future-timestamps");
+        if is_trimmed {
+            broker.bench.set(SIZE, PARTITION, GIB);
+        }
+        let outcome = broker.run(minutes(if is_trimmed { 1 } else { 12 }));
+        assert_eq!(cause(outcome.finding("disk-filling")), "local-segments-kept");
+    }
+}
+
+#[test]
+fn segments_are_not_purged_only_once_kafka_has_had_time_for_them() {
+    let mut broker = tiered();
     assert_eq!(cause(broker.run(hours(1)).finding("disk-filling")), "local-segments-kept");
 
     broker.bench.topic_setting("orders", "local.retention.ms", 600_000);
-    assert_eq!(cause(broker.run(minutes(6)).finding("disk-filling")), "local-segments-kept");
-    let outcome = broker.run(minutes(6));
+    assert_eq!(cause(broker.run(minutes(24)).finding("disk-filling")), "local-segments-kept");
+    let outcome = broker.run(minutes(2));
     let finding = outcome.finding("disk-filling");
     assert_eq!(cause(finding), "not-purged");
     assert!(

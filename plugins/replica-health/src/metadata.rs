@@ -1,11 +1,13 @@
 //! The `metadata-errors` rule. A node never returns to a change that it failed to apply, so the
-//! fault lasts as long as Kafka's counts do: until the node restarts.
+//! fault lasts as long as Kafka's counts do: until the node restarts. But a controller also
+//! counts exceptions that it recovers from, so only a rise of its count is critical.
 
 use brokerguard_sdk::prelude::*;
 
-use crate::{ReplicaHealth, instant_rule, node};
+use crate::{ReplicaHealth, node, rule};
 
 const ERRORS: &str = "kafka.metadata.errors";
+const CONTROLLER: &str = "controller";
 
 struct Stage {
     label: &'static str,
@@ -33,18 +35,19 @@ const STAGES: [Stage; 3] = [
             --safe-to-stop`, and restart it. If many nodes have this, restart one at a time.",
     },
     Stage {
-        label: "controller",
+        label: CONTROLLER,
         cause: "controller-fault",
         failed_to: "process metadata as a controller",
-        advice: "Search this node's logs for \"Encountered\" to find the fault, and fix its cause. \
-            Then run `brokerguard check --safe-to-stop`, and restart it. Never restart two \
-            controllers at once.",
+        advice: "Search this node's logs for \"Encountered\" to find the fault. A controller recovers \
+            from most faults, and a restart then only clears the count. If it is a \"metadata \
+            publishing fault\", or it recurs, fix its cause. Then run `brokerguard check \
+            --safe-to-stop`, and restart the node. Never restart two controllers at once.",
     },
 ];
 
 pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
-    policy.reads_latest([ERRORS]);
-    instant_rule(policy, "metadata-errors", metadata_errors)
+    policy.reads([ERRORS]);
+    rule(policy, "metadata-errors", metadata_errors)
         .summary("This node failed to load or apply metadata")
         .never_muted();
 }
@@ -56,13 +59,21 @@ fn metadata_errors(_: &ReplicaHealth, round: &Round) -> Judged {
             continue;
         };
         let who = round.node().id.map_or("This node".into(), |id| format!("Node {id}"));
-        let summary = format!(
-            "{who} has failed to {} {} since it started, so its view of the cluster may be wrong",
-            stage.failed_to,
-            human::count(errors.value, "time")
-        );
-        round.report(Finding::new(summary).cause(stage.cause).advice(stage.advice));
+        let times = human::count(errors.value, "time");
+        let failed = format!("{who} has failed to {} {times} since it started", stage.failed_to);
+        let finding = if stage.label == CONTROLLER && !has_risen(round, errors)? {
+            Finding::new(format!("{failed}. The count is not rising")).severity(Severity::Warning)
+        } else {
+            Finding::new(format!("{failed}, so its view of the cluster may be wrong"))
+        };
+        round.report(finding.cause(stage.cause).advice(stage.advice));
         return Ok(());
     }
     node::keep_findings_until_running(round)
+}
+
+/// A restart resets the count, so the first and the last point alone could hide a rise.
+fn has_risen(round: &Round, errors: &Row) -> Result<bool, Unknown> {
+    let rows = round.query(ERRORS).matching_all(&errors.labels).points().rows()?;
+    Ok(rows.iter().any(|row| row.points.windows(2).any(|pair| pair[1].value > pair[0].value)))
 }

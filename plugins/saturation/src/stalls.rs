@@ -71,3 +71,27 @@ pub(crate) fn intervals(round: &Round) -> Result<Vec<Interval>, Unknown> {
 fn value_at(points: &[Point], at: Duration) -> Option<f64> {
     points.binary_search_by_key(&at, |point| point.at).ok().map(|index| points[index].value)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The runbook gives these figures.
+    #[test]
+    fn many_quick_appends_hide_a_stall() {
+        for (delayed, delay, limit) in [(1.0, 1.0, 3.0), (8.0, 0.5, 4.0), (8.0, 1.0, 24.0)] {
+            // Each of the other appends takes a millisecond.
+            let is_seen = |others: f64| {
+                let interval = Interval {
+                    from: Duration::ZERO,
+                    to: seconds(10),
+                    requests: delayed + others / 0.001,
+                    time: delayed * delay + others,
+                    squares: delayed * delay * delay + others * 0.001,
+                };
+                interval.has_stall(0.25)
+            };
+            assert!(is_seen(limit) && !is_seen(limit * 1.05), "{delayed} by {delay} s");
+        }
+    }
+}

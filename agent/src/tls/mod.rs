@@ -18,7 +18,7 @@ use std::{
 };
 
 pub use explain::explain_unsupported;
-pub use peek::{PeekError, peek};
+pub use peek::{PeekError, SentChain, peek};
 use rustls::{
     ClientConfig,
     crypto::{CryptoProvider, aws_lc_rs},

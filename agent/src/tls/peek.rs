@@ -27,10 +27,18 @@ pub enum PeekError {
     Handshake(#[from] rustls::Error),
 }
 
-/// Returns the certificate in the server's chain that expires first. It blocks for up to `timeout`.
-pub fn peek(name: &str, address: SocketAddr, timeout: Duration) -> Result<Certificate, PeekError> {
+/// The certificates of a server whose expiry matters.
+#[derive(Clone, Debug)]
+pub struct SentChain {
+    pub leaf: Certificate,
+    /// This is the issuer that expires first, if it does so before the leaf.
+    pub issuer: Option<Certificate>,
+}
+
+/// It blocks for up to `timeout`.
+pub fn peek(name: &str, address: SocketAddr, timeout: Duration) -> Result<SentChain, PeekError> {
     let deadline = Instant::now() + timeout;
-    let recorder = Arc::new(Recorder { name: name.into(), earliest: OnceLock::new() });
+    let recorder = Arc::new(Recorder { name: name.into(), chain: OnceLock::new() });
     let config = ClientConfig::builder_with_provider(super::provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -47,10 +55,10 @@ pub fn peek(name: &str, address: SocketAddr, timeout: Duration) -> Result<Certif
             return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
         }
         let processed = tls.process_new_packets().map(drop);
-        if let Some(certificate) = recorder.earliest.get() {
+        if let Some(chain) = recorder.chain.get() {
             // A socket that is closed with unread data would reset the connection.
             let _ = drain(&mut socket, deadline);
-            return Ok(certificate.clone());
+            return Ok(chain.clone());
         }
         processed?;
     }
@@ -79,7 +87,7 @@ fn limit_waits(socket: &TcpStream, deadline: Instant) -> io::Result<()> {
 #[derive(Debug)]
 struct Recorder {
     name: String,
-    earliest: OnceLock<Certificate>,
+    chain: OnceLock<SentChain>,
 }
 
 impl ServerCertVerifier for Recorder {
@@ -92,13 +100,10 @@ impl ServerCertVerifier for Recorder {
         _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let describe = |der: &CertificateDer<'_>| super::describe(&self.name, der);
-        let mut earliest = describe(leaf).ok_or(CertificateError::BadEncoding)?;
-        for issuer in intermediates.iter().filter_map(describe) {
-            if issuer.expires < earliest.expires {
-                earliest = issuer;
-            }
-        }
-        let _ = self.earliest.set(earliest);
+        let leaf = describe(leaf).ok_or(CertificateError::BadEncoding)?;
+        let earliest = intermediates.iter().filter_map(describe).min_by_key(|it| it.expires);
+        let issuer = earliest.filter(|issuer| issuer.expires < leaf.expires);
+        let _ = self.chain.set(SentChain { leaf, issuer });
         Err(CertificateError::ApplicationVerificationFailure.into())
     }
 
@@ -138,8 +143,9 @@ mod tests {
 
     use super::*;
 
-    /// This is the start of 2020, in milliseconds.
+    /// These are the starts of 2020 and of 2090, in milliseconds.
     const EXPIRED: u64 = 1_577_836_800_000;
+    const VALID: u64 = 3_786_912_000_000;
 
     fn expiring(year: i32, key: &KeyPair) -> CertificateDer<'static> {
         let mut params = CertificateParams::default();
@@ -148,8 +154,11 @@ mod tests {
     }
 
     #[test]
-    fn the_earliest_expiry_is_read_and_the_server_gets_no_alert() {
-        for (version, years) in [(&TLS12, [2020, 2090]), (&TLS13, [2090, 2020])] {
+    fn the_leaf_and_an_earlier_issuer_are_read_and_the_server_gets_no_alert() {
+        for (version, years, expected) in [
+            (&TLS12, [2020, 2090, 2090], (EXPIRED, None)),
+            (&TLS13, [2090, 2080, 2020], (VALID, Some(EXPIRED))),
+        ] {
             let key = KeyPair::generate().unwrap();
             let chain = years.map(|year| expiring(year, &key)).to_vec();
             let config = ServerConfig::builder_with_provider(crate::tls::provider())
@@ -164,8 +173,9 @@ mod tests {
                 let mut tls = ServerConnection::new(Arc::new(config)).unwrap();
                 tls.complete_io(&mut listener.accept().unwrap().0).unwrap_err().kind()
             });
-            let certificate = peek("SSL", address, Duration::from_secs(60)).unwrap();
-            assert_eq!(certificate.expires.as_millis(), EXPIRED);
+            let sent = peek("SSL", address, Duration::from_secs(60)).unwrap();
+            let expiry = |certificate: Certificate| certificate.expires.as_millis();
+            assert_eq!((expiry(sent.leaf), sent.issuer.map(expiry)), expected);
             assert_eq!(server.join().unwrap(), ErrorKind::UnexpectedEof);
         }
     }

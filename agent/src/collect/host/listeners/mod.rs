@@ -23,7 +23,7 @@ use crate::{
     kafka::Client,
     model::Certificate,
     series::{Gap, Labels, Timestamp},
-    tls::PeekError,
+    tls::{PeekError, SentChain},
 };
 
 const QUEUE: &str = "kafka.listener.accept.queue";
@@ -44,8 +44,8 @@ pub(in crate::collect) struct Listeners {
     /// Once known, they stay known, so that a later failure cannot pass for a lack of listeners.
     endpoints: Option<Vec<Endpoint>>,
     error: Option<SurveyError>,
-    /// By name, this has the last certificate that each TLS listener showed.
-    certificates: BTreeMap<String, Certificate>,
+    /// By name, this has the last chain that each TLS listener showed.
+    certificates: BTreeMap<String, SentChain>,
     warnings: Vec<String>,
     totals: Totals,
 }
@@ -214,20 +214,23 @@ fn is_passing(error: &std::io::Error) -> bool {
 fn expiries(
     round: &Round,
     endpoints: &[Endpoint],
-    certificates: &BTreeMap<String, Certificate>,
+    certificates: &BTreeMap<String, SentChain>,
 ) -> SourceOutput {
     let [mut remaining, mut lifetime] = [REMAINING, LIFETIME].map(|name| round.absent(name));
     let now = round.at.to_wall();
     for endpoint in endpoints.iter().filter(|endpoint| endpoint.is_tls) {
-        let Some(&Certificate { issued, expires, .. }) = certificates.get(&endpoint.name) else {
+        let Some(SentChain { leaf, issuer }) = certificates.get(&endpoint.name) else {
             remaining.mark_partial(Gap::Unreadable);
             lifetime.mark_partial(Gap::Unreadable);
             continue;
         };
-        let labels = Labels::new([("listener", endpoint.name.as_str())]);
-        let left = expires.since(now).as_secs_f64() - now.since(expires).as_secs_f64();
-        remaining.values.push((labels.clone(), left));
-        lifetime.values.push((labels, expires.since(issued).as_secs_f64()));
+        for (kind, certificate) in [("leaf", Some(leaf)), ("issuer", issuer.as_ref())] {
+            let Some(&Certificate { issued, expires, .. }) = certificate else { continue };
+            let labels = Labels::new([("listener", endpoint.name.as_str()), ("certificate", kind)]);
+            let left = expires.since(now).as_secs_f64() - now.since(expires).as_secs_f64();
+            remaining.values.push((labels.clone(), left));
+            lifetime.values.push((labels, expires.since(issued).as_secs_f64()));
+        }
     }
     SourceOutput::from_iter([remaining, lifetime])
 }

@@ -18,8 +18,7 @@ use super::{
 use crate::{
     collect::host::mounts::read_proc_file,
     kafka::Client,
-    model::Certificate,
-    tls::{self, PeekError},
+    tls::{self, PeekError, SentChain},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,7 +43,7 @@ pub(super) enum KafkaAccess {
 pub(super) struct Found {
     pub endpoints: Vec<Endpoint>,
     /// By name, this has each TLS listener that was dialled.
-    pub certificates: BTreeMap<String, Result<Certificate, PeekError>>,
+    pub certificates: BTreeMap<String, Result<SentChain, PeekError>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]

@@ -13,18 +13,18 @@ fn surveyed(subject: Subject, outcome: Result<Found, SurveyError>) -> Listeners 
     listeners
 }
 
-fn found(peeked: Result<Certificate, PeekError>) -> Result<Found, SurveyError> {
+fn found(peeked: Result<SentChain, PeekError>) -> Result<Found, SurveyError> {
     let endpoint = Endpoint { name: "SSL".into(), bound: ([127, 0, 0, 1], 0).into(), is_tls: true };
     Ok(Found { endpoints: vec![endpoint], certificates: [("SSL".into(), peeked)].into() })
 }
 
 /// It expired at the start of 1971.
-fn expired() -> Result<Certificate, PeekError> {
+fn expired() -> Result<SentChain, PeekError> {
     let [issued, expires] = [0, 365 * 86_400_000].map(WallTime::from_millis);
-    Ok(Certificate { name: "SSL".into(), issued, expires })
+    Ok(SentChain { leaf: Certificate { name: "SSL".into(), issued, expires }, issuer: None })
 }
 
-fn silence() -> Result<Certificate, PeekError> {
+fn silence() -> Result<SentChain, PeekError> {
     Err(io::Error::from(ErrorKind::TimedOut).into())
 }
 
@@ -47,11 +47,14 @@ fn the_time_left_is_negative_after_the_expiry() {
     fake.run(|round| {
         let expires = round.at.to_wall() - Duration::from_secs(5);
         age = round.at.to_wall().since(expires).as_secs_f64();
-        let certificate = Certificate { name: "SSL".into(), issued: expires, expires };
-        surveyed(STARTED, found(Ok(certificate))).readings(round)
+        let issuer = Certificate { name: "SSL".into(), issued: expires, expires };
+        let leaf = Certificate { expires: expires + Duration::from_secs(60), ..issuer.clone() };
+        surveyed(STARTED, found(Ok(SentChain { leaf, issuer: Some(issuer) }))).readings(round)
     });
-    let left = fake.value(REMAINING, &[("listener", "SSL")]).unwrap();
-    assert!(left < 0.0 && (left + age).abs() < 1.0, "{left}");
+    let [leaf, issuer] = ["leaf", "issuer"]
+        .map(|kind| fake.value(REMAINING, &[("certificate", kind), ("listener", "SSL")]).unwrap());
+    assert!(issuer < 0.0 && (issuer + age).abs() < 1.0, "{issuer}");
+    assert!((leaf - issuer - 60.0).abs() < 1.0, "{leaf}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use crate::{CONNECTIONS, MAPS, PARTITIONS, Resources, growth::Count, maps, rule,
 pub(crate) const DESCRIPTORS: &str = "jvm.file_descriptor.count";
 pub(crate) const DESCRIPTOR_LIMIT: &str = "jvm.file_descriptor.limit";
 
+const SEGMENTS_CAUSE: &str = "segments";
 const RAISE_LIMIT: &str =
     "To gain time with no restart, raise the limit with `prlimit --pid PID --nofile=N:N`.";
 
@@ -18,9 +19,14 @@ pub(crate) fn describe(policy: &mut Manifest<Resources>) {
 }
 
 fn judge(policy: &Resources, round: &Round) -> Judged {
-    if let Some(usage) = Usage::judge(policy, round, DESCRIPTORS, DESCRIPTOR_LIMIT)? {
-        round.report(diagnose(round, &usage).severity(usage.severity));
+    let Some(usage) = Usage::judge(policy, round, DESCRIPTORS, DESCRIPTOR_LIMIT)? else {
+        return Ok(());
+    };
+    let finding = diagnose(round, &usage);
+    if finding.cause.as_deref() == Some(SEGMENTS_CAUSE) && usage.is_excused_by_copying(round) {
+        return Ok(());
     }
+    round.report(finding.severity(usage.severity));
     Ok(())
 }
 
@@ -36,7 +42,7 @@ fn diagnose(round: &Round, usage: &Usage) -> Finding {
         && let Some(listener) = busiest_listener(round, usage)
     {
         let advice = format!(
-            "Find the client with `ss -tn` on the listener's port, and make it close or reuse its connections. Set max.connections.per.ip to stop it. {RAISE_LIMIT}"
+            "Find the client with `ss -tn` on the listener's port, and make it close or reuse its connections. To limit that one address, set max.connections.per.ip.overrides. {RAISE_LIMIT}"
         );
         return Finding::new(format!("{summary}. {listener}")).cause("connections").advice(advice);
     }
@@ -53,7 +59,7 @@ fn diagnose(round: &Round, usage: &Usage) -> Finding {
         let culprit = maps::topic_with_most_segments(round, segments.total);
         let summary = format!("{summary}. It has at least {}{culprit}", segments.text("segment"));
         let advice = format!("{RAISE_LIMIT} {}", maps::FEWER_SEGMENTS);
-        return Finding::new(summary).cause("segments").advice(advice);
+        return Finding::new(summary).cause(SEGMENTS_CAUSE).advice(advice);
     }
 
     let advice = format!("See what is open with `ls -l /proc/PID/fd`. {RAISE_LIMIT}");

@@ -13,6 +13,8 @@ pub(crate) const UPTIME: &str = "jvm.uptime";
 pub(crate) const STATE: &str = "kafka.broker.state";
 const RUNNING: f64 = 3.0;
 const PARTS: u32 = 4;
+/// Any burst of load can look steady for less than this, however short the window is set.
+const BRIEF: Duration = Duration::from_secs(60);
 
 pub(crate) fn describe(policy: &mut Manifest<Resources>) {
     policy.reads([STATE]);
@@ -27,6 +29,12 @@ pub(crate) struct Growth {
     pub span: Duration,
     /// This is the present value, without the latest bursts.
     pub level: f64,
+}
+
+impl Growth {
+    pub(crate) fn is_brief(&self) -> bool {
+        self.span < BRIEF
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -129,7 +137,8 @@ impl<'a> History<'a> {
         let forecast = |growth: Growth, horizon: Duration| {
             let left = (limit - growth.level).max(0.0) / growth.rate;
             let left = Duration::try_from_secs_f64(left).ok()?;
-            Some(Forecast { growth, left, is_near: left < horizon * patience })
+            let is_credible = !growth.is_brief() || growth.level >= limit / 2.0;
+            Some(Forecast { growth, left, is_near: is_credible && left < horizon * patience })
         };
         let steady = views.map(|(span, horizon)| forecast(self.steady_growth(span)?, horizon));
         let mut near = steady.into_iter().flatten().find(|forecast| forecast.is_near);

@@ -2,6 +2,7 @@
 //! certificates of its listeners expire.
 
 mod certificates;
+mod copying;
 mod descriptors;
 mod growth;
 mod heap;
@@ -42,7 +43,7 @@ impl Default for Resources {
             use_critical: 0.95,
             producer_id_expiration: Period(hours(24)),
             producer_id_heap: 0.25,
-            certificate_warning: Period(hours(30 * 24)),
+            certificate_warning: Period(hours(21 * 24)),
             certificate_critical: Period(hours(3 * 24)),
         }
     }
@@ -52,6 +53,7 @@ impl Policy for Resources {
     fn describe(&self, policy: &mut Manifest<Self>) {
         policy.reads([CONNECTIONS, MAPS, PARTITIONS, PRODUCER_IDS]);
         growth::describe(policy);
+        copying::describe(policy);
         // The heap's rule runs first, because the rule for producer ids folds into it.
         heap::describe(policy);
         producer_ids::describe(policy);

@@ -16,6 +16,9 @@ pub(crate) fn describe(policy: &mut Manifest<Resources>) {
 
 fn judge(policy: &Resources, round: &Round) -> Judged {
     let Some(usage) = Usage::judge(policy, round, MAPS, MAP_LIMIT)? else { return Ok(()) };
+    if usage.is_excused_by_copying(round) {
+        return Ok(());
+    }
     let summary = format!(
         "{}. Each segment maps up to two index files{}",
         usage.summary("memory maps"),

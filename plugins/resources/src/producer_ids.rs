@@ -4,24 +4,26 @@ use brokerguard_sdk::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    PRODUCER_IDS, Resources, firing_alert,
+    PRODUCER_IDS, Resources,
+    copying::is_copying_replicas,
+    firing_alert,
     growth::{self, Count, Growth, History},
     heap, rule,
 };
 
 pub(crate) const TOPIC_RATE: &str = "kafka.topic.producer.rate";
 pub(crate) const TOPIC_USUAL_RATE: &str = "kafka.topic.producer.usual_rate";
-pub(crate) const REASSIGNMENT: &str = "kafka.reassignment.io";
 
 /// A broker keeps about this much heap for an id in a partition.
 const BYTES_PER_ID: f64 = 300.0;
 /// Daily peaks stay below this multiple of the mean rate.
 const UNUSUAL: f64 = 4.0;
+/// Applications that start can bring this many ids, however small the heap and the window are.
+const LEAST_GAIN: f64 = 1_000.0;
 
 pub(crate) const ADVICE: &str = "Find the application that makes a new producer for each request. Stop it, or make it reuse one producer. To free the ids sooner, lower producer.id.expiration.ms with kafka-configs, but keep it above the producers' delivery.timeout.ms. A larger heap only delays the failure, and a restart loads the ids again.";
 
 pub(crate) fn describe(policy: &mut Manifest<Resources>) {
-    policy.reads([REASSIGNMENT]);
     policy.reads_latest([TOPIC_RATE, TOPIC_USUAL_RATE]);
     // The hold gives a fast leak time to be reported as `heap-exhaustion` alone.
     rule(policy, "producer-ids-growing", judge)
@@ -44,11 +46,11 @@ fn judge(policy: &Resources, round: &Round) -> Judged {
         history.mean_growth(window).filter(|growth| growth.rate > harmful_rate / 2.0)
     } else {
         // Kafka expires ids every 10 minutes, and between two passes they always rise.
-        let has_lasted = |it: &Growth| ids.value - before > it.rate * window.as_secs_f64() / 2.0;
+        let has_lasted =
+            |it: &Growth| ids.value - before > LEAST_GAIN.max(it.rate * window.as_secs_f64() / 2.0);
         history.steady_growth(window).filter(|growth| growth.rate > threshold).filter(has_lasted)
     };
-    // A replica that moves here brings a day of ids within minutes.
-    if firing.is_none() && is_receiving_replicas(round) {
+    if firing.is_none() && is_copying_replicas(round) {
         return Ok(());
     }
 
@@ -88,11 +90,6 @@ fn judge(policy: &Resources, round: &Round) -> Judged {
     );
     round.report(Finding::new(summary).labels(&labels).advice(ADVICE));
     Ok(())
-}
-
-fn is_receiving_replicas(round: &Round) -> bool {
-    let copied = round.query(REASSIGNMENT).matching("direction", "in").increase();
-    copied.answer().sum().is_some_and(|bytes| bytes > 0.0)
 }
 
 /// The topic that gains the most producer ids.

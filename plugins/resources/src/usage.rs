@@ -3,7 +3,9 @@
 use brokerguard_sdk::prelude::*;
 
 use crate::{
-    Resources, firing_alert,
+    Resources,
+    copying::is_copying_replicas,
+    firing_alert,
     growth::{self, Forecast, Growth, History},
     severity,
 };
@@ -14,6 +16,8 @@ pub(crate) struct Usage {
     pub severity: Severity,
     limit: f64,
     forecast: Option<Forecast>,
+    /// The level is not high, and no finding fires yet.
+    is_new_forecast: bool,
 }
 
 impl Usage {
@@ -41,13 +45,25 @@ impl Usage {
         let forecast = history.forecast(limit, firing.is_some());
         let by_forecast = forecast.filter(|it| it.is_near).map(|_| Severity::Warning);
         if let Some(severity) = by_level.or(by_forecast) {
-            return Ok(Some(Self { used: count.value, severity, limit, forecast }));
+            let is_new_forecast = by_level.is_none() && firing.is_none();
+            return Ok(Some(Self {
+                used: count.value,
+                severity,
+                limit,
+                forecast,
+                is_new_forecast,
+            }));
         }
         age?;
         if firing.is_some() {
             history.require_whole_window()?;
         }
         Ok(None)
+    }
+
+    /// Ask this only about growth that segments explain.
+    pub(crate) fn is_excused_by_copying(&self, round: &Round) -> bool {
+        self.is_new_forecast && is_copying_replicas(round)
     }
 
     pub(crate) fn growth(&self) -> Option<Growth> {

@@ -34,7 +34,7 @@ const SUSPECTS: [Suspect; 3] = [
         series: CONNECTIONS,
         noun: "connection",
         bytes: 100_000.0,
-        advice: "Find the client with `ss -tn`, and make it close or reuse its connections. Set max.connections.per.ip to stop it.",
+        advice: "Find the client with `ss -tn`, and make it close or reuse its connections. To limit that one address, set max.connections.per.ip.overrides.",
     },
     Suspect {
         cause: "partitions",
@@ -65,6 +65,10 @@ impl Cause {
         });
         // Each new producer also makes a connection, so the order of the suspects decides.
         shares.find(|(share, _)| *share >= 0.5).map(|(_, cause)| cause)
+    }
+
+    pub(super) fn comes_with_replicas(&self) -> bool {
+        self.suspect.series != CONNECTIONS
     }
 }
 

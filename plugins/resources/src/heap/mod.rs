@@ -13,8 +13,10 @@ pub(crate) use pool::Pool;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Resources, firing_alert,
-    growth::{self, Forecast, History},
+    Resources,
+    copying::is_copying_replicas,
+    firing_alert,
+    growth::{self, Forecast, Growth, History},
     rule, severity,
 };
 
@@ -83,6 +85,12 @@ fn finding(policy: &Resources, round: &Round) -> Result<Option<Finding>, Unknown
     if by_level.is_some() || near.is_some() {
         cause = Cause::find(round, forecast.map(|forecast| forecast.growth), level);
     }
+    if by_level.is_none()
+        && firing.is_none()
+        && near.is_some_and(|near| is_ordinary(round, near.growth, cause.as_ref()))
+    {
+        return Ok(None);
+    }
     let is_proven = by_level.is_some() || cause.is_some() || was_collected;
     let by_forecast = near.and_then(|Forecast { growth, left, .. }| {
         let critical = if firing == Some(Severity::Critical) { window } else { window / 2 };
@@ -113,6 +121,14 @@ fn finding(policy: &Resources, round: &Round) -> Result<Option<Finding>, Unknown
         summary += ". No collection has confirmed this yet";
     }
     Ok(Some(cause::finding(round, summary, cause).severity(severity)))
+}
+
+/// Says whether a copy of replicas or a burst of load can explain the growth.
+fn is_ordinary(round: &Round, growth: Growth, cause: Option<&Cause>) -> bool {
+    match cause {
+        Some(cause) => cause.comes_with_replicas() && is_copying_replicas(round),
+        None => growth.is_brief(),
+    }
 }
 
 /// G1 frees its old generation in steps, and reports a high level after the first ones.

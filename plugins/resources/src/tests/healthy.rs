@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, f64::consts::TAU};
 
 use super::*;
-use crate::producer_ids::REASSIGNMENT;
+use crate::copying::REASSIGNMENT;
 
 const DAY: u64 = 86_400;
 /// This is in hours.

@@ -134,13 +134,3 @@ fn an_agent_that_starts_anywhere_in_a_sawtooth_does_not_take_it_for_a_leak() {
         }
     }
 }
-
-#[test]
-fn a_fast_leak_is_told_with_short_windows() {
-    let mut broker = Broker::new(Collector::Serial, 0.2);
-    broker.interval = seconds(1);
-    broker.bench.rule(RULE).window(seconds(10)).hold(seconds(3));
-    assert!(broker.run(seconds(30)).is_quiet());
-    broker.gains.heap = 0.8 / 30.0;
-    assert!(broker.run_until(RULE, seconds(16)).is_some());
-}

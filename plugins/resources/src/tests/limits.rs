@@ -35,6 +35,7 @@ fn each_cause_is_named_with_a_countdown() {
         let countdown = "The broker runs out of file descriptors in about 1";
         assert!(finding.summary.starts_with(countdown), "{}", finding.summary);
         assert!(finding.summary.contains(evidence), "{}", finding.summary);
+        assert_eq!(finding.advice.contains("per.ip.overrides"), cause == "connections");
     }
 }
 

@@ -1,9 +1,11 @@
 mod certificates;
+mod copying;
 mod healthy;
 mod heap;
 mod jvm;
 mod limits;
 mod producer_ids;
+mod short_windows;
 
 use std::time::Duration;
 

@@ -11,6 +11,13 @@ use crate::{
 };
 
 const ALONE: Fault = Fault { alone: true, ..Fault::USUAL };
+/// A small disk is full within minutes. The machine's own, which other programs write to, is not.
+const SMALL_DISKS_ONLY: &str = "
+[policy.capacity.settings]
+full_warning = '30m'
+full_critical = '30m'
+";
+
 const FILLING: Fault = Fault { rule: "disk-filling", obstacle: no_small_disks, ..ALONE };
 
 const SEGMENTS: u32 = 15_000;
@@ -121,7 +128,11 @@ pub(super) fn log_dir() -> Suite {
             ..FILLING
         },
     ];
-    Suite { cluster: |cluster| cluster.small_disk(1, 200), config: SHORT.into(), faults }
+    Suite {
+        cluster: |cluster| cluster.small_disk(1, 200),
+        config: [SHORT, SMALL_DISKS_ONLY].concat(),
+        faults,
+    }
 }
 
 pub(super) fn application_log() -> Suite {
@@ -133,7 +144,7 @@ pub(super) fn application_log() -> Suite {
     };
     Suite {
         cluster: |cluster| cluster.small_application_log_disk(100),
-        config: SHORT.into(),
+        config: [SHORT, SMALL_DISKS_ONLY].concat(),
         faults: vec![logs],
     }
 }

@@ -49,8 +49,9 @@ fn the_built_in_policies_evaluate_on_the_real_host() {
     assert_eq!(summaries, ["Broker 7 does not answer"]);
     assert!(verdict.is_undecided("under-replicated", &Default::default()));
 
+    // Of the two policies that read the lag, `resources` has the longer window.
     let history = |name| runner.plan().history(name).as_secs();
-    assert_eq!((history("kafka.max.lag"), history("kafka.partition.is_at_min_isr")), (300, 0));
+    assert_eq!((history("kafka.max.lag"), history("kafka.partition.is_at_min_isr")), (720, 0));
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Audits the cluster for unsafe topics and forgotten replication throttles.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use brokerguard_sdk::human;
 use itertools::Itertools;
@@ -19,6 +22,9 @@ const THROTTLE_RATES: [&str; 2] =
 const THROTTLE_LISTS: [&str; 2] =
     ["leader.replication.throttled.replicas", "follower.replication.throttled.replicas"];
 const MOST_NAMED: usize = 5;
+
+/// The throttle rates that are set on each broker, or with `None` on all of them.
+type Rates = BTreeMap<Option<i32>, BTreeSet<&'static str>>;
 
 struct AuditedTopic {
     name: Arc<str>,
@@ -39,16 +45,14 @@ pub(super) async fn examine(client: &Client, cluster: &Cluster, address: &str) -
     let mut items = unsafe_topics(&topics, cluster);
     items.extend(refusals.into_iter().next().map(|error| skip("some topics", error)));
 
-    let mut throttled_brokers = Vec::new();
+    let mut rates = Rates::new();
     for &broker in cluster.brokers.keys() {
-        match has_throttle(client, broker).await {
-            Ok(true) => throttled_brokers.push(broker),
-            Ok(false) => {}
-            Err(error) => items.push(skip(&format!("the throttle of broker {broker}"), error)),
+        if let Err(error) = add_rates(client, broker, &mut rates).await {
+            items.push(skip(&format!("the throttle of broker {broker}"), error));
         }
     }
     items.push(match client.reassignments().await {
-        Ok(moves) => throttles(&topics, &throttled_brokers, moves.len(), address),
+        Ok(moves) => throttles(&topics, &rates, moves.len(), address),
         Err(error) => skip("the throttles", error),
     });
     items
@@ -68,19 +72,21 @@ async fn read_topics(client: &Client, cluster: &Cluster) -> Result<Vec<Result<Au
     Ok(topics)
 }
 
-async fn has_throttle(client: &Client, broker: i32) -> Result<bool> {
+async fn add_rates(client: &Client, broker: i32, rates: &mut Rates) -> Result<()> {
     for key in THROTTLE_RATES {
-        if client.broker_setting(broker, key).await?.iter().any(is_limit) {
-            return Ok(true);
+        for Setting { value, source } in client.broker_setting(broker, key).await? {
+            // Kafka applies only a rate that was set at run time. Its largest number is no limit.
+            let owner = match source {
+                SettingSource::Broker => Some(broker),
+                SettingSource::Cluster => None,
+                _ => continue,
+            };
+            if value.is_some_and(|value| value.parse() != Ok(i64::MAX)) {
+                rates.entry(owner).or_default().insert(key);
+            }
         }
     }
-    Ok(false)
-}
-
-/// Kafka applies only a rate that was set at run time, and its largest number means no limit.
-fn is_limit(rate: &Setting) -> bool {
-    matches!(rate.source, SettingSource::Broker | SettingSource::Cluster)
-        && rate.value.as_ref().is_some_and(|value| value.parse() != Ok(i64::MAX))
+    Ok(())
 }
 
 impl AuditedTopic {
@@ -109,8 +115,8 @@ impl AuditedTopic {
             .is_ok_and(|least: usize| least > 1 && self.replicas <= least)
     }
 
-    fn is_throttled(&self) -> bool {
-        THROTTLE_LISTS.iter().any(|key| !self.setting(key).is_empty())
+    fn throttle_lists(&self) -> BTreeSet<&'static str> {
+        THROTTLE_LISTS.into_iter().filter(|key| !self.setting(key).is_empty()).collect()
     }
 }
 
@@ -153,12 +159,12 @@ fn unsafe_topics(topics: &[AuditedTopic], cluster: &Cluster) -> Vec<CheckResult>
 
 fn throttles(
     topics: &[AuditedTopic],
-    brokers: &[i32],
+    rates: &Rates,
     reassigning: usize,
     address: &str,
 ) -> CheckResult {
-    let topics = topics.iter().filter(|topic| topic.is_throttled()).collect_vec();
-    if topics.is_empty() && brokers.is_empty() {
+    let topics = topics.iter().filter(|topic| !topic.throttle_lists().is_empty()).collect_vec();
+    if topics.is_empty() && rates.is_empty() {
         return AUDIT.pass("no replication throttle is set");
     }
     if reassigning > 0 {
@@ -166,31 +172,36 @@ fn throttles(
         return AUDIT.pass(format!("a replication throttle is set, for the move of {partitions}"));
     }
     let mut places = Vec::new();
-    if !brokers.is_empty() {
-        let count = human::count(brokers.len() as f64, "broker");
-        places.push(format!("{count} ({})", human::list(brokers, MOST_NAMED)));
+    if rates.contains_key(&None) {
+        places.push("all brokers".into());
+    } else if !rates.is_empty() {
+        let count = human::count(rates.len() as f64, "broker");
+        places.push(format!("{count} ({})", human::list(rates.keys().flatten(), MOST_NAMED)));
     }
     if !topics.is_empty() {
         places.push(names(&topics));
     }
-    let delete = |kind: &str, name: &str, keys: [&str; 2]| {
+    // The tool refuses to delete a key that is not set.
+    let delete = |entity: String, keys: &BTreeSet<&str>| {
+        let (address, keys) = (quoted(address), keys.iter().join(","));
         format!(
-            "kafka-configs.sh --bootstrap-server {} --command-config admin.properties --alter \
-             --entity-type {kind} --entity-name {} --delete-config {}",
-            quoted(address),
-            quoted(name),
-            keys.join(",")
+            "kafka-configs.sh --bootstrap-server {address} --command-config admin.properties \
+             --alter {entity} --delete-config {keys}"
         )
     };
-    let commands = brokers.iter().map(|id| delete("brokers", &id.to_string(), THROTTLE_RATES));
-    let commands =
-        commands.chain(topics.iter().map(|topic| delete("topics", &topic.name, THROTTLE_LISTS)));
+    let of_brokers = rates.iter().map(|(broker, keys)| match broker {
+        Some(id) => delete(format!("--broker {id}"), keys),
+        None => delete("--broker-defaults".into(), keys),
+    });
+    let of_topics = topics
+        .iter()
+        .map(|topic| delete(format!("--topic {}", quoted(&topic.name)), &topic.throttle_lists()));
     let text = format!(
         "a replication throttle is set on {}, and nothing is being reassigned. It can keep a \
          restarted broker from catching up; remove it:",
         places.join(" and ")
     );
-    CheckResult { commands: commands.collect(), ..AUDIT.warn(text) }
+    CheckResult { commands: of_brokers.chain(of_topics).collect(), ..AUDIT.warn(text) }
 }
 
 fn names(topics: &[&AuditedTopic]) -> String {
@@ -252,8 +263,15 @@ mod tests {
     #[test]
     fn a_throttle_is_forgotten_only_if_nothing_moves() {
         let topics = [topic(&cluster(&[]), &[1, 2], &[(THROTTLE_LISTS[1], "0:2")])];
-        assert_eq!(throttles(&topics, &[2], 1, "kafka:9092").level, Level::Pass);
-        let forgotten = throttles(&topics, &[2], 0, "kafka:9092");
-        assert_eq!((forgotten.level, forgotten.commands.len()), (Level::Warn, 2));
+        let rates = Rates::from([(Some(2), [THROTTLE_RATES[0]].into())]);
+        assert_eq!(throttles(&topics, &rates, 1, "kafka:9092").level, Level::Pass);
+        let forgotten = throttles(&topics, &rates, 0, "kafka:9092");
+        assert_eq!(forgotten.level, Level::Warn);
+        let changes = forgotten.commands.iter().map(|it| it.split_once("--alter ").unwrap().1);
+        let expected = [
+            "--broker 2 --delete-config leader.replication.throttled.rate",
+            "--topic orders --delete-config follower.replication.throttled.replicas",
+        ];
+        assert_eq!(changes.collect_vec(), expected);
     }
 }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use brokerguard::{
     collect::Collector,
     model::{Demand, ReadPlan, RequestList},
-    series::Labels,
+    series::{Gap, Labels},
 };
 use brokerguard_lab::{Cluster, KAFKA_3_9, KAFKA_4_4, Producer, Topic, wait_until};
 
@@ -33,7 +33,11 @@ impl Reader {
         }]);
         let round = || {
             let snapshot = self.0.collect(&plan, SystemTime::now().into());
-            let reading = snapshot.readings.iter().find(|it| *it.metric.name == *name).unwrap();
+            let reading = snapshot.readings.iter().find(|it| *it.metric.name == *name);
+            // A new request has no answer until the pause after the last read is over.
+            let Some(reading) = reading else {
+                return (Rows::new(), Some(Gap::NotRequested), snapshot.warnings.clone());
+            };
             let mut rows = reading.values.clone();
             rows.retain(|(labels, _)| labels.get("topic").is_none_or(|own| own == topic));
             (rows, reading.gap(), snapshot.warnings.clone())

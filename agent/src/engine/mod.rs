@@ -133,6 +133,7 @@ impl Engine {
         let Snapshot { at, node, topics, sources, readings, .. } = input.snapshot;
         let (at, plan) = (*at, self.plan());
         self.record(at, readings, &plan);
+        self.store.forget_answers_before(at);
         self.record(at, &input.self_report.readings, &plan);
 
         let mut verdicts = self.policies.evaluate(&Evidence {

@@ -29,6 +29,7 @@ pub(super) struct Family {
     /// When it was last recorded. Only a series with a point at that time has a current value.
     pub at: Timestamp,
     last_readable: Option<Timestamp>,
+    is_on_request: bool,
     pub series: BTreeMap<Labels, Series>,
     /// The most labels that any of its series has had.
     most_labels: usize,
@@ -58,12 +59,14 @@ impl Store {
             gap: None,
             at,
             last_readable: None,
+            is_on_request: false,
             series: BTreeMap::new(),
             most_labels: 0,
         });
         family.metric = metric.clone();
         family.gap = reading.gap();
         family.at = at;
+        family.is_on_request = reading.answered.is_some();
 
         let (ended, last_readable) = (&mut self.ended, family.last_readable);
         let mut add = |series: &mut Series, labels: &Labels, mut value: f64| {
@@ -108,11 +111,21 @@ impl Store {
 
     /// Forgets every name that was last recorded before `at`.
     pub fn forget_before(&mut self, at: Timestamp) {
+        self.forget(at, |_| true);
+    }
+
+    /// An answer to a request holds only for its own round, so it must not pass for a current one.
+    pub fn forget_answers_before(&mut self, at: Timestamp) {
+        self.forget(at, |family| family.is_on_request);
+    }
+
+    fn forget(&mut self, before: Timestamp, chosen: impl Fn(&Family) -> bool) {
         self.families.retain(|_, family| {
-            if family.at < at {
-                family.end_series_before(at, &mut self.ended);
+            let is_over = family.at < before && chosen(family);
+            if is_over {
+                family.end_series_before(before, &mut self.ended);
             }
-            family.at >= at
+            !is_over
         });
     }
 

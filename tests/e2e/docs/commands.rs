@@ -20,11 +20,13 @@ const KAFKA_TOOLS: [(&str, &str); 5] = [
     ("kafka-transactions.sh", "org.apache.kafka.tools.TransactionsCommand"),
 ];
 /// Other people's programs. They are listed so that a misspelt one of ours is not taken for one.
-const NOT_CHECKED: [&str; 14] = [
+const NOT_CHECKED: [&str; 19] = [
+    "awk",
     "cargo",
     "cd",
     "dpkg",
     "git",
+    "head",
     "id",
     "install",
     "journalctl",
@@ -32,8 +34,11 @@ const NOT_CHECKED: [&str; 14] = [
     "python3",
     "rpm",
     "set",
+    "sort",
+    "ss",
     "systemctl",
     "tar",
+    "uniq",
     "useradd",
 ];
 
@@ -158,12 +163,13 @@ fn every_kafka_command_runs() {
         .set("super.users", "User:ANONYMOUS")
         .start();
     cluster.driver().create_topic("TOPIC");
-    cluster.driver().commit("GROUP", "TOPIC", 0, 0);
     let (address, folder) = (cluster.bootstrap(), Scratch::new("tools"));
     let admin = folder.write("admin.properties", "");
     let mut ran = Vec::new();
     for example in all() {
         let Some(class) = kafka_class(&example) else { continue };
+        // An earlier example may have deleted the group.
+        cluster.driver().commit("GROUP", "TOPIC", 0, 0);
         let mut words: Vec<_> = example.words[1..].iter().map(String::as_str).collect();
         if let Some(at) = words.iter().position(|word| *word == "--bootstrap-server") {
             words.drain(at..at + 2);

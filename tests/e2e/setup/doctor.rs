@@ -100,7 +100,7 @@ fn doctor_reports_each_fault_until_its_fix_is_applied() {
 
 #[test]
 fn doctor_audits_the_cluster() {
-    let cluster = Cluster::builder(KAFKA_4_4).start();
+    let cluster = Cluster::builder(KAFKA_4_1).start();
     let topic = Topic::new("orders").set("leader.replication.throttled.replicas", "0:1");
     cluster.driver().create_topic(topic);
     cluster.driver().set_broker_config(Some(1), "leader.replication.throttled.rate", Some("1000"));

@@ -17,6 +17,7 @@ use crate::{
 const FILES: &[&str] = &[
     include_str!("throughput.toml"),
     include_str!("health.toml"),
+    include_str!("probe.toml"),
     include_str!("requests.toml"),
     include_str!("clients.toml"),
     include_str!("logs.toml"),

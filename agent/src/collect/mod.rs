@@ -227,7 +227,18 @@ impl Collector {
         warnings.extend(self.config.jmx.warning().map(String::from));
         warnings.extend(self.config.export.partitions.misspelt(catalog.names()));
         let unexported = limited.unexported;
-        Snapshot { at, node, sources, readings, unexported, topics, certificates, events, warnings }
+        Snapshot {
+            at,
+            node,
+            sources,
+            readings,
+            unexported,
+            topics,
+            certificates,
+            events,
+            warnings,
+            cluster: None,
+        }
     }
 }
 

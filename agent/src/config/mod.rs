@@ -1,6 +1,7 @@
 //! The configuration file, parsed once into checked types.
 
 mod broker;
+mod cluster;
 pub mod drop_ins;
 mod export;
 mod history;
@@ -19,6 +20,7 @@ use std::{
 };
 
 pub use broker::Broker;
+pub use cluster::Cluster;
 pub use export::{Compression, Export, Filter, Otlp, Protocol, Temporality};
 pub use history::History;
 pub use policy::{Policies, Policy, Timing};
@@ -59,6 +61,7 @@ pub struct Config {
     pub otlp: Otlp,
     pub export: Export,
     pub history: History,
+    pub cluster: Cluster,
     pub policy_defaults: Timing,
     pub policy: BTreeMap<String, Policy>,
     pub remedy: Remedy,

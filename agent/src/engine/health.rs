@@ -1,20 +1,5 @@
-use serde::{Deserialize, Serialize};
-use strum::Display;
-
 use super::Outcome;
-use crate::model::{Mode, PolicyState, PolicyStatus, Severity, SourceHealth, Verdict};
-
-/// The numbers are those of monitoring plugins' exit codes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Health {
-    Ok = 0,
-    Warning = 1,
-    Critical = 2,
-    #[default]
-    Unknown = 3,
-}
+use crate::model::{Health, Mode, PolicyState, PolicyStatus, Severity, SourceHealth, Verdict};
 
 impl Health {
     /// Unknown outranks a warning, since what cannot be seen may be critical.

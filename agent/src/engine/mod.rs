@@ -8,10 +8,10 @@ mod self_check;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use events::MaintenanceWatch;
-pub use health::Health;
 use self_check::SelfCheck;
 pub use self_check::{NAME as AGENT_POLICY, rules as agent_rules};
 
+pub use crate::model::Health;
 use crate::{
     alert::Alerts,
     config::Policies,

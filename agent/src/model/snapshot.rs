@@ -3,7 +3,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{AgentFault, Certificate, Event, Node, Sources, TopicSettings};
+use super::{AgentFault, Certificate, ClusterView, Event, Node, Sources, TopicSettings};
 use crate::series::{Labels, Reading, Sample, Timestamp};
 
 /// By name, the series that policies read but that the export has no room for.
@@ -23,6 +23,8 @@ pub struct Snapshot {
     pub events: Vec<Event>,
     /// What the operator should know about this round, each with its fix.
     pub warnings: Vec<String>,
+    /// `None` without `[cluster]`.
+    pub cluster: Option<Arc<ClusterView>>,
 }
 
 impl Snapshot {

@@ -1,0 +1,14 @@
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+/// The numbers are those of monitoring plugins' exit codes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Health {
+    Ok = 0,
+    Warning = 1,
+    Critical = 2,
+    #[default]
+    Unknown = 3,
+}

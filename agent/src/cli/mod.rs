@@ -12,6 +12,7 @@ mod manual;
 mod metrics;
 mod past;
 mod plugin;
+mod precompile;
 mod record;
 mod reload;
 mod report;
@@ -111,6 +112,8 @@ enum Command {
     Attach(attach::Options),
     /// Run as the broker's user, to list the log dirs that the agent may not read
     ServeLogDirs(serve_log_dirs::Options),
+    /// Compile the built-in policies ahead of time, as the packages do, for a quick first start
+    Precompile(precompile::Options),
     /// Print the completion script for a shell
     Completions { shell: manual::Shell },
     /// Print the man page
@@ -172,6 +175,7 @@ impl Cli {
             },
             Command::Top(options) => top::run(&self.socket(&options.ask)?, options)?,
             Command::Metrics(options) => metrics::run(&self.socket(&options.ask)?, options)?,
+            Command::Precompile(options) => precompile::run(options)?,
             Command::Completions { shell } => manual::completions(*shell)?,
             Command::Attach(options) => attach::run(options)?,
             Command::ServeLogDirs(options) => serve_log_dirs::run(options)?,

@@ -18,7 +18,7 @@ use wasmtime::component::Component;
 use super::{LoadError, Result, limits, sandbox::ENGINE};
 use crate::{files, series::WallTime};
 
-const EXTENSION: &str = "cwasm";
+pub(super) const EXTENSION: &str = "cwasm";
 /// The least recently used files go once there are more, or once they take more room.
 const KEPT_FILES: usize = 100;
 const KEPT_BYTES: u64 = 256 << 20;
@@ -54,8 +54,7 @@ impl Cache {
             }
             return Ok(component);
         }
-        let mut compiled = compile()?;
-        compiled.extend(files::digest(&compiled).into_bytes());
+        let compiled = with_digest(compile()?);
         // A mapped file costs memory only for the pages that are used.
         if self.may_write
             && let Some(path) = &path
@@ -103,6 +102,16 @@ fn is_private(metadata: &fs::Metadata) -> bool {
 
 fn open(path: &Path) -> Option<Component> {
     fs::symlink_metadata(path).ok().filter(is_private)?;
+    open_trusted(path)
+}
+
+pub(super) fn with_digest(mut compiled: Vec<u8>) -> Vec<u8> {
+    compiled.extend(files::digest(&compiled).into_bytes());
+    compiled
+}
+
+/// The caller has made sure that only this user, or the owner of the program, can change the file.
+pub(super) fn open_trusted(path: &Path) -> Option<Component> {
     let bytes = files::read(path, limits::COMPILE_MEMORY).ok()?;
     let (compiled, digest) = bytes.split_at(bytes.len().checked_sub(files::digest(b"").len())?);
     if files::digest(compiled).as_bytes() == digest { map(path) } else { None }
@@ -111,8 +120,8 @@ fn open(path: &Path) -> Option<Component> {
 /// This fails on a file system that is mounted `noexec`.
 #[allow(unsafe_code)]
 fn map(path: &Path) -> Option<Component> {
-    // SAFETY: the file holds what our own compiler made. Only this user can write to the folder,
-    // the digest rules out damage, and the agent replaces such a file but never changes one.
+    // SAFETY: the file holds what our own compiler made. No untrusted user can write to the
+    // folder, the digest rules out damage, and such a file is replaced but never changed.
     unsafe { Component::deserialize_file(&ENGINE, path) }.ok()
 }
 

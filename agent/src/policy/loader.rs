@@ -14,7 +14,7 @@ use super::{
     cache::Cache,
     compiler::IsWanted,
     folder::{self, FileVersion},
-    limits,
+    limits, precompiled,
     sandbox::LinkedComponent,
 };
 use crate::{config::Policies, files};
@@ -235,6 +235,9 @@ fn compile(
     if let Some(same) = in_use.iter().find(|each| each.digest == digest) {
         return Ok(CompiledPolicy { source, ..same.clone() });
     }
-    let component = cache.get_or_compile(&digest, || compiler.compile(&wasm, is_wanted))?;
+    let component = match precompiled::open(&digest) {
+        Some(component) => component,
+        None => cache.get_or_compile(&digest, || compiler.compile(&wasm, is_wanted))?,
+    };
     Ok(CompiledPolicy { source, digest, component: LinkedComponent::new(&component)? })
 }

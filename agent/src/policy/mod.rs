@@ -13,6 +13,7 @@ pub mod limits;
 mod loader;
 mod manifest;
 mod plugin;
+pub mod precompiled;
 mod runner;
 mod sandbox;
 mod set;

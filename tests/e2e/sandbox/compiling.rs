@@ -1,12 +1,17 @@
 //! The compiler's child process, and its cache.
 
 use std::{
-    os::unix::{fs::symlink, process::CommandExt},
+    os::unix::{
+        fs::{PermissionsExt, symlink},
+        process::CommandExt,
+    },
     process::Command,
 };
 
 use brokerguard::policy::Compiler;
-use brokerguard_lab::{AGENT_NAME, Agent, JmxPort, JmxSetup, agent_command, wait_for};
+use brokerguard_lab::{
+    AGENT_NAME, Agent, JmxPort, JmxSetup, Scratch, agent_command, run, wait_for,
+};
 
 use super::*;
 
@@ -151,4 +156,28 @@ fn a_running_agent_still_compiles_after_an_upgrade_has_replaced_its_file() {
     agent.wait_for_status("the plugin", |status| {
         status.policies.iter().any(|each| &*each.name == "tiny" && each.error.is_none())
     });
+}
+
+#[test]
+fn precompiled_policies_are_used_unless_another_user_could_change_them() {
+    let prefix = Scratch::new("precompiled");
+    let program = prefix.join("bin").join(AGENT_NAME);
+    fs::create_dir(prefix.join("bin")).unwrap();
+    fs::copy(agent_command().get_program(), &program).unwrap();
+    let outdated = prefix.join("lib/brokerguard/compiled/outdated.cwasm");
+    fs::create_dir_all(outdated.parent().unwrap()).unwrap();
+    fs::write(&outdated, "").unwrap();
+    let compiles = || {
+        let cache = Scratch::new("cache");
+        let arguments = ["plugin", "inspect", "clients"];
+        run(Command::new(&program).args(arguments).env("XDG_CACHE_HOME", &*cache));
+        cache.join("brokerguard/compiled").exists()
+    };
+
+    run(Command::new(&program).arg("precompile"));
+    assert!(!outdated.exists());
+    assert!(!compiles());
+
+    fs::set_permissions(prefix.join("lib"), fs::Permissions::from_mode(0o775)).unwrap();
+    assert!(compiles());
 }

@@ -27,6 +27,7 @@ const EXAMPLES: &[(&str, &str)] = &[
         "As in the systemd unit that init writes",
         "serve-log-dirs --socket /run/brokerguard-log-dirs/socket /var/lib/kafka",
     ),
+    ("After an install from source", "precompile"),
     ("For a monitoring system", "check"),
     ("Before you stop this node", "check --safe-to-stop --wait 10m"),
     ("Before you go on to the next", "check --ready --wait 30m"),

@@ -55,6 +55,10 @@ type Evaluation = (Result<Verdict, CallError>, ResourceUsage);
 type Export = fn(&Exports, &mut Store<HostState>) -> wasmtime::Result<Result<(), String>>;
 
 pub(super) static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
+    Engine::new(&engine_config()).expect("the engine's settings are fixed and valid")
+});
+
+pub(super) fn engine_config() -> Config {
     let mut config = Config::new();
     config
         .consume_fuel(true)
@@ -66,8 +70,8 @@ pub(super) static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
         .wasm_memory64(false)
         .wasm_backtrace_max_frames(None)
         .generate_address_map(false);
-    Engine::new(&config).expect("the engine's settings are fixed and valid")
-});
+    config
+}
 
 static LINKER: LazyLock<Linker<HostState>> = LazyLock::new(|| {
     let mut linker = Linker::new(&ENGINE);

@@ -237,6 +237,7 @@ impl Collector {
             certificates,
             events,
             warnings,
+            stop_leases: Vec::new(),
             cluster: None,
         }
     }

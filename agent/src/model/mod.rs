@@ -17,6 +17,7 @@ mod recent_events;
 mod requests;
 mod snapshot;
 mod source;
+mod stop_lease;
 pub mod text;
 mod topic_settings;
 mod verdict;
@@ -38,6 +39,7 @@ pub use recent_events::{LogState, RecentEvents};
 pub use requests::{RequestList, Requests};
 pub use snapshot::{SelfReport, Snapshot, Unexported};
 pub use source::{DataSource, SourceHealth, Sources};
+pub use stop_lease::StopLease;
 pub use topic_settings::TopicSettings;
 pub use verdict::{
     Finding, Mode, Muting, Override, Owner, Rule, Severity, Undecided, Verdict, Wish,

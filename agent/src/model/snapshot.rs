@@ -3,7 +3,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{AgentFault, Certificate, ClusterView, Event, Node, Sources, TopicSettings};
+use super::{AgentFault, Certificate, ClusterView, Event, Node, Sources, StopLease, TopicSettings};
 use crate::series::{Labels, Reading, Sample, Timestamp};
 
 /// By name, the series that policies read but that the export has no room for.
@@ -23,6 +23,9 @@ pub struct Snapshot {
     pub events: Vec<Event>,
     /// What the operator should know about this round, each with its fix.
     pub warnings: Vec<String>,
+    /// The latest right to stop of each node, this one included, while it is held or its grace
+    /// lasts. While the topic cannot be read, these are the last that were known.
+    pub stop_leases: Vec<StopLease>,
     /// `None` without `[cluster]`.
     pub cluster: Option<Arc<ClusterView>>,
 }

@@ -104,6 +104,7 @@ fn conditions(entry: &CatalogEntry) -> String {
     nodes.dedup();
     let option = match Export::default().wants_metric(&entry.metric) {
         true => None,
+        false if entry.source == Source::Cluster => Some("needs `[cluster]`; not exported".into()),
         false if entry.metric.name.ends_with(".moving_rate") => {
             Some("exported with `rates`".into())
         }

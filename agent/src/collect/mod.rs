@@ -249,7 +249,8 @@ fn take_wanted_readings(round: &mut Round, has_listener: bool) -> Vec<Reading> {
     for entry in round.catalog.entries() {
         let metric = &entry.metric;
         if round.wanted.keeps(&metric.name) && &*metric.name != budget::SERIES {
-            let is_absent = entry.source == Source::Kafka && !has_listener;
+            let is_absent =
+                entry.source == Source::Cluster || (entry.source == Source::Kafka && !has_listener);
             let coverage = if is_absent { Coverage::Complete } else { Coverage::Partial };
             let given = round.readings.take(&metric.name);
             readings.push(given.unwrap_or_else(|| Reading::new(metric, coverage, [])));

@@ -11,7 +11,7 @@ use super::{
     units,
 };
 use crate::{
-    model::Glob,
+    model::{Glob, PEER_SERIES},
     series::{Labels, Metric, Scope},
 };
 
@@ -32,6 +32,7 @@ impl Export {
     pub fn wants_metric(&self, metric: &Metric) -> bool {
         (metric.scope != Scope::Partition || self.partitions.admits(&metric.name))
             && (self.rates || !metric.name.ends_with(".moving_rate"))
+            && !metric.name.starts_with(PEER_SERIES)
     }
 
     pub fn wants_labels(&self, labels: &Labels) -> bool {

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Alert, Health, Mode, PolicyState};
 use crate::series::{Labels, Timestamp};
 
+/// The series that hold the figures of the other brokers have names that start with this.
+pub const PEER_SERIES: &str = "kafka.peer.";
+
 /// The other agents, as one round sees them.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ClusterView {
@@ -57,6 +60,8 @@ pub enum PeerState {
     Silent(Arc<Summary>),
     /// Its agent stopped in good order, after this summary.
     Stopped(Arc<Summary>),
+    /// Two agents write for this node id. This has the other one's host.
+    Duplicate(Arc<Summary>, String),
     /// Kafka lists the broker, and no agent has written for it.
     NoSummary,
     Unreadable,
@@ -79,12 +84,25 @@ pub struct Summary {
     /// How many more fire, for which the size limit had no room.
     pub findings_left_out: usize,
     pub figures: Vec<Figure>,
+    /// The figures that certainly do not exist on the node. Any other that is missing is unknown.
+    pub absent_figures: Vec<Arc<str>>,
     /// The planned end of the node's maintenance, by this agent's clock.
     pub maintenance_until: Option<Timestamp>,
     /// Of the agent.
     pub version: String,
     pub kafka_version: Option<String>,
     pub policies: Vec<PeerPolicy>,
+}
+
+impl Summary {
+    /// The highest value of the figures that have this name and these labels.
+    pub fn figure(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
+        let is_match = |figure: &&Figure| {
+            &*figure.name == name
+                && labels.iter().all(|(key, value)| figure.labels.get(key) == Some(*value))
+        };
+        self.figures.iter().filter(is_match).map(|figure| figure.value).reduce(f64::max)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -98,7 +116,7 @@ pub struct PeerFinding {
 /// One value of a series that the agents share.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Figure {
-    /// Its name on the node that it is about.
+    /// Such as `kafka.peer.request_handler.idle`.
     pub name: Arc<str>,
     pub labels: Labels,
     pub value: f64,

@@ -27,7 +27,9 @@ pub use action_kind::ActionKind;
 pub use agent_fault::{AgentFault, AgentRule};
 pub use alert::{Alert, AlertState, Transition};
 pub use certificate::Certificate;
-pub use cluster::{ClusterView, Figure, Peer, PeerFinding, PeerPolicy, PeerState, Summary};
+pub use cluster::{
+    ClusterView, Figure, PEER_SERIES, Peer, PeerFinding, PeerPolicy, PeerState, Summary,
+};
 pub use event::{Event, EventKind};
 pub use glob::Glob;
 pub use health::Health;

@@ -8,7 +8,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::{BeanSource, CatalogEntry, CatalogError, Combine, Conversion, Label, Role, Source};
+use super::{
+    BeanSource, CatalogEntry, CatalogError, Combine, Conversion, Label, Role, SharedFigure, Source,
+};
 use crate::{
     config,
     model::Version,
@@ -43,6 +45,7 @@ struct Series {
     skip_zero: bool,
     top: Option<usize>,
     combine: Option<Combine>,
+    shares: Option<SharedFigure>,
 }
 
 #[derive(Default, Deserialize)]
@@ -152,6 +155,10 @@ impl Series {
             skip_zero: self.skip_zero,
             top: self.top,
             combine: self.combine.unwrap_or(default_combine),
+            shares: self
+                .shares
+                .clone()
+                .map(|it| SharedFigure { series: fill(&it.series, words), ..it }),
         })
     }
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use crate::{
     config::{self, toml_file::Invalid},
-    series::Metric,
+    series::{Labels, Metric},
 };
 
 const FILES: &[&str] = &[
@@ -29,6 +29,7 @@ const FILES: &[&str] = &[
     include_str!("groups.toml"),
     include_str!("jvm.toml"),
     include_str!("resources.toml"),
+    include_str!("peers.toml"),
     include_str!("agent.toml"),
 ];
 
@@ -80,6 +81,22 @@ pub struct CatalogEntry {
     /// Only this many of the highest values exist.
     pub top: Option<usize>,
     pub combine: Combine,
+    pub shares: Option<SharedFigure>,
+}
+
+/// How an agent takes a figure for its summary from a series of its own, which a policy may emit.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SharedFigure {
+    pub series: String,
+    /// Only the series with these labels count.
+    pub only: Labels,
+    /// The figure is the counter's increase per second.
+    pub rate: bool,
+    /// The figure is a moving average over about a minute.
+    pub averaged: bool,
+    /// A change is published at once, as one of the findings is.
+    pub at_once: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -91,6 +108,8 @@ pub enum Source {
     Kafka,
     /// The agent computes it, from the host or from other series.
     Agent,
+    /// The other agents share it. It is absent without `[cluster]`, and it is never exported.
+    Cluster,
 }
 
 /// How the values of several beans with the same labels are combined.

@@ -20,11 +20,21 @@ pub struct Record {
     pub offset: i64,
     /// The broker's time, if the topic uses `LogAppendTime`.
     pub at: WallTime,
+    /// It is empty if the record has none.
+    pub key: Vec<u8>,
     /// It is empty for a batch that cannot be read, so that the reader can move past that batch.
     pub value: Vec<u8>,
 }
 
 pub(super) fn encode(value: &[u8], now: WallTime) -> Result<Bytes> {
+    encode_keyed(None, Some(value), now)
+}
+
+pub(super) fn encode_keyed(
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    now: WallTime,
+) -> Result<Bytes> {
     let record = records::Record {
         transactional: false,
         control: false,
@@ -36,8 +46,8 @@ pub(super) fn encode(value: &[u8], now: WallTime) -> Result<Bytes> {
         offset: 0,
         sequence: NO_SEQUENCE,
         timestamp: now.as_millis().cast_signed(),
-        key: None,
-        value: Some(Bytes::copy_from_slice(value)),
+        key: key.map(Bytes::copy_from_slice),
+        value: value.map(Bytes::copy_from_slice),
         headers: Default::default(),
     };
     let options = RecordEncodeOptions { version: MAGIC, compression: Compression::None };
@@ -50,21 +60,21 @@ pub(super) fn encode(value: &[u8], now: WallTime) -> Result<Bytes> {
 /// The records from offset `from` on, in rising order. A batch that is cut short ends the list.
 pub(super) fn decode(mut bytes: &[u8], from: i64) -> Vec<Record> {
     let mut found = Vec::<Record>::new();
-    let mut keep = |offset: i64, at: WallTime, value: &[u8]| {
+    let mut keep = |offset: i64, at: WallTime, key: &[u8], value: &[u8]| {
         if offset >= from && found.last().is_none_or(|last| last.offset < offset) {
-            found.push(Record { offset, at, value: value.to_vec() });
+            found.push(Record { offset, at, key: key.to_vec(), value: value.to_vec() });
         }
     };
     while let Some((base, mut batch)) = next_batch(&mut bytes) {
         // In the formats before this one, the base offset is that of the last record.
         let header = header(&mut batch).unwrap_or_default();
         while header.readable
-            && let Some((delta, value)) = next_record(&mut batch)
+            && let Some((delta, key, value)) = next_record(&mut batch)
             && (0..=header.last_delta).contains(&delta)
         {
-            keep(base.saturating_add(delta), header.at, value);
+            keep(base.saturating_add(delta), header.at, key, value);
         }
-        keep(base.saturating_add(header.last_delta), header.at, &[]);
+        keep(base.saturating_add(header.last_delta), header.at, &[], &[]);
     }
     found
 }
@@ -98,14 +108,14 @@ fn header(batch: &mut &[u8]) -> Option<Header> {
     })
 }
 
-/// Returns the record's offset within the batch, and its value.
-fn next_record<'a>(batch: &mut &'a [u8]) -> Option<(i64, &'a [u8])> {
+/// Returns the record's offset within the batch, its key and its value.
+fn next_record<'a>(batch: &mut &'a [u8]) -> Option<(i64, &'a [u8], &'a [u8])> {
     let record = &mut field(batch)?;
     let _attributes = take(record, 1)?;
     let _time_delta = varint(record)?;
     let delta = varint(record)?;
-    let _key = field(record)?;
-    Some((delta, field(record)?))
+    let key = field(record)?;
+    Some((delta, key, field(record)?))
 }
 
 /// Bytes after their length, which is -1 for null.

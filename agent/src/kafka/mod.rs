@@ -47,7 +47,7 @@ pub use groups::{Commits, Group, Members, Protocol};
 pub use logs::{LogDir, Offset, Offsets, RecordTime, Replica};
 pub use producers::{Producer, Producers};
 pub use quotas::{Entity, Name, Quotas};
-pub use records::Fetched;
+pub use records::{Appended, Fetched};
 pub use rejection::Rejection;
 pub use sasl::TokenError;
 pub use settings::ClientFile;

@@ -2,6 +2,7 @@
 
 use std::slice;
 
+use bytes::Bytes;
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -22,7 +23,15 @@ use super::{
 use crate::{locked, series::WallTime};
 
 const ALL_IN_SYNC: i16 = -1;
+const LEADER_ONLY: i16 = 1;
 const FETCH_BYTES: i32 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub offset: i64,
+    /// The broker's time, if the topic uses `LogAppendTime`.
+    pub at: Option<WallTime>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fetched {
@@ -72,26 +81,43 @@ impl Client {
     /// Returns the record's offset once every in-sync replica has it. After an error, the record
     /// may be in the log all the same.
     pub async fn append(&self, partition: &PartitionId, value: &[u8]) -> Result<i64> {
+        let batch = batch::encode(value, WallTime::now())?;
+        Ok(self.produce(partition, batch, ALL_IN_SYNC).await?.offset)
+    }
+
+    /// Sets a key of a compacted topic, or deletes it. It returns once the leader has the record,
+    /// so a slow follower holds up no request, and a change of leader may lose the record.
+    pub async fn put(
+        &self,
+        partition: &PartitionId,
+        key: &[u8],
+        value: Option<&[u8]>,
+    ) -> Result<Appended> {
+        let batch = batch::encode_keyed(Some(key), value, WallTime::now())?;
+        self.produce(partition, batch, LEADER_ONLY).await
+    }
+
+    async fn produce(&self, partition: &PartitionId, batch: Bytes, acks: i16) -> Result<Appended> {
         let leader = self.leader(partition).await?;
-        let data = PartitionProduceData::default()
-            .with_index(partition.index)
-            .with_records(Some(batch::encode(value, WallTime::now())?));
+        let data =
+            PartitionProduceData::default().with_index(partition.index).with_records(Some(batch));
         let topic = TopicProduceData::default()
             .with_name(text(&partition.topic))
             .with_topic_id(leader.topic_id)
             .with_partition_data(vec![data]);
         let request = ProduceRequest::default()
-            .with_acks(ALL_IN_SYNC)
+            .with_acks(acks)
             .with_timeout_ms(WRITE_TIMEOUT_MS)
             .with_topic_data(vec![topic]);
-        let offset = self.call(leader.broker, &request).await.and_then(|reply| {
+        let appended = self.call(leader.broker, &request).await.and_then(|reply| {
             let result = reply.responses.first().and_then(|t| t.partition_responses.first());
             let result = result.ok_or(Error::OMITTED)?;
             let acl = Acl::WriteTopic(partition.topic.clone());
             Error::check_write(result.error_code, result.error_message.as_deref(), acl)?;
-            Ok(result.base_offset)
+            let at = result.log_append_time_ms.try_into().ok().map(WallTime::from_millis);
+            Ok(Appended { offset: result.base_offset, at })
         });
-        offset.inspect_err(|_| self.forget_leader(partition))
+        appended.inspect_err(|_| self.forget_leader(partition))
     }
 
     /// About 1 MiB of what is there now, from the log's start unless `from` is given. An offset

@@ -69,7 +69,7 @@ fn record((line, offset): (&[u8], i64)) -> Option<Record> {
     let (time, value) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
     let seconds = EPOCH.saturating_add_signed(str::from_utf8(time).ok()?.parse().ok()?);
     let at = WallTime::from_millis(seconds.saturating_mul(1000));
-    Some(Record { offset, at, value: value.into() })
+    Some(Record { offset, at, key: Vec::new(), value: value.into() })
 }
 
 fn apply(log: &mut LeaseLog, records: &[Record]) -> bool {

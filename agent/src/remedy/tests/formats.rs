@@ -38,7 +38,7 @@ fn topic(lines: &str) -> Option<Fetched> {
     let record = |line| {
         let (offset, at, value): (i64, WallTime, serde_json::Value) =
             serde_json::from_str(line).unwrap();
-        Record { offset, at, value: value.to_string().into() }
+        Record { offset, at, key: Vec::new(), value: value.to_string().into() }
     };
     let records = Vec::from_iter(lines.lines().map(record));
     Some(Fetched {

@@ -164,7 +164,7 @@ impl World {
                     WallTime::from_millis(EPOCH + self.now),
                     self.topic.as_mut().ok_or_else(silence)?,
                 );
-                topic.records.push(Record { offset: topic.end, at, value });
+                topic.records.push(Record { offset: topic.end, at, key: Vec::new(), value });
                 topic.end += 1;
                 Ok(topic.end - 1)
             }

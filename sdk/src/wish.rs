@@ -23,6 +23,14 @@ pub enum ActionKind {
     ShedLeaders,
     /// See [`Wish::run_hook`].
     RunHook,
+    /// See [`Wish::demote_broker`].
+    DemoteBroker,
+    /// See [`Wish::extend_retention`].
+    ExtendRetention,
+    /// See [`Wish::clear_replication_throttle`].
+    ClearReplicationThrottle,
+    /// See [`Wish::abort_transaction`].
+    AbortTransaction,
 }
 
 impl ActionKind {
@@ -36,6 +44,10 @@ impl ActionKind {
             Self::ResizePool => "resize-pool",
             Self::ShedLeaders => "shed-leaders",
             Self::RunHook => "run-hook",
+            Self::DemoteBroker => "demote-broker",
+            Self::ExtendRetention => "extend-retention",
+            Self::ClearReplicationThrottle => "clear-replication-throttle",
+            Self::AbortTransaction => "abort-transaction",
         }
     }
 }
@@ -91,7 +103,7 @@ pub struct Wish {
     pub value: Option<f64>,
     /// The reason, which is shown to the operator.
     pub reason: String,
-    /// What a hook gets on its standard input.
+    /// What a hook gets on its standard input, or the successors of a demoted broker.
     pub data: Labels,
 }
 
@@ -137,6 +149,37 @@ impl Wish {
     /// Runs the command that the operator gave this name, and its undo once the wish ends.
     pub fn run_hook(name: &str) -> Self {
         Self::new(ActionKind::RunHook, [("hook", name)], None)
+    }
+
+    /// Keeps this percentage of this broker's leaderships on other brokers. Begin with 100. They
+    /// return in four steps, at 90, 75, 50 and 0.
+    ///
+    /// `successors` are the brokers that are known to be well. Only they take leaderships, and only
+    /// if they are at least half of the cluster.
+    pub fn demote_broker(percent: u32, successors: impl IntoIterator<Item = i32>) -> Self {
+        let ids = Vec::from_iter(successors.into_iter().map(|id| id.to_string()));
+        Self::new(ActionKind::DemoteBroker, [], Some(percent.into()))
+            .data("successors", ids.join(","))
+    }
+
+    /// Keeps the topic's retention from deleting anything, for as long as the disks have room. The
+    /// agent gives notice before an undo that would delete what the group has not read.
+    pub fn extend_retention(group: &str, topic: &str) -> Self {
+        Self::new(ActionKind::ExtendRetention, [("group", group), ("topic", topic)], None)
+    }
+
+    /// Deletes the replication throttle that slows this broker. A person must approve it.
+    pub fn clear_replication_throttle() -> Self {
+        Self::new(ActionKind::ClearReplicationThrottle, [], None)
+    }
+
+    /// Aborts the transaction that hangs at this offset of a partition that this broker leads. A
+    /// person must approve it.
+    pub fn abort_transaction(topic: &str, partition: i32, start_offset: i64) -> Self {
+        let target = Labels::from([("topic", topic)])
+            .with("partition", partition)
+            .with("start_offset", start_offset);
+        Self::new(ActionKind::AbortTransaction, target, None)
     }
 
     /// Sets the reason.

@@ -106,6 +106,25 @@ class Wish:
     def run_hook(cls, name: str, /, **data: str) -> Self:
         return cls("run-hook", {"hook": name}, data=data)
 
+    @classmethod
+    def demote_broker(cls, percent: int, successors: list[int]) -> Self:
+        """`successors` are the brokers that are known to be well. Only they take leaderships."""
+        data = {"successors": ",".join(map(str, successors))}
+        return cls("demote-broker", value=percent, data=data)
+
+    @classmethod
+    def extend_retention(cls, group: str, topic: str) -> Self:
+        return cls("extend-retention", {"group": group, "topic": topic})
+
+    @classmethod
+    def clear_replication_throttle(cls) -> Self:
+        return cls("clear-replication-throttle")
+
+    @classmethod
+    def abort_transaction(cls, topic: str, partition: int, start_offset: int) -> Self:
+        target = {"topic": topic, "partition": str(partition), "start_offset": str(start_offset)}
+        return cls("abort-transaction", target)
+
     def because(self, reason: str) -> Self:
         return replace(self, reason=reason)
 

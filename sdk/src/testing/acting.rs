@@ -33,6 +33,7 @@ impl FakeActions {
             let before = before.filter(|action| action.state == ActionState::Active);
             let cooling = self.ended.get(&key).is_some_and(|&ended| now - ended < COOLDOWN);
             let (state, value) = match next_value(fake, wish, before.as_ref()) {
+                _ if needs_approval(wish.kind) => (ActionState::Proposed, wish.value),
                 Ok(value) if !cooling => (ActionState::Active, value),
                 _ => (ActionState::Refused, wish.value),
             };
@@ -58,6 +59,11 @@ impl FakeActions {
             fake.actions.push((rule, action));
         }
     }
+}
+
+/// These cannot be undone, so `enforce` does not apply them.
+fn needs_approval(kind: ActionKind) -> bool {
+    matches!(kind, ActionKind::ClearReplicationThrottle | ActionKind::AbortTransaction)
 }
 
 /// Returns an error if the gate would refuse the wish.

@@ -11,7 +11,7 @@ use crate::{
     config,
     daemon::Setup,
     locked,
-    model::{Maintenance, SelfReport},
+    model::{Maintenance, NoticeClaim, SelfReport},
 };
 
 const STOP_WITHIN: Duration = Duration::from_secs(3);
@@ -33,6 +33,11 @@ impl AlertSink {
     /// The latest one, even if it has ended.
     pub(in crate::daemon) fn maintenance(&self) -> Option<Maintenance> {
         *self.maintenance.borrow()
+    }
+
+    /// For this agent's summary.
+    pub(in crate::daemon) fn claims(&self) -> Vec<NoticeClaim> {
+        Vec::new()
     }
 
     /// `call` must not wait for the network or the disk.

@@ -33,7 +33,6 @@ pub use claim::{NoticeClaim, NoticeStage};
 pub use cluster::{
     ClusterView, Figure, PEER_SERIES, Peer, PeerFinding, PeerPolicy, PeerState, Summary,
 };
-pub use cluster::{ClusterView, Figure, Peer, PeerFinding, PeerPolicy, PeerState, Summary};
 pub use event::{Event, EventKind};
 pub use glob::Glob;
 pub use health::Health;

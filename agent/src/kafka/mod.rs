@@ -18,6 +18,7 @@ mod failover;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod groups;
+pub mod known_brokers;
 mod leaders;
 mod logs;
 mod outstanding;

@@ -5,7 +5,7 @@
 //! write that is torn costs only itself. A bad line with a good one after it cannot be a torn
 //! write: that is damage.
 
-use std::io;
+use std::io::{self, BufRead};
 
 use serde::{Deserialize, Serialize};
 
@@ -127,9 +127,13 @@ fn pages(bytes: &[u8]) -> Result<[Page; 2], Damage> {
 fn page(bytes: &[u8]) -> Result<Page, Damage> {
     let mut page = Page::default();
     let mut offset = 0;
-    for text in bytes.split_inclusive(|&byte| byte == b'\n') {
+    while offset < bytes.len() {
         let is_next = offset == page.used;
-        offset += text.len();
+        let mut rest = &bytes[offset..];
+        // This finds the end of a line many bytes at a time, and cannot fail on a slice.
+        let length = rest.skip_until(b'\n').unwrap_or(rest.len());
+        let text = &bytes[offset..][..length];
+        offset += length;
         let Some(Line { generation, entry, .. }) = checked(text).map(parse).transpose()? else {
             continue;
         };

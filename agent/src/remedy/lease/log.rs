@@ -3,12 +3,16 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
+#[cfg(not(test))]
+use serde_json::from_slice as parse;
 
 use super::{
     LeaseOp, LeaseTable, Traffic,
     record::{LATEST_FORMAT, LeaseRecord},
     table::MAX_ENTRIES,
 };
+#[cfg(test)]
+use crate::remedy::tests::parsed::parse;
 use crate::{
     kafka,
     remedy::{Cluster, Error, Result},
@@ -189,8 +193,7 @@ impl LeaseLog {
     /// Returns whether the record took effect. Every agent alike skips one that no agent wrote.
     pub(crate) fn apply(&mut self, record: kafka::Record, start: i64) -> bool {
         let kafka::Record { offset, at, value } = record;
-        let Ok(LeaseRecord { format: 1..=LATEST_FORMAT, agent, op, traffic }) =
-            serde_json::from_slice(&value)
+        let Ok(LeaseRecord { format: 1..=LATEST_FORMAT, agent, op, traffic }) = parse(&value)
         else {
             if let Ok(FormatOnly { format: format @ 2.. }) = serde_json::from_slice(&value) {
                 self.newer_format = Some(format);

@@ -14,7 +14,7 @@ use crate::{
 
 pub(super) const LATEST_FORMAT: u32 = 2;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LeaseRecord {
     pub format: u32,
     pub agent: String,

@@ -46,10 +46,14 @@ impl SimulatedCluster {
     async fn travel(&self, loss: fn(&Faults) -> u32) -> Result<()> {
         let (delay, is_lost) = {
             let world = &mut *self.world.borrow_mut();
-            let (faults, disk) = (world.faults, world.hosts[self.host].disk.clone());
-            disk.state().has_crashed |= world.chance(faults.crash);
+            let faults = world.faults;
+            let crashes = world.chance(faults.crash);
             let delay = if world.chance(faults.freeze) { 2 * LEASE } else { 20 };
-            let has_crashed = disk.state().has_crashed;
+            let has_crashed = {
+                let mut disk = world.hosts[self.host].disk.state();
+                disk.has_crashed |= crashes;
+                disk.has_crashed
+            };
             (Some(world.rng.u64(1..=delay)).filter(|_| !has_crashed), world.chance(loss(&faults)))
         };
         match delay {
@@ -85,10 +89,14 @@ impl SimulatedCluster {
     ) -> Result<T> {
         self.call(|world| {
             let saw = world.now.saturating_sub(world.staleness);
-            let edited =
-                world.writes.iter().filter(|write| write.by.is_none() && at(&write.target));
-            let observed = Vec::from_iter(edited.map(|write| (write.target.clone(), saw)));
-            world.hosts[self.host].saw.extend(observed);
+            let seen = &mut world.hosts[self.host].saw;
+            for write in world.writes.iter().filter(|it| it.by.is_none() && at(&it.target)) {
+                if let Some(seen) = seen.get_mut(&write.target) {
+                    *seen = saw;
+                } else {
+                    seen.insert(write.target.clone(), saw);
+                }
+            }
             Ok(read(world))
         })
         .await
@@ -123,8 +131,7 @@ impl SimulatedCluster {
         if is_a_persons || disk.state().has_crashed {
             return;
         }
-        let journal = disk.open();
-        let lease = journal.state().lease(target);
+        let lease = disk.lease(target);
         if !lease
             .is_some_and(|lease| lease.written_values.contains(value) || lease.original == *value)
         {
@@ -222,13 +229,13 @@ impl Cluster for SimulatedCluster {
     }
 
     async fn quotas(&self) -> Result<Quotas> {
-        let quota = |(target, value): (Target, Value)| match target {
-            Target::Quota(Quota { entity, key }) => Some((entity, key, value.number()? as f64)),
+        let quota = |(target, value): (&Target, &Value)| match target {
+            Target::Quota(quota) => Some((quota.clone(), value.number()? as f64)),
             _ => None,
         };
         let read = |world: &World| {
             let mut quotas = Quotas::new();
-            for (entity, key, limit) in world.shown().into_iter().filter_map(quota) {
+            for (Quota { entity, key }, limit) in world.shown().iter().filter_map(quota) {
                 quotas.entry(entity).or_default().insert(key, limit);
             }
             quotas
@@ -271,7 +278,7 @@ impl Cluster for SimulatedCluster {
 
     async fn partitions(&self, _: &[&str]) -> Result<BTreeMap<PartitionId, Partition>> {
         let read = |world: &World| {
-            let partition = |(target, value)| {
+            let partition = |(target, value): (&Target, &Value)| {
                 let (Target::Order(ReplicaOrder { topic, partition }), Value::Order(replicas)) =
                     (target, value)
                 else {
@@ -279,13 +286,13 @@ impl Cluster for SimulatedCluster {
                 };
                 let isr =
                     replicas.iter().copied().filter(|&id| Some(id) != world.out_of_sync).collect();
-                let leader = world.leaders.get(&partition).copied();
+                let leader = world.leaders.get(partition).copied();
                 Some((
-                    PartitionId::new(topic, partition),
-                    Partition { leader, replicas, isr, offline: Vec::new() },
+                    PartitionId::new(topic.as_str(), *partition),
+                    Partition { leader, replicas: replicas.clone(), isr, offline: Vec::new() },
                 ))
             };
-            world.shown().into_iter().filter_map(partition).collect()
+            world.shown().iter().filter_map(partition).collect()
         };
         self.look(|it| it.as_order().is_some(), read).await
     }
@@ -304,7 +311,7 @@ impl Cluster for SimulatedCluster {
     async fn elect(&self, partition: &PartitionId) -> Result<()> {
         self.call(|world| {
             if let Some(Value::Order(replicas)) =
-                world.values(world.now).get(&ReplicaOrder::of(partition))
+                world.values(world.now).get(&ReplicaOrder::of(partition)).cloned()
             {
                 world.leaders.insert(partition.index, replicas[0]);
             }

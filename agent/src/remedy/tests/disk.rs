@@ -1,9 +1,15 @@
 use std::{
     io,
+    ops::Range,
     sync::{Arc, Mutex},
 };
 
-use crate::remedy::{Journal, journal::Disk};
+use serde::Deserialize;
+
+use crate::remedy::{
+    Journal, Lease, Target,
+    journal::{Disk, JournalEntry},
+};
 
 /// A host's disk. Once its host has crashed, it takes nothing more.
 #[derive(Clone, Default)]
@@ -16,6 +22,8 @@ pub(crate) struct DiskState {
     pub tears_after: Option<usize>,
     pub has_crashed: bool,
     pub is_failing: bool,
+    /// Where the lines are that were written whole, the oldest first.
+    pub lines: Vec<Range<usize>>,
 }
 
 impl SimulatedDisk {
@@ -30,6 +38,25 @@ impl SimulatedDisk {
 
     pub(crate) fn open(&self) -> Journal {
         Journal::on(Box::new(self.clone()), "the journal")
+    }
+
+    /// The lease that a restart would find. It reads back only as far as the last line about it.
+    pub(super) fn lease(&self, target: &Target) -> Option<Lease> {
+        #[derive(Deserialize)]
+        struct Line {
+            entry: JournalEntry,
+        }
+        let state = self.state();
+        for place in state.lines.iter().rev() {
+            let json = &state.bytes[place.clone()]["checksum ".len()..];
+            match serde_json::from_slice::<Line>(json).ok()?.entry {
+                JournalEntry::Lease(each, lease) if each == *target => return lease,
+                JournalEntry::All(all) => return all.lease(target).cloned(),
+                _ => {}
+            }
+        }
+        drop(state);
+        self.open().state().lease(target).cloned()
     }
 }
 
@@ -47,6 +74,9 @@ impl Disk for SimulatedDisk {
         let length = bytes.len().min(room);
         state.bytes[offset..][..length].copy_from_slice(&bytes[..length]);
         state.has_crashed |= length < bytes.len();
+        if length == bytes.len() {
+            state.lines.push(offset..offset + length);
+        }
         state.tears_after = state.tears_after.map(|left| left - length);
         Ok(())
     }

@@ -86,7 +86,8 @@ impl Fleet {
             world.leaders.insert(partition, replicas[0]);
         }
         world.staleness = 300;
-        let config = usual_config();
+        thread_local!(static CONFIG: Config = usual_config());
+        let config = CONFIG.with(Config::clone);
         let agents = [(); 3]
             .map(|()| Rc::new(RefCell::new(Agent { config: config.clone(), ..Agent::default() })));
         Self { world: Rc::new(RefCell::new(world)), agents, tasks: Default::default() }
@@ -110,6 +111,12 @@ impl Fleet {
 
     pub(super) fn is_running(&self, host: usize) -> bool {
         self.tasks[host].is_some()
+    }
+
+    /// An agent that is not frozen wakes within a round.
+    pub(super) fn is_frozen(&self, host: usize) -> bool {
+        let world = self.world();
+        self.is_running(host) && world.hosts[host].wake > world.now + INTERVAL
     }
 
     pub(super) fn start(&mut self, host: usize) {
@@ -173,11 +180,12 @@ impl Fleet {
 
     pub(super) fn values(&self) -> BTreeMap<Target, Value> {
         let world = self.world();
-        world.values(world.now)
+        world.values(world.now).iter().map(|(it, value)| (it.clone(), value.clone())).collect()
     }
 
     pub(super) fn number(&self, target: &Target) -> Option<u64> {
-        self.values().get(target)?.number()
+        let world = self.world();
+        world.values(world.now).get(target)?.number()
     }
 
     pub(super) fn action(&self, host: usize) -> ActionState {
@@ -232,11 +240,14 @@ async fn live(cluster: SimulatedCluster, agent: Rc<RefCell<Agent>>) {
             let mut drawn =
                 wishes
                     .advance(&[judge(&agent)], &policies, &node, &store, cluster.now(), |_| false);
-            drawn.measurements = measure(&cluster.world.borrow(), agent.leaks);
             let all = cluster.world.borrow().traffic[cluster.host].or(Some(DEMAND));
             drawn.traffic = Traffic { produced: all, fetched: all };
             due = now + INTERVAL;
             latest = Some(drawn.clone());
+            // As in the agent, only what a wish needs is measured.
+            if !drawn.wished.is_empty() {
+                drawn.measurements = measure(&cluster.world.borrow(), agent.leaks);
+            }
             desired = Some(drawn);
         }
         let report = reconciler.pass(desired).await;
@@ -261,15 +272,19 @@ fn judge(agent: &Agent) -> Verdict {
     verdict
 }
 
+/// The labels of a client's rate. They are made once, since every round needs them.
+fn labels(direction: &'static str, label: &'static str, name: &'static str) -> Labels {
+    thread_local!(static MADE: RefCell<BTreeMap<[&'static str; 3], Labels>> = RefCell::default());
+    let new = || Labels::new([("direction", direction), (label, name)]);
+    MADE.with_borrow_mut(|made| made.entry([name, direction, label]).or_insert_with(new).clone())
+}
+
 /// Kafka meters clients only while some quota exists, and by the kind of quota that governs.
 fn measure(world: &World, leaks: bool) -> BTreeMap<ActionKind, Vec<Rows>> {
     let values = world.values(world.now);
     let row = |label, name, target: Target| {
         let limit = values.get(&target).and_then(Value::number).filter(|_| !leaks);
-        (
-            Labels::new([("direction", "in"), (label, name)]),
-            limit.unwrap_or(DEMAND).min(DEMAND) as f64,
-        )
+        (labels("in", label, name), limit.unwrap_or(DEMAND).min(DEMAND) as f64)
     };
     let is_on_a_client_id = |target: &Target| matches!(target, Target::Quota(Quota { entity, .. }) if entity.client_id.is_some());
     let mut clients = if values.contains_key(&quota(Some(Name::Default), None)) {
@@ -287,7 +302,7 @@ fn measure(world: &World, leaks: bool) -> BTreeMap<ActionKind, Vec<Rows>> {
     if values.contains_key(&of_its_own) {
         clients.push(row("user", "alice", of_its_own));
     }
-    clients.push((Labels::new([("direction", "out"), ("client_id", "batch")]), DEMAND as f64));
+    clients.push((labels("out", "client_id", "batch"), DEMAND as f64));
     BTreeMap::from([
         (ActionKind::ThrottleProducer, vec![clients.clone()]),
         (ActionKind::ThrottleConsumer, vec![clients]),

@@ -9,6 +9,7 @@ mod hooks;
 mod journal;
 mod leases;
 mod mixed_releases;
+pub(super) mod parsed;
 mod schedules;
 mod throttles;
 mod wishes;

@@ -22,10 +22,11 @@ use crate::{
 #[test]
 fn the_six_promises_hold_in_every_schedule() {
     let (mut writes, mut raced, mut failed) = (0, 0, Vec::new());
+    let count = seeds().count();
     for seed in seeds() {
         let mut schedule = Schedule::new(seed);
         let played = schedule.play();
-        if seeds().count() == 1 {
+        if count == 1 {
             schedule.print_histories();
         }
         match played {
@@ -33,7 +34,6 @@ fn the_six_promises_hold_in_every_schedule() {
             Err(violation) => failed.push(format!("seed {seed}: {violation}")),
         }
     }
-    let count = seeds().count();
     println!("{count} schedules, {writes} writes; in {raced}, a write raced a person's edit");
     assert!(
         failed.is_empty(),
@@ -191,17 +191,32 @@ impl Schedule {
             (agent.is_blind, agent.must_stop) = (false, false);
             agent.orders.clear();
         }
-        for _ in 0..3 {
-            for host in
-                Vec::from_iter((0..3).filter(|&it| !fleet.is_running(it) && !self.is_gone[it]))
-            {
-                fleet.start(host);
-            }
-            fleet.run(LEASE / 1000);
+        let deadline = fleet.world().now + 5 * LEASE;
+        while (0..3).any(|host| self.fleet.is_frozen(host)) {
+            self.run_with_restarts(5);
         }
-        fleet.agent(0).answers.clear();
-        fleet.change(0, ActionsChange::Resume);
-        fleet.run(2 * LEASE / 1000);
+        self.run_with_restarts(5);
+        self.fleet.agent(0).answers.clear();
+        let resume = ActionsCommand::Change { change: ActionsChange::Resume, by: "ops".into() };
+        self.fleet.agent(0).orders.push_back(resume);
+        self.run_with_restarts(2 * LEASE / 1000);
+        // Rounds in which nothing changes any more are most of a schedule's cost.
+        while self.the_strictest_live_wish_is_in_force().is_err()
+            && self.fleet.world().now < deadline
+        {
+            self.run_with_restarts(LEASE / 1000);
+        }
+    }
+
+    fn run_with_restarts(&mut self, seconds: u64) {
+        for _ in 0..seconds / 5 {
+            for host in (0..3).filter(|&host| !self.is_gone[host]) {
+                if !self.fleet.is_running(host) {
+                    self.fleet.start(host);
+                }
+            }
+            self.fleet.run(5);
+        }
     }
 
     fn the_strictest_live_wish_is_in_force(&self) -> Result<(), String> {
@@ -255,10 +270,14 @@ impl Schedule {
                     agent.actions, agent.report.faults
                 ));
             }
+            if let Some(fault) = journal.fault() {
+                return Err(fault.to_string());
+            }
+            if self.is_disturbed {
+                continue;
+            }
             let history = journal.history().map_err(|error| error.to_string())?;
-            if let Some(event) =
-                history.iter().find(|it| !self.is_disturbed && it.event == "yielded")
-            {
+            if let Some(event) = history.iter().find(|it| it.event == "yielded") {
                 return Err(format!("with no person about, host {host} {event}"));
             }
         }

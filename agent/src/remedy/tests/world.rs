@@ -83,6 +83,8 @@ pub(super) struct World {
     pub staleness: u64,
     pub hosts: [Host; 3],
     pub writes: Vec<Write>,
+    /// Where each target is in `writes`.
+    pub places: BTreeMap<Target, Vec<usize>>,
     /// The brokers that serve clients, beside each agent's own.
     pub brokers: Vec<i32>,
     /// What the clients of each host's broker send in all, if not the usual.
@@ -108,17 +110,50 @@ pub(super) enum Late {
     Record(Vec<u8>),
 }
 
+/// What is set at one moment. It borrows, since a schedule looks at the values thousands of times.
+#[derive(Clone, Copy)]
+pub(super) struct Values<'a> {
+    world: &'a World,
+    at: u64,
+}
+
+impl<'a> Values<'a> {
+    pub(super) fn get(self, target: &Target) -> Option<&'a Value> {
+        self.latest(self.world.places.get(target)?)
+    }
+
+    pub(super) fn contains_key(self, target: &Target) -> bool {
+        self.get(target).is_some()
+    }
+
+    pub(super) fn iter(self) -> impl Iterator<Item = (&'a Target, &'a Value)> {
+        let places = self.world.places.iter();
+        places.filter_map(move |(target, places)| Some((target, self.latest(places)?)))
+    }
+
+    pub(super) fn keys(self) -> impl Iterator<Item = &'a Target> {
+        self.iter().map(|(target, _)| target)
+    }
+
+    fn latest(self, places: &[usize]) -> Option<&'a Value> {
+        let mut writes = places.iter().rev().map(|&place| &self.world.writes[place]);
+        let write = writes.find(|write| write.at <= self.at)?;
+        Some(&write.value).filter(|value| **value != Value::Unset)
+    }
+}
+
 impl World {
-    pub(super) fn values(&self, at: u64) -> BTreeMap<Target, Value> {
-        let landed = self.writes.iter().filter(|write| write.at <= at);
-        let mut values = BTreeMap::new();
-        values.extend(landed.map(|write| (&write.target, &write.value)));
-        values.retain(|_, value| **value != Value::Unset);
-        values.into_iter().map(|(target, value)| (target.clone(), value.clone())).collect()
+    pub(super) fn values(&self, at: u64) -> Values<'_> {
+        Values { world: self, at }
+    }
+
+    fn note(&mut self, write: Write) {
+        self.places.entry(write.target.clone()).or_default().push(self.writes.len());
+        self.writes.push(write);
     }
 
     pub(super) fn edit(&mut self, target: Target, value: Value) {
-        self.writes.push(Write {
+        self.note(Write {
             by: None,
             at: self.now,
             target,
@@ -129,10 +164,12 @@ impl World {
     }
 
     pub(super) fn advance(&mut self, to: u64) {
-        self.late.sort_by_key(|(at, _)| *at);
-        for (at, late) in Vec::from_iter(self.late.extract_if(.., |(at, _)| *at <= to)) {
-            self.now = at;
-            let _ = self.land(late);
+        if self.late.iter().any(|(at, _)| *at <= to) {
+            self.late.sort_by_key(|(at, _)| *at);
+            for (at, late) in Vec::from_iter(self.late.extract_if(.., |(at, _)| *at <= to)) {
+                self.now = at;
+                let _ = self.land(late);
+            }
         }
         self.now = to;
     }
@@ -152,7 +189,7 @@ impl World {
     pub(super) fn land(&mut self, late: Late) -> Result<i64> {
         match late {
             Late::Write(write) => {
-                self.writes.push(Write { at: self.now, ..write });
+                self.note(Write { at: self.now, ..write });
                 self.racing_edit
                     .take()
                     .into_iter()
@@ -171,7 +208,7 @@ impl World {
         }
     }
 
-    pub(super) fn shown(&self) -> BTreeMap<Target, Value> {
+    pub(super) fn shown(&self) -> Values<'_> {
         self.values(self.now.saturating_sub(self.staleness))
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, Health, Mode, PolicyState};
+use super::{Alert, Health, Mode, NoticeClaim, PolicyState};
 use crate::series::{Labels, Timestamp};
 
 /// The series that hold the figures of the other brokers have names that start with this.
@@ -80,9 +80,12 @@ pub struct Summary {
     pub controller: bool,
     pub health: Health,
     /// Those that fire, most severe first. Shadow findings are left out.
-    pub findings: Vec<PeerFinding>,
+    /// `since` is by this agent's clock. The texts may be shortened or empty, and there is no runbook.
+    pub findings: Vec<Alert>,
     /// How many more fire, for which the size limit had no room.
     pub findings_left_out: usize,
+    /// What its agent tells its receivers. The size limit never cuts these.
+    pub claims: Vec<NoticeClaim>,
     pub figures: Vec<Figure>,
     /// The figures that certainly do not exist on the node. Any other that is missing is unknown.
     pub absent_figures: Vec<Arc<str>>,
@@ -103,14 +106,6 @@ impl Summary {
         };
         self.figures.iter().filter(is_match).map(|figure| figure.value).reduce(f64::max)
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PeerFinding {
-    /// `since` is by this agent's clock. The texts may be shortened, and there is no runbook.
-    pub alert: Alert,
-    /// Its agent has delivered it to its receivers.
-    pub told: bool,
 }
 
 /// One value of a series that the agents share.

@@ -30,9 +30,7 @@ pub use agent_fault::{AgentFault, AgentRule};
 pub use alert::{Alert, AlertState, Transition};
 pub use certificate::Certificate;
 pub use claim::{NoticeClaim, NoticeStage};
-pub use cluster::{
-    ClusterView, Figure, PEER_SERIES, Peer, PeerFinding, PeerPolicy, PeerState, Summary,
-};
+pub use cluster::{ClusterView, Figure, PEER_SERIES, Peer, PeerPolicy, PeerState, Summary};
 pub use event::{Event, EventKind};
 pub use glob::Glob;
 pub use health::Health;

@@ -14,6 +14,7 @@ pub mod kafka;
 pub mod model;
 pub mod outbound;
 pub mod policy;
+pub mod prometheus;
 pub mod recording;
 pub mod remedy;
 pub mod report;

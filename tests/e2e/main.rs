@@ -29,6 +29,7 @@ mod notify;
 mod otlp;
 mod packages;
 mod policies;
+mod prometheus;
 mod reference;
 mod remedy;
 mod replica_health;

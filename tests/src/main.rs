@@ -13,6 +13,7 @@ use std::{
 
 use brokerguard_lab::{
     AGENT_NAME, Cluster, Collector, KAFKA_3_9, KAFKA_4_1, KAFKA_4_4, Security, benchmark,
+    exporter_comparison,
     faults::{self, List, Plan},
 };
 use clap::{Args, Parser, builder::PossibleValuesParser};
@@ -25,6 +26,8 @@ enum Command {
     Up(Up),
     /// Measure what the agent and its peers cost a broker
     Benchmark(benchmark::Options),
+    /// Compare the answers of Strimzi's dashboards and alerts on the agent and on jmx_exporter
+    CompareExporter(exporter_comparison::Options),
     /// At default settings, see that a healthy cluster pages nobody, and that an outage is then found
     Quiet(quiet::Options),
     /// See the agent find a broker that dies, and keep another alive while its uploads hang
@@ -104,6 +107,7 @@ fn main() -> ExitCode {
     match command {
         Command::Up(options) => up(&options),
         Command::Benchmark(options) => return benchmark::run(&options),
+        Command::CompareExporter(options) => return exporter_comparison::run(&options),
         Command::Quiet(options) => return quiet::run(&options),
         Command::Demo { kafka, only } => demo::run(&kafka, only),
         Command::Faults(Faults { kafka, only, summaries }) => {

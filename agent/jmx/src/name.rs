@@ -68,7 +68,8 @@ impl ObjectName {
         self.properties().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
-    fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
+    /// Each key with its value, which keeps any JMX quoting.
+    pub fn properties(&self) -> impl Iterator<Item = (&str, &str)> {
         self.parts().filter_map(|part| part.split_once('='))
     }
 

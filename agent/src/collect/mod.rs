@@ -58,6 +58,7 @@ pub struct Collector {
     process: Option<ProcessWatch>,
     broker_log: BrokerLog,
     pacing: budget::DetailPacing,
+    is_scraped: bool,
 }
 
 /// The sources that need no connection of their own, with what they remember between rounds.
@@ -85,6 +86,7 @@ impl Collector {
             process: None,
             broker_log: BrokerLog::default(),
             pacing: budget::DetailPacing::default(),
+            is_scraped: false,
         }
     }
 
@@ -92,6 +94,11 @@ impl Collector {
     pub fn watch_process(&mut self, state_dir: &Path) {
         self.process = Some(ProcessWatch::new(state_dir, self.runtime.clone()));
         self.broker_log.remember_in(state_dir);
+    }
+
+    /// From now on, snapshots also have what only `[prometheus]` needs.
+    pub fn read_for_scrapes(&mut self) {
+        self.is_scraped = true;
     }
 
     /// When the next round should begin at the latest, if the process has just exited or frozen.
@@ -117,6 +124,8 @@ impl Collector {
         let began = Instant::now();
         let catalog = self.catalog.clone();
         let mut wanted = WantedSeries::new(&catalog, &self.config.export, plan);
+        let prometheus = self.config.prometheus.as_ref().filter(|_| self.is_scraped);
+        self.jmx.plan_exporter_series(prometheus, &catalog, &mut wanted);
         self.local.tiered.select_topics(&mut wanted);
         self.pacing.begin_round(at, &catalog, &mut wanted);
         let deadlines = if self.process.as_ref().is_some_and(ProcessWatch::is_still_frozen) {
@@ -145,10 +154,11 @@ impl Collector {
         // The log is read last, so that it has the last words of an exit that this round has seen.
         let pid = self.process.as_ref().and_then(ProcessWatch::living_pid);
         round.add(self.broker_log.read(&round, &self.config.broker, pid));
+        let exporter_series = self.jmx.read_exporter_series(&mut round);
         round.add(round.stats.read(&round));
 
         self.node.clone_from(&round.node);
-        self.snapshot(round, health)
+        Snapshot { exporter_series, ..self.snapshot(round, health) }
     }
 
     /// Reads JMX, then the listener, and then from JMX whatever the listener did not give.
@@ -233,6 +243,7 @@ impl Collector {
             sources,
             readings,
             unexported,
+            exporter_series: None,
             topics,
             certificates,
             events,

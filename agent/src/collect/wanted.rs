@@ -60,6 +60,12 @@ impl WantedSeries {
         wanted
     }
 
+    /// The series is read for what the export admits, but stays out of the snapshot.
+    pub(super) fn add_input(&mut self, catalog: &Catalog, name: &str) {
+        let demand = SeriesDemand { kept: false, for_policy: false, max_beans: usize::MAX };
+        self.add(catalog, name, demand);
+    }
+
     fn add_requests(&mut self, name: &Arc<str>, list: RequestList) {
         if list.is_cut {
             self.cut_requests.push(name.clone());

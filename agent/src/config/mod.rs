@@ -7,6 +7,7 @@ mod export;
 mod history;
 mod paths;
 mod policy;
+mod prometheus;
 mod remedy;
 mod route;
 mod sources;
@@ -24,6 +25,7 @@ pub use cluster::Cluster;
 pub use export::{Compression, Export, Filter, Otlp, Protocol, Temporality};
 pub use history::History;
 pub use policy::{Policies, Policy, Timing};
+pub use prometheus::{Names, PartitionDetail, Prometheus};
 pub use remedy::Remedy;
 pub use route::{Route, Routes};
 use serde::Deserialize;
@@ -59,6 +61,7 @@ pub struct Config {
     #[serde(rename = "bean")]
     pub beans: Vec<Bean>,
     pub otlp: Otlp,
+    pub prometheus: Option<Prometheus>,
     pub export: Export,
     pub history: History,
     pub cluster: Cluster,
@@ -145,6 +148,7 @@ impl Config {
         require(self.manual_url.as_deref().is_none_or(is_web_folder), "manual_url", message)?;
         self.jmx.check()?;
         self.otlp.check()?;
+        self.prometheus.as_ref().map_or(Ok(()), Prometheus::check)?;
         self.history.check()?;
         self.routes.check()
     }

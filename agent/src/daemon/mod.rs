@@ -34,7 +34,7 @@ pub(crate) use clock::Clock;
 use reload::{Reloader, Trigger, Triggers};
 use rounds::{Message, Rounds};
 pub use setup::{Setup, known_series, own_metrics};
-use sinks::{AlertSink, ExportSink, HistorySink, NodeFile, Recorders, Sinks};
+use sinks::{AlertSink, ExportSink, HistorySink, NodeFile, PrometheusSink, Recorders, Sinks};
 pub use status::{Broker, Status, UndecidedRule};
 use tokio::{
     runtime::Handle,
@@ -188,11 +188,13 @@ fn assemble(
         export: ExportSink::new(setup, Handle::current())?,
         history,
         node_file,
+        prometheus: PrometheusSink::new(&config, &Handle::current()),
         recorders: shared.recorders.clone(),
         log: Default::default(),
     };
     let mut collector = Collector::new(&config, setup.catalog.clone(), node, Handle::current());
     collector.watch_process(&config.state_dir);
+    collector.read_for_scrapes();
     Ok((Rounds::new(shared, collector, engine, sinks), apply_actions))
 }
 

@@ -10,6 +10,7 @@ use crate::{
     engine::{self, AGENT_POLICY, agent_rules},
     export::{self, Destination},
     policy::KnownSeries,
+    prometheus,
     series::Metric,
 };
 
@@ -57,6 +58,9 @@ impl Setup {
         let setup = Self::with_usable_parts(config)?;
         if let Some(invalid) = setup.unusable().next() {
             return Err(setup.config.origin.error(invalid.clone()));
+        }
+        if let Some(section) = &setup.config.prometheus {
+            prometheus::check(section).map_err(|invalid| setup.config.origin.error(invalid))?;
         }
         Ok(setup)
     }

@@ -3,7 +3,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{AgentFault, Certificate, ClusterView, Event, Node, Sources, StopLease, TopicSettings};
+use super::{
+    AgentFault, Certificate, ClusterView, Event, ExporterSeries, Node, Sources, StopLease,
+    TopicSettings,
+};
 use crate::series::{Labels, Reading, Sample, Timestamp};
 
 /// By name, the series that policies read but that the export has no room for.
@@ -17,6 +20,8 @@ pub struct Snapshot {
     pub sources: Sources,
     pub readings: Vec<Reading>,
     pub unexported: Unexported,
+    /// Present if `/metrics` has jmx_exporter's names.
+    pub exporter_series: Option<Arc<ExporterSeries>>,
     pub topics: Arc<TopicSettings>,
     pub certificates: Vec<Certificate>,
     /// What the sources saw happen since the last round.

@@ -8,6 +8,7 @@ pub mod fuzz;
 mod jks;
 mod names;
 mod peek;
+mod server;
 mod stores;
 mod verify;
 
@@ -25,6 +26,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer},
     sign::{CertifiedKey, SingleCertAndKey},
 };
+pub use server::server;
 pub use stores::Store;
 pub use verify::NameCheck;
 use x509_parser::certificate::X509Certificate;

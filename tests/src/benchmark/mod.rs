@@ -14,6 +14,8 @@ mod stage;
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
+pub(crate) use peers::exporter_jar;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// A release build of the agent

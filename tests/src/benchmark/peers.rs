@@ -231,6 +231,10 @@ fn fewest_rules() -> Vec<Value> {
     ]
 }
 
+pub(crate) fn exporter_jar() -> PathBuf {
+    jar(EXPORTER)
+}
+
 fn jar(artifact: &str) -> PathBuf {
     let folder = cache::entry("peer", &[artifact], |folder| {
         let _alone = cache::lock("maven");

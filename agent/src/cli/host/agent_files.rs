@@ -50,6 +50,10 @@ impl NamedFiles {
         public.extend([&jmx.truststore_password_file, &otlp.ca_file, &otlp.cert_file]);
         let mut secret = vec![&jmx.password_file, &jmx.key_file, &jmx.key_password_file];
         secret.extend([&jmx.keystore_password_file, &otlp.headers_file, &otlp.key_file]);
+        if let Some(prometheus) = &config.prometheus {
+            public.extend([&prometheus.cert_file, &prometheus.client_ca_file]);
+            secret.extend([&prometheus.key_file, &prometheus.password_file]);
+        }
         for route in routes.all() {
             public.extend([&route.ca_file, &route.cert_file]);
             secret.extend(route.secret_files());

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use brokerguard_jmx::{Directory, Error, ObjectName, Session};
 
 use super::{
+    ExporterBeans,
     binding::Bindings,
     identity::{self, Jvm},
 };
@@ -17,14 +18,19 @@ const BUSY: Duration = Duration::from_millis(500);
 pub(super) struct Connection {
     pub session: Session,
     pub jvm: Jvm,
+    pub exporter: Option<ExporterBeans>,
     directory: Directory,
 }
 
 impl Connection {
-    pub(super) fn open(mut session: Session, patterns: Vec<ObjectName>) -> Result<Self, Error> {
+    pub(super) fn open(
+        mut session: Session,
+        patterns: Vec<ObjectName>,
+        exporter: Option<ExporterBeans>,
+    ) -> Result<Self, Error> {
         let jvm = Jvm::inspect(&mut session)?;
         let directory = Directory::open(&mut session, patterns)?;
-        Ok(Self { session, jvm, directory })
+        Ok(Self { session, jvm, exporter, directory })
     }
 
     /// Applies the JVM's notifications. It lists the beans again only if a binding is new.
@@ -32,6 +38,9 @@ impl Connection {
         for change in self.directory.refresh(&mut self.session)? {
             for binding in bindings.values_mut().filter(|binding| binding.is_listed) {
                 binding.apply_change(&change, self.directory.beans());
+            }
+            if let Some(exporter) = &mut self.exporter {
+                exporter.apply_change(&change, self.directory.beans());
             }
         }
         if bindings.values().any(|binding| !binding.is_listed) {
@@ -60,7 +69,10 @@ impl Connection {
     }
 
     pub(super) fn list_beans(&mut self, bindings: &mut Bindings) -> Result<(), Error> {
-        self.directory.follow(&mut self.session, patterns(bindings))?;
+        self.directory.follow(&mut self.session, patterns(bindings, self.exporter.as_ref()))?;
+        if let Some(exporter) = &mut self.exporter {
+            exporter.apply_listing(self.directory.beans());
+        }
         for binding in bindings.values_mut() {
             binding.apply_listing(self.directory.beans(), self.jvm.age());
         }
@@ -68,8 +80,9 @@ impl Connection {
     }
 }
 
-pub(super) fn patterns(bindings: &Bindings) -> Vec<ObjectName> {
+pub(super) fn patterns(bindings: &Bindings, exporter: Option<&ExporterBeans>) -> Vec<ObjectName> {
     let bound = bindings.values().flat_map(|binding| &binding.patterns);
     let all = bound.cloned().chain(identity::patterns());
+    let all = all.chain(exporter.into_iter().flat_map(ExporterBeans::patterns));
     Vec::from_iter(BTreeSet::from_iter(all))
 }

@@ -6,6 +6,7 @@ mod bean_reader;
 mod binding;
 mod connection;
 mod conversion;
+mod exporter;
 mod identity;
 mod idle_topics;
 mod narrowing;
@@ -26,6 +27,7 @@ pub(super) use batch_reader::DropReason;
 use binding::{Bindings, SeriesBinding};
 use brokerguard_jmx::{Error, Failure, Port};
 use connection::Connection;
+use exporter::ExporterBeans;
 pub(crate) use identity::RUNNING;
 pub use one_shot::OneShotSession;
 use pending::PendingConnection;
@@ -54,6 +56,8 @@ pub(super) struct JmxSource {
     jvm_started_at: Option<f64>,
     bindings: Bindings,
     reader: BatchReader,
+    /// Present while `/metrics` has jmx_exporter's names.
+    exporter: Option<config::Prometheus>,
     /// These are from the last session. They stay known while the broker is down.
     pub certificates: Vec<Certificate>,
     next_renewal_check: Timestamp,
@@ -202,7 +206,9 @@ impl JmxSource {
             None => {
                 let access =
                     self.load_access().map_err(|health| self.check_port(health, deadline))?;
-                PendingConnection::start(access, connection::patterns(&self.bindings), now)
+                let exporter = self.exporter.as_ref().map(|it| ExporterBeans::new(it.partitions));
+                let patterns = connection::patterns(&self.bindings, exporter.as_ref());
+                PendingConnection::start(access, patterns, exporter, now)
             }
         };
         let Some(opened) = pending.wait(deadline) else {

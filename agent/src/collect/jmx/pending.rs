@@ -13,7 +13,7 @@ use std::{
 
 use brokerguard_jmx::{Error, Failure, ObjectName, Port};
 
-use super::{JmxAccess, UnreadableCause, access, connection::Connection};
+use super::{ExporterBeans, JmxAccess, UnreadableCause, access, connection::Connection};
 use crate::{
     config,
     model::{Certificate, SourceHealth},
@@ -28,7 +28,12 @@ pub(super) struct PendingConnection {
 }
 
 impl PendingConnection {
-    pub(super) fn start(access: JmxAccess, patterns: Vec<ObjectName>, now: Timestamp) -> Self {
+    pub(super) fn start(
+        access: JmxAccess,
+        patterns: Vec<ObjectName>,
+        exporter: Option<ExporterBeans>,
+        now: Timestamp,
+    ) -> Self {
         let (sender, opened) = mpsc::sync_channel(1);
         let logged_in = Arc::new(AtomicBool::new(false));
         let progress = logged_in.clone();
@@ -36,7 +41,7 @@ impl PendingConnection {
             let (session, certificates) = access.open(now)?;
             progress.store(true, Ordering::Relaxed);
             let explain = |error| access::explain(&error, &access.config, false);
-            Ok((Connection::open(session, patterns).map_err(explain)?, certificates))
+            Ok((Connection::open(session, patterns, exporter).map_err(explain)?, certificates))
         };
         // If the thread cannot start, `wait` finds the channel closed.
         let thread = thread::Builder::new().name("jmx-open".into());

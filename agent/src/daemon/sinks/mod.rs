@@ -5,6 +5,7 @@ mod export;
 pub(super) mod history;
 mod log;
 mod node_file;
+mod prometheus;
 mod recorders;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub(super) use export::ExportSink;
 pub(super) use history::HistorySink;
 pub(super) use log::LogSink;
 pub(super) use node_file::NodeFile;
+pub(super) use prometheus::PrometheusSink;
 pub(super) use recorders::{MAX_RECORDERS, Recorders};
 
 use super::{Setup, actions::ReconcilerHandle};
@@ -99,14 +101,15 @@ pub(super) struct Sinks {
     pub export: ExportSink,
     pub history: HistorySink,
     pub node_file: NodeFile,
+    pub prometheus: PrometheusSink,
     pub recorders: Recorders,
     pub log: LogSink,
 }
 
 impl Sinks {
     /// The most urgent come first.
-    pub(super) fn all(&mut self) -> [&mut dyn Sink; 7] {
-        let Self { actions, alerts, export, history, node_file, recorders, log } = self;
-        [actions, alerts, export, history, node_file, recorders, log]
+    pub(super) fn all(&mut self) -> [&mut dyn Sink; 8] {
+        let Self { actions, alerts, export, history, node_file, prometheus, recorders, log } = self;
+        [actions, alerts, export, history, node_file, prometheus, recorders, log]
     }
 }

@@ -1,6 +1,7 @@
 //! The Kafka client against real listeners.
 
 mod details;
+mod kerberos;
 mod secured;
 mod slow_broker;
 mod writes;
@@ -22,7 +23,7 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 pub(crate) fn plaintext(address: SocketAddr) -> config::Kafka {
     let bootstrap = (address.ip().to_string(), address.port());
-    config::Kafka { bootstrap, properties_file: None, server_name: None }
+    config::Kafka { bootstrap, ..Default::default() }
 }
 
 #[test]

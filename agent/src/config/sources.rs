@@ -111,14 +111,18 @@ pub(super) fn check_timeout(timeout: Duration, key: &str) -> Result<(), Invalid>
     require((100..=60_000).contains(&timeout.as_millis()), key, "must be from 100ms to 1m")
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Kafka {
     /// This host's broker, as host and port.
     #[serde(deserialize_with = "host_and_port")]
     pub bootstrap: (String, u16),
     pub properties_file: Option<PathBuf>,
-    /// The name in the certificate of the broker at `bootstrap`.
+    /// What Kafka's tools get as `-Djava.security.krb5.conf`.
+    pub krb5_file: Option<PathBuf>,
+    /// What Kafka's tools get as `-Djava.security.auth.login.config`.
+    pub jaas_file: Option<PathBuf>,
+    /// The name in the certificate and in the Kerberos principal of the broker at `bootstrap`.
     #[serde(default, deserialize_with = "server_name")]
     pub server_name: Option<ServerName<'static>>,
 }

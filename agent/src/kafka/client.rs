@@ -17,8 +17,8 @@ use super::{
     records::Leader,
     registry,
     requests::{MinVersion, Request},
-    sasl::TokenCache,
-    settings::Security,
+    sasl::{Login, LoginCache},
+    settings::{LoginFiles, Security},
 };
 use crate::{config, locked, model::Certificate};
 
@@ -35,7 +35,7 @@ pub(super) struct Shared {
     peers: Mutex<BTreeMap<i32, Arc<Pool>>>,
     /// Opening a key store takes a thread for a while, so connections take turns at it.
     loading: Arc<tokio::sync::Mutex<()>>,
-    tokens: TokenCache,
+    logins: LoginCache,
     agent_certificate: Mutex<Option<Certificate>>,
     broker_certificate: Mutex<Option<Certificate>>,
     /// What the settings said when they were last read, if they have been.
@@ -85,7 +85,7 @@ impl Client {
             local: Pool::new(Address::of(config), true),
             peers: Mutex::default(),
             loading: Arc::default(),
-            tokens: TokenCache::default(),
+            logins: LoginCache::default(),
             agent_certificate: Mutex::default(),
             broker_certificate: Mutex::default(),
             principal: Mutex::default(),
@@ -96,7 +96,16 @@ impl Client {
 
     /// Reads the properties and the files that they name, without connecting.
     pub fn check(&self) -> Result<()> {
-        self.security().map(drop)
+        match self.security()?.login {
+            Some(Login::Kerberos(it)) => it.check().map_err(|why| Error::Config(why.to_string())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Says so if the agent can log in now, but not after its Kerberos ticket has ended.
+    pub fn login_warning(&self) -> Option<String> {
+        let error = self.0.logins.tickets.renewal_error()?;
+        Some(format!("cannot renew the Kerberos ticket, so logins fail once it ends: {error}"))
     }
 
     /// The agent's certificate and then the local broker's, from the latest connection to it.
@@ -226,7 +235,7 @@ impl Client {
         });
         let security = loaded.await.map_err(|error| Error::Config(error.to_string()))??;
         let name = if pool.is_local { self.0.config.server_name.as_ref() } else { None };
-        let connection = Connection::open(&pool.address, name, &security, &self.0.tokens).await?;
+        let connection = Connection::open(&pool.address, name, &security, &self.0.logins).await?;
         if pool.is_local {
             *locked(&self.0.broker_certificate) = connection.certificate.clone();
         }
@@ -235,7 +244,10 @@ impl Client {
 
     fn security(&self) -> Result<Security> {
         let path = self.0.config.properties_file.as_deref();
-        let security = path.map(Security::load).transpose()?.unwrap_or_default();
+        let security = path
+            .map(|path| Security::load(path, &LoginFiles::of(&self.0.config)))
+            .transpose()?
+            .unwrap_or_default();
         *locked(&self.0.agent_certificate) = security.certificate.clone();
         *locked(&self.0.principal) = Some(security.principal.clone());
         Ok(security)

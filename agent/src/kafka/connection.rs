@@ -27,7 +27,7 @@ use super::{
     Address, Error, Rejection, Result, cluster,
     outstanding::DEADLINE,
     requests::{MinVersion, Request},
-    sasl::TokenCache,
+    sasl::LoginCache,
     settings::Security,
     wire,
 };
@@ -56,12 +56,15 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// `name` is the name that the certificate must have, if that is not the host of `address`.
+    pub(super) const CLOSED: &str = "it closed the connection";
+
+    /// `name` is the name in the broker's certificate and in its Kerberos principal, if that is not
+    /// the host of `address`.
     pub(super) async fn open(
         address: &Address,
         name: Option<&ServerName<'static>>,
         security: &Security,
-        tokens: &TokenCache,
+        logins: &LoginCache,
     ) -> Result<Self> {
         let started = Instant::now();
         let socket = dial(address).await.map_err(|error| address.unreachable(error))?;
@@ -91,7 +94,8 @@ impl Connection {
             connection.confirm_no_login_is_needed().await?;
             return Ok(connection);
         };
-        if let Some(session) = connection.log_in(login, tokens).await? {
+        let host = name.map_or(address.host.as_str().into(), |name| name.to_str());
+        if let Some(session) = connection.log_in(login, &host, logins).await? {
             connection.expires = started + session.mul_f32(0.75).min(MAX_AGE);
         }
         Ok(connection)
@@ -126,7 +130,7 @@ impl Connection {
 
     fn lost(&self, error: io::Error) -> Error {
         match error.kind() {
-            io::ErrorKind::UnexpectedEof => self.address.unreachable("it closed the connection"),
+            io::ErrorKind::UnexpectedEof => self.address.unreachable(Self::CLOSED),
             _ => self.address.unreachable(error),
         }
     }

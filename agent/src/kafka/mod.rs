@@ -50,8 +50,8 @@ pub use producers::{Producer, Producers};
 pub use quotas::{Entity, Name, Quotas};
 pub use records::{Appended, Fetched};
 pub use rejection::Rejection;
-pub use sasl::TokenError;
-pub use settings::ClientFile;
+pub use sasl::{KerberosError, TokenError};
+pub use settings::{ClientFile, LoginFiles};
 pub use transactions::{Transaction, TransactionAccess, Transactions};
 pub use zookeeper::ZooKeeperSession;
 

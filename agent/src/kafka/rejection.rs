@@ -4,7 +4,10 @@ use std::io;
 
 use rustls::{AlertDescription, CertificateError};
 
-use super::{error::quote, sasl::TokenError};
+use super::{
+    error::quote,
+    sasl::{KerberosError, TokenError},
+};
 use crate::tls;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,6 +57,19 @@ pub enum Rejection {
     NoToken { host: String, cause: TokenError },
     #[error("it refuses the token ({0}); check the token's expiry, scope and audience")]
     Token(String),
+    #[error("it needs a Kerberos ticket, but {0}")]
+    NoTicket(KerberosError),
+    /// Kafka gives no reason. This holds the service principal.
+    #[error(
+        "it refuses the Kerberos ticket for {0}; check that this is the principal in its keytab (kafka.server_name sets the host), that its key is current, and its clock for skew"
+    )]
+    Ticket(String),
+    #[error(
+        "it closes the connection on the Kerberos ticket; check the clock skew between it and the KDC"
+    )]
+    ClosedOnTicket,
+    #[error("the Kerberos exchange with it fails ({0}); see the broker's log")]
+    Gssapi(String),
 }
 
 impl Rejection {

@@ -106,8 +106,7 @@ fn a_lease_record_cannot_multiply_itself() {
     let targets = Vec::from_iter((0..2_000).map(|id| json!({"type": "fetch-limit", "broker": id})));
     let bar = json!({"length": {"secs": u64::MAX, "nanos": 0}, "why": "w".repeat(500_000)});
     let bootstrap = (address.ip().to_string(), address.port());
-    let client =
-        Client::new(&config::Kafka { bootstrap, properties_file: None, server_name: None });
+    let client = Client::new(&config::Kafka { bootstrap, ..Default::default() });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     for deed in [
         json!({"release": {"targets": targets, "bar": bar, "forget": false}}),

@@ -13,7 +13,7 @@ use super::{AGENT_USER, Account, Permission};
 use crate::{
     config::{Config, DEFAULT_PATH},
     files,
-    kafka::ClientFile,
+    kafka::{ClientFile, LoginFiles},
     runtime,
 };
 
@@ -61,8 +61,10 @@ impl NamedFiles {
         let mut all = BTreeSet::from_iter(public.into_iter().flatten().cloned());
         let mut secrets = BTreeSet::from_iter(secret.into_iter().flatten().cloned());
 
-        if let Some(properties) = kafka.as_ref().and_then(|kafka| kafka.properties_file.as_ref()) {
-            let client = ClientFile::read(properties).unwrap_or_default();
+        if let Some(kafka) = kafka
+            && let Some(properties) = &kafka.properties_file
+        {
+            let client = ClientFile::read(properties, &LoginFiles::of(kafka)).unwrap_or_default();
             all.insert(properties.clone());
             all.extend(client.stores);
             secrets.extend(client.secrets);

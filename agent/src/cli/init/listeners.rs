@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::{
     cli::host::Broker,
     files,
-    kafka::{Address, ClientFile},
+    kafka::{Address, ClientFile, LoginFiles},
 };
 
 const ADVERTISED: &str = "advertised.listeners";
@@ -32,7 +32,7 @@ pub(super) fn all(broker: &Broker) -> anyhow::Result<Vec<Listener>> {
     if bound.is_empty() {
         bound.push(("PLAINTEXT".into(), "", 9092));
     }
-    // Only TLS needs the advertised host, so `server_name` insists on it.
+    // Only TLS and Kerberos need the advertised host, so `server_name` insists on it.
     let is_known = broker.require(&[ADVERTISED]).is_ok();
     let mut advertised = if is_known { urls(broker, ADVERTISED)? } else { Vec::new() };
     if advertised.is_empty() {
@@ -86,15 +86,29 @@ pub(super) fn choose<'a>(
     Ok(chosen)
 }
 
+/// The broker's `krb5.conf` serves the agent too, but its JAAS file holds the broker's own login.
+pub(super) fn login_files(broker: &Broker) -> LoginFiles {
+    let brokers = broker.process.as_ref().and_then(|process| {
+        let flag = process.system_properties().remove(LoginFiles::KRB5_FLAG)?;
+        Some(process.absolute(flag.as_ref())).filter(|file| file.is_file())
+    });
+    let callers = LoginFiles::from_environment();
+    LoginFiles { krb5: callers.krb5.or(brokers), jaas: callers.jaas }
+}
+
 pub(super) fn describe(all: &[Listener]) -> String {
     let mut each = all.iter().map(|it| format!("{} ({}, {})", it.name, it.address, it.protocol));
     if all.is_empty() { "none".into() } else { each.join(", ") }
 }
 
 impl Listener {
-    /// The name that clients know it by, if it has TLS and that is not the host of `address`.
-    pub(super) fn server_name(&self, broker: &Broker) -> anyhow::Result<Option<String>> {
-        if !self.protocol.ends_with("SSL") {
+    /// The name that clients know it by, if TLS or Kerberos needs it and `address` has another.
+    pub(super) fn server_name(
+        &self,
+        broker: &Broker,
+        client: Option<&ClientFile>,
+    ) -> anyhow::Result<Option<String>> {
+        if !self.protocol.ends_with("SSL") && !client.is_some_and(ClientFile::uses_kerberos) {
             return Ok(None);
         }
         broker.require(&[ADVERTISED])?;

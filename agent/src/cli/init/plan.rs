@@ -266,7 +266,10 @@ impl Plan {
         let all = listeners::all(broker)?;
         self.found.push(format!("  listeners  {}", listeners::describe(&all)));
         let file = options.client_properties.as_deref().map(path::absolute).transpose()?;
-        let client = file.as_deref().map(ClientFile::read).transpose()?;
+        let client = file
+            .as_deref()
+            .map(|file| ClientFile::read(file, &listeners::login_files(broker)))
+            .transpose()?;
         let name = options.listener.as_deref();
         let Some(listener) = listeners::choose(&all, broker, name, client.as_ref())? else {
             self.note("Every listener needs TLS or a login, so the config has no [kafka]. Consumer lag, exact copy lag, restart checks and actions are off. To turn them on, add [kafka] with a properties_file, or run init with --client-properties.");
@@ -275,11 +278,17 @@ impl Plan {
         let mut section = TomlTable::default();
         section.set("bootstrap", listener.address.to_string());
         self.kafka_port = Some(listener.address.port);
-        if let Some(name) = listener.server_name(broker)? {
+        if let Some(name) = listener.server_name(broker, client.as_ref())? {
             section.set("server_name", name);
         }
         if let Some((file, client)) = file.zip(client) {
             section.set_path("properties_file", &file);
+            if let Some(file) = &client.login_files.krb5 {
+                section.set_path("krb5_file", file);
+            }
+            if let Some(file) = &client.login_files.jaas {
+                section.set_path("jaas_file", file);
+            }
             let files = [vec![file], client.stores, client.secrets].concat();
             self.existing_files.extend(files.into_iter().map(|file| (Owner::Agent, file)));
         }

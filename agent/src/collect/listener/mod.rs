@@ -125,6 +125,7 @@ impl Listener {
         );
         let mut output = placement.merge(replicas).merge(quorum).merge(shares).merge(groups);
         output.readings.push(round.single(SERVING, 1.0));
+        output.warnings.extend(client.login_warning());
         // It comes last, so that its request delays no other.
         let seen = Seen {
             replaced: self.topology.replaced.take(),

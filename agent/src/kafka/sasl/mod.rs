@@ -1,16 +1,22 @@
 //! SASL logins.
 
 mod bearer;
+mod kerberos;
 mod scram;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use bearer::TokenCache;
 pub use bearer::TokenError;
-pub(super) use bearer::{TokenCache, TokenEndpoint, TokenSource};
+pub(super) use bearer::{TokenEndpoint, TokenSource};
+use bytes::Bytes;
 use kafka_protocol::{
     ResponseError,
     messages::{SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest},
 };
+pub(super) use kerberos::Kerberos;
+pub use kerberos::KerberosError;
+use kerberos::TicketCache;
 pub(super) use scram::Hash;
 
 use super::{Rejection, Result, connection::Connection, error::quote, wire::text};
@@ -32,6 +38,14 @@ pub(super) enum Login {
         source: TokenSource,
         extensions: BTreeMap<String, String>,
     },
+    Kerberos(Kerberos),
+}
+
+/// What the connections to all brokers share.
+#[derive(Default)]
+pub(super) struct LoginCache {
+    tokens: TokenCache,
+    pub(super) tickets: TicketCache,
 }
 
 impl Login {
@@ -40,18 +54,24 @@ impl Login {
         match self {
             Self::Plain { user, .. } => Some(user.clone()),
             Self::Scram { user, delegated: false, .. } => Some(user.clone()),
+            Self::Kerberos(settings) => Some(settings.user().into()),
             Self::Scram { .. } | Self::Bearer { .. } => None,
         }
     }
 }
 
 impl Connection {
-    /// Returns how long the session lasts, if the broker limits it.
+    /// Returns how long the session lasts, if the broker limits it. `host` is the name that
+    /// clients know the broker by.
     pub(super) async fn log_in(
         &mut self,
         login: &Login,
-        tokens: &TokenCache,
+        host: &str,
+        LoginCache { tokens, tickets }: &LoginCache,
     ) -> Result<Option<Duration>> {
+        if !matches!(login, Login::Kerberos(_)) {
+            tickets.clear();
+        }
         let address = self.address.clone();
         let failed = |reason| address.rejected(reason);
         let last = match login {
@@ -77,6 +97,10 @@ impl Connection {
                 }
                 accepted?
             }
+            Login::Kerberos(settings) => {
+                self.handshake("GSSAPI").await?;
+                self.present_ticket(settings, host, tickets).await?
+            }
         };
         let millis = u64::try_from(last.session_lifetime_ms).ok().filter(|&millis| millis > 0);
         Ok(millis.map(Duration::from_millis))
@@ -96,7 +120,10 @@ impl Connection {
         Err(self.address.rejected(cause))
     }
 
-    async fn authenticate(&mut self, message: String) -> Result<SaslAuthenticateResponse> {
+    async fn authenticate(
+        &mut self,
+        message: impl Into<Bytes>,
+    ) -> Result<SaslAuthenticateResponse> {
         let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
         let reply = self.call(&request).await?;
         if reply.error_code != 0 {

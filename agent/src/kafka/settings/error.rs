@@ -5,7 +5,7 @@ use std::{io, path::PathBuf};
 use super::jaas::JaasError;
 use crate::{files::config_providers::ProviderError, kafka, model::text::printable, tls};
 
-const MECHANISMS: &str = "use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
+const MECHANISMS: &str = "use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or GSSAPI";
 const QUOTES: &str = " (in a properties file, put no quotes around a value)";
 
 pub(super) type Result<T> = std::result::Result<T, PropertiesError>;
@@ -14,6 +14,8 @@ pub(super) type Result<T> = std::result::Result<T, PropertiesError>;
 pub(in crate::kafka) enum PropertiesError {
     #[error("{}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
+    #[error("cannot read the keytab {}: {cause}", path.display())]
+    Keytab { path: PathBuf, cause: io::Error },
     /// `origin` names the file and the key.
     #[error("{origin}: {reason}{}", if *is_quoted { QUOTES } else { "" })]
     Value { origin: String, reason: ValueError, is_quoted: bool },
@@ -33,15 +35,28 @@ pub(in crate::kafka) enum ValueError {
     UnknownProtocol(String),
     #[error("set this key or {0}, not both")]
     Conflict(String),
-    #[error(
-        "it is not set, and Kafka's default, Kerberos (GSSAPI), is not supported; {MECHANISMS}"
-    )]
+    #[error("it is not set, and Kafka's default, GSSAPI, needs a Krb5LoginModule; {MECHANISMS}")]
     NoMechanism,
-    #[error("Kerberos (GSSAPI) is not supported; {MECHANISMS}")]
-    Kerberos,
+    #[error(
+        "the agent logs in with a keytab, not with a ticket cache or a password; add useKeyTab=true keyTab=\"...\" principal=\"...\""
+    )]
+    NoKeytab,
+    #[error("{} is not a keytab; export one with kadmin or ktpass", .0.display())]
+    NotAKeytab(PathBuf),
+    #[error(
+        "the keytab {} has no key for the principal {principal} (it has {held}); correct principal or keyTab",
+        keytab.display()
+    )]
+    NotInKeytab { keytab: PathBuf, principal: String, held: String },
+    #[error("it is not set; set it to the first part of the broker's principal, usually kafka")]
+    NoServiceName,
+    #[error("it must be only the first part of the broker's principal, usually kafka")]
+    NotAServiceName,
+    #[error("it differs from the JAAS option serviceName, which is {0}; remove one of them")]
+    TwoServiceNames(String),
     #[error("{0} is not supported; {MECHANISMS}")]
     UnknownMechanism(String),
-    #[error("it is not set, and the agent reads no JAAS file; put the login module in this key")]
+    #[error("it is not set; put the login module in this key, or set kafka.jaas_file")]
     NoJaas,
     #[error("it needs {0}=\"...\"")]
     MissingOption(&'static str),

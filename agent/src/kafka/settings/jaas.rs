@@ -1,9 +1,11 @@
 //! The value of `sasl.jaas.config`: `some.LoginModule required name="value" ... ;`
+//! A JAAS file has such modules in sections: `KafkaClient { ... };`
 //!
 //! Comments and escapes are those of Java's `StreamTokenizer`, with which Kafka reads it.
 
 use std::{collections::HashMap, str::Chars};
 
+pub(super) const FILE_SECTION: &str = "KafkaClient";
 const FLAGS: [&str; 4] = ["required", "requisite", "sufficient", "optional"];
 /// The quotes of a word processor: as they are, and the start of their UTF-8 read as Latin-1.
 const CURLY_QUOTES: [&str; 3] = ["“", "‘", "\u{e2}\u{80}"];
@@ -35,10 +37,39 @@ pub(in crate::kafka) enum JaasError {
     Section,
     #[error(r#"a value is in curly quotes; use straight ones (")"#)]
     CurlyQuotes,
+    #[error("the file has no such section with a login module; add KafkaClient {{ ... }};")]
+    NoSection,
 }
 
 pub(super) fn parse(text: &str) -> Result<Jaas, JaasError> {
     let mut tokens = Tokenizer { rest: text, ended_in_comment: false };
+    let jaas = module(&mut tokens)?;
+    tokens.skip("/");
+    if !tokens.rest.is_empty() {
+        return Err(JaasError::TextAfterEnd);
+    }
+    Ok(jaas)
+}
+
+/// Returns the first module of the section that Kafka's clients use.
+pub(super) fn parse_file(text: &str) -> Result<Jaas, JaasError> {
+    let mut tokens = Tokenizer { rest: text, ended_in_comment: false };
+    loop {
+        tokens.skip("//");
+        let (name, rest) = tokens.rest.split_once('{').ok_or(JaasError::NoSection)?;
+        let name = Tokenizer { rest: name, ended_in_comment: false }.word()?;
+        tokens.rest = rest;
+        while !tokens.take('}') {
+            let jaas = module(&mut tokens)?;
+            if name == FILE_SECTION {
+                return Ok(jaas);
+            }
+        }
+        tokens.take(';');
+    }
+}
+
+fn module(tokens: &mut Tokenizer) -> Result<Jaas, JaasError> {
     let module = tokens.word()?;
     if module.contains('{') || tokens.take('{') {
         return Err(JaasError::Section);
@@ -59,10 +90,6 @@ pub(super) fn parse(text: &str) -> Result<Jaas, JaasError> {
             return Err(JaasError::Form);
         }
         options.insert(name, tokens.word()?);
-    }
-    tokens.skip("/");
-    if !tokens.rest.is_empty() {
-        return Err(JaasError::TextAfterEnd);
     }
     Ok(Jaas { module, options })
 }
@@ -165,6 +192,17 @@ mod tests {
         ] {
             assert_eq!(password(text), "a//b/*c*/", "{text}");
         }
+    }
+
+    #[test]
+    fn a_file_gives_the_module_of_the_clients_section() {
+        let server =
+            "// KafkaClient {\nKafkaServer {\n  A required password=\"}\";\n  B optional;\n};\n";
+        let text =
+            format!("{server}/* ours */ KafkaClient{{ M required\n password=b; N optional;}};");
+        assert_eq!(parse_file(&text).unwrap().options["password"], "b");
+        assert_eq!(parse_file(server).err(), Some(JaasError::NoSection));
+        assert!(parse_file("KafkaServer { A required;").is_err());
     }
 
     #[test]

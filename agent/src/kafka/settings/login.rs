@@ -6,13 +6,14 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 
 use super::{
-    Properties,
-    error::{Result, ValueError},
+    LoginFiles, Properties,
+    error::{PropertiesError, Result, ValueError},
     identity,
     jaas::{self, Jaas},
-    tls_client,
+    kerberos, tls_client,
 };
 use crate::{
+    files,
     kafka::{
         error::quote,
         sasl::{Hash, Login, TokenEndpoint, TokenSource},
@@ -32,16 +33,55 @@ const BEARER_KEYS: [&str; 5] = [URL, URLENCODE, CLIENT_ID, CLIENT_SECRET, SCOPE]
 const FORM_ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'*').remove(b'_');
 
-pub(super) fn read(file: &Properties) -> Result<Login> {
-    let properties = file.resolved(&[MECHANISM, JAAS])?;
-    let jaas = properties.get(JAAS).map(jaas::parse).transpose();
-    let jaas = jaas.map_err(|error| properties.error(JAAS, ValueError::Jaas(error)))?;
-    let jaas = jaas.unwrap_or_default();
-    let required = |name| match jaas.options.get(name) {
-        Some(value) => Ok(value.clone()),
-        None if properties.get(JAAS).is_none() => Err(properties.error(JAAS, ValueError::NoJaas)),
-        None => Err(properties.error(JAAS, ValueError::MissingOption(name))),
-    };
+/// The JAAS login module, from the properties or else from a JAAS file.
+pub(super) struct Module {
+    pub(super) jaas: Jaas,
+    /// How messages refer to it.
+    origin: String,
+}
+
+impl Module {
+    pub(super) fn read(file: &Properties, files: &LoginFiles) -> Result<Self> {
+        let properties = file.resolved(&[JAAS])?;
+        let mut module = Self { jaas: Jaas::default(), origin: properties.origin(JAAS) };
+        if let Some(text) = properties.get(JAAS) {
+            let jaas = jaas::parse(text);
+            module.jaas = jaas.map_err(|error| properties.error(JAAS, ValueError::Jaas(error)))?;
+        } else if let Some(path) = &files.jaas {
+            let unreadable = |cause| PropertiesError::Unreadable { path: path.clone(), cause };
+            let jaas = jaas::parse_file(&files::read_text(path).map_err(unreadable)?);
+            module.origin = format!("{}: {}", path.display(), jaas::FILE_SECTION);
+            module.jaas = jaas.map_err(|error| module.error(ValueError::Jaas(error)))?;
+        }
+        Ok(module)
+    }
+
+    pub(super) fn is_missing(&self) -> bool {
+        self.jaas.module.is_empty()
+    }
+
+    pub(super) fn is_kerberos(&self) -> bool {
+        self.jaas.module.ends_with("Krb5LoginModule")
+    }
+
+    pub(super) fn required(&self, name: &'static str) -> Result<String> {
+        match self.jaas.options.get(name) {
+            Some(value) => Ok(value.clone()),
+            None if self.is_missing() => Err(self.error(ValueError::NoJaas)),
+            None => Err(self.error(ValueError::MissingOption(name))),
+        }
+    }
+
+    pub(super) fn error(&self, reason: ValueError) -> PropertiesError {
+        PropertiesError::Value { origin: self.origin.clone(), reason, is_quoted: false }
+    }
+}
+
+pub(super) fn read(file: &Properties, files: &LoginFiles) -> Result<Login> {
+    let properties = file.resolved(&[MECHANISM])?;
+    let module = Module::read(file, files)?;
+    let jaas = &module.jaas;
+    let required = |name| module.required(name);
     let password = || required("password").map(Secret::new);
     let delegated = jaas.options.get("tokenauth").is_some_and(|it| it.eq_ignore_ascii_case("true"));
     let scram = |hash| {
@@ -52,9 +92,9 @@ pub(super) fn read(file: &Properties) -> Result<Login> {
         Some("PLAIN") => Ok(Login::Plain { user: required("username")?, password: password()? }),
         Some("SCRAM-SHA-256") => scram(Hash::Sha256),
         Some("SCRAM-SHA-512") => scram(Hash::Sha512),
-        Some("OAUTHBEARER") => bearer(&file.resolved(&BEARER_KEYS)?, &jaas),
-        None if !jaas.module.ends_with("Krb5LoginModule") => refuse(ValueError::NoMechanism),
-        None | Some("GSSAPI") => refuse(ValueError::Kerberos),
+        Some("OAUTHBEARER") => bearer(&file.resolved(&BEARER_KEYS)?, jaas),
+        None if !module.is_kerberos() && !module.is_missing() => refuse(ValueError::NoMechanism),
+        None | Some("GSSAPI") => Ok(Login::Kerberos(kerberos::read(file, &module, files)?)),
         Some(other) => refuse(ValueError::UnknownMechanism(quote(other))),
     }
 }

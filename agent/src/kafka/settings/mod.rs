@@ -3,13 +3,17 @@
 mod client_file;
 mod error;
 mod jaas;
+mod kerberos;
+mod keytab;
 mod login;
+mod login_files;
 mod properties;
 
 use std::{path::Path, sync::Arc};
 
 pub use client_file::ClientFile;
 use error::{Result, ValueError};
+pub use login_files::LoginFiles;
 use properties::Properties;
 use rustls::ClientConfig;
 
@@ -40,11 +44,11 @@ pub(super) struct Security {
 }
 
 impl Security {
-    pub(super) fn load(path: &Path) -> Result<Self> {
+    pub(super) fn load(path: &Path, files: &LoginFiles) -> Result<Self> {
         let file = Properties::read(path)?;
         let protocol = file.protocol()?;
         let sasl = protocol.starts_with("SASL");
-        let login = if sasl { Some(login::read(&file)?) } else { None };
+        let login = if sasl { Some(login::read(&file, files)?) } else { None };
         let user = login.as_ref().and_then(Login::user);
         if !protocol.ends_with("SSL") {
             return Ok(Self { login, principal: user, ..Self::default() });

@@ -15,8 +15,10 @@ fn load(text: impl AsRef<[u8]>) -> Result<Security> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("secrets"), "agent = from-a-file\n").unwrap();
     fs::write(folder.path().join("accents"), "agent = voilà\n").unwrap();
+    let principals = ["Agent/k1.example@EXAMPLE.COM", "other@EXAMPLE.COM"];
+    fs::write(folder.path().join("agent.keytab"), keytab::with(&principals)).unwrap();
     fs::write(folder.path().join("client.properties"), text).unwrap();
-    Security::load(&folder.path().join("client.properties"))
+    Security::load(&folder.path().join("client.properties"), &LoginFiles::default())
 }
 
 /// Loads a file that must fail, and checks that its message is one line without the secret.
@@ -183,14 +185,74 @@ fn an_unknown_protocol_is_refused() {
 fn an_unsupported_mechanism_is_refused() {
     let sasl = |more: &str| format!("security.protocol=SASL_SSL\n{more}");
     let key = "sasl.mechanism";
-    assert_invalid!(sasl("sasl.mechanism=GSSAPI"), key, ValueError::Kerberos);
-    assert_invalid!(
-        sasl("sasl.jaas.config=a.Krb5LoginModule required;"),
-        key,
-        ValueError::Kerberos
-    );
-    assert_invalid!(sasl(""), key, ValueError::NoMechanism);
+    assert_invalid!(sasl("sasl.jaas.config=M required;"), key, ValueError::NoMechanism);
     assert_invalid!(sasl("sasl.mechanism=AWS_MSK_IAM"), key, ValueError::UnknownMechanism(_));
+}
+
+fn with_kerberos(options: &str, more: &str) -> String {
+    format!(
+        "security.protocol=SASL_PLAINTEXT\n{more}\n\
+         sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required {options};"
+    )
+}
+
+const KEYTAB: &str = "useKeyTab=true storeKey=true keyTab=\"agent.keytab\"";
+const SERVICE: &str = "sasl.kerberos.service.name=kafka";
+
+#[test]
+fn a_kerberos_login_is_read_as_people_write_it() {
+    for (options, more) in [
+        (format!("{KEYTAB} principal=\"Agent/k1.example@EXAMPLE.COM\""), SERVICE),
+        (format!("{KEYTAB} \\\n principal=\"agent/k1.example\" serviceName=\"kafka\""), ""),
+        (
+            "useTicketCache=true keyTab='FILE:agent.keytab' serviceName=kafka \
+             principal='agent/K1.example@example.com'"
+                .into(),
+            "sasl.mechanism=GSSAPI\nsasl.kerberos.service.name = kafka ",
+        ),
+    ] {
+        let security = load(with_kerberos(&options, more)).unwrap();
+        let Some(Login::Kerberos(login)) = security.login else { panic!("not Kerberos") };
+        assert_eq!((&*login.principal, &*login.service), ("Agent/k1.example@EXAMPLE.COM", "kafka"));
+        assert_eq!(login.krb5_file, Path::new("/etc/krb5.conf"));
+        assert_eq!(security.principal.as_deref(), Some("Agent"));
+    }
+}
+
+#[test]
+fn each_mistake_in_a_kerberos_login_has_its_own_reason() {
+    let (jaas, service) = ("sasl.jaas.config", "sasl.kerberos.service.name");
+    let right = format!("{KEYTAB} principal=other");
+    assert_invalid!("security.protocol=SASL_SSL", jaas, ValueError::NoJaas);
+    assert_invalid!(with_kerberos("useTicketCache=true", SERVICE), jaas, ValueError::NoKeytab);
+    assert_invalid!(with_kerberos(KEYTAB, SERVICE), jaas, ValueError::MissingOption("principal"));
+    assert_invalid!(with_kerberos(&right, ""), service, ValueError::NoServiceName);
+    let whole = format!("{SERVICE}/k1.example");
+    assert_invalid!(with_kerberos(&right, &whole), service, ValueError::NotAServiceName);
+    let twice = with_kerberos(&format!("{right} serviceName=kfk"), SERVICE);
+    assert_invalid!(twice, service, ValueError::TwoServiceNames(_));
+    let stranger = with_kerberos(&format!("{right}@ELSEWHERE"), SERVICE);
+    assert_invalid!(stranger, jaas, ValueError::NotInKeytab { .. });
+    let text = with_kerberos("keyTab=secrets principal=other", SERVICE);
+    assert_invalid!(text, jaas, ValueError::NotAKeytab(_));
+    let gone = load_error(&with_kerberos("keyTab=gone principal=other", SERVICE));
+    assert!(matches!(gone, PropertiesError::Keytab { .. }), "{gone}");
+}
+
+#[test]
+fn a_jaas_file_serves_only_where_the_properties_have_no_login_module() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, jaas) = (folder.path().join("client.properties"), folder.path().join("jaas.conf"));
+    fs::write(&jaas, "KafkaClient { M required username=file password=b; };").unwrap();
+    let files = LoginFiles { jaas: Some(jaas.clone()), krb5: None };
+    for (line, user, secret) in [
+        ("", "file", &jaas),
+        ("sasl.jaas.config=M required username=own password=b;", "own", &path),
+    ] {
+        fs::write(&path, [PLAIN, line].concat()).unwrap();
+        assert_eq!(Security::load(&path, &files).unwrap().principal.as_deref(), Some(user));
+        assert_eq!(ClientFile::read(&path, &files).unwrap().secrets, std::slice::from_ref(secret));
+    }
 }
 
 #[test]

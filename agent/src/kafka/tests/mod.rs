@@ -126,11 +126,7 @@ fn client(port: u16) -> Client {
 }
 
 fn settings(port: u16) -> config::Kafka {
-    config::Kafka {
-        bootstrap: ("127.0.0.1".into(), port),
-        properties_file: None,
-        server_name: None,
-    }
+    config::Kafka { bootstrap: ("127.0.0.1".into(), port), ..Default::default() }
 }
 
 /// A ListGroups reply whose list is `groups`.

@@ -29,6 +29,7 @@ mod notify;
 mod otlp;
 mod packages;
 mod policies;
+mod probes;
 mod prometheus;
 mod reference;
 mod remedy;

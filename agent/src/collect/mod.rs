@@ -184,6 +184,8 @@ impl Collector {
             return None;
         }
         let listener = self.listener.as_mut()?;
+        // A command could not wait for a probe's end, so only the daemon, which watches the process, probes.
+        listener.probes.enable(self.config.probe.enabled && self.process.is_some());
         listener.review_overdue(|request| self.jmx.request_totals(request));
         listener.log_dirs.delay_first_request(|| self.local.log_dir_space.has_hung_disk(round));
 

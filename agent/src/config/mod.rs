@@ -7,6 +7,7 @@ mod export;
 mod history;
 mod paths;
 mod policy;
+mod probe;
 mod prometheus;
 mod remedy;
 mod route;
@@ -25,6 +26,7 @@ pub use cluster::Cluster;
 pub use export::{Compression, Export, Filter, Otlp, Protocol, Temporality};
 pub use history::History;
 pub use policy::{Policies, Policy, Timing};
+pub use probe::Probe;
 pub use prometheus::{Names, PartitionDetail, Prometheus};
 pub use remedy::Remedy;
 pub use route::{Route, Routes};
@@ -65,6 +67,7 @@ pub struct Config {
     pub export: Export,
     pub history: History,
     pub cluster: Cluster,
+    pub probe: Probe,
     pub policy_defaults: Timing,
     pub policy: BTreeMap<String, Policy>,
     pub remedy: Remedy,

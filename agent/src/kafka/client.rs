@@ -177,18 +177,35 @@ impl Client {
         request: &R,
         since: MinVersion,
     ) -> Attempt<R::Response> {
-        let pool = match broker {
-            Broker::Id(id) if Some(id) != self.known_local_id() => {
-                let pool = locked(&self.0.peers).get(&id).cloned();
-                pool.ok_or(Error::failed(ResponseError::BrokerNotAvailable))?
-            }
-            _ => self.0.local.clone(),
-        };
+        let pool = self.pool(broker)?;
         let dependency = self.dependency(&pool, request).await?;
         if dependency == Dependency::ZooKeeper {
             locked(&self.0.local.broker.session).permits(pool.is_local)?;
         }
         pool.call(request, since, dependency, self.clone().open(pool.clone())).await
+    }
+
+    /// Sends a request that waits in another row than its type's. Also returns the broker's time.
+    pub(super) async fn timed_call<R: Request>(
+        &self,
+        broker: Broker,
+        request: &R,
+        dependency: Dependency,
+    ) -> Result<(R::Response, Duration)> {
+        let pool = self.pool(broker)?;
+        let open = self.clone().open(pool.clone());
+        let reply = pool.call(request, R::MIN_VERSION, dependency, open).await??;
+        Ok((reply, pool.round_trip(dependency).unwrap_or_default()))
+    }
+
+    fn pool(&self, broker: Broker) -> Result<Arc<Pool>> {
+        match broker {
+            Broker::Id(id) if Some(id) != self.known_local_id() => {
+                let pool = locked(&self.0.peers).get(&id).cloned();
+                pool.ok_or(Error::failed(ResponseError::BrokerNotAvailable))
+            }
+            _ => Ok(self.0.local.clone()),
+        }
     }
 
     /// The first request to a broker finds out whether it runs under ZooKeeper.

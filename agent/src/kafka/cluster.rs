@@ -226,7 +226,7 @@ fn brokers(reply: &MetadataResponse) -> BTreeMap<i32, Address> {
     brokers.collect()
 }
 
-fn topics(reply: MetadataResponse) -> ByName<Topic> {
+pub(super) fn topics(reply: MetadataResponse) -> ByName<Topic> {
     let existing = reply.topics.into_iter().filter(|topic| !is_unknown_topic(topic.error_code));
     existing.filter_map(topic).collect()
 }

@@ -100,6 +100,22 @@ impl Error {
         codes.iter().any(|code| *self == Self::Failed(code.code()))
     }
 
+    /// The partition has got another leader, or its topic has just been made or deleted.
+    pub fn has_moved(&self) -> bool {
+        use ResponseError::*;
+        let codes =
+            [NotLeaderOrFollower, UnknownTopicOrPartition, UnknownTopicId, InconsistentTopicId];
+        codes.into_iter().any(|code| *self == Self::failed(code))
+    }
+
+    /// The broker is silent. It has not refused or closed the connection.
+    pub fn is_timeout(&self) -> bool {
+        match self {
+            Self::Unreachable { cause, .. } => cause.contains("timed out"),
+            other => matches!(other, Self::Blocked { .. }),
+        }
+    }
+
     pub fn is_offline_dir(&self) -> bool {
         *self == Self::failed(ResponseError::KafkaStorageError)
     }

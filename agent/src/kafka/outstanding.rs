@@ -21,7 +21,8 @@ use crate::locked;
 /// How long a caller waits for each of: its turn, a new connection, and the reply.
 pub(super) const DEADLINE: Duration = Duration::from_secs(10);
 
-/// The most request handlers of one broker that this process may occupy. A broker has 8 by default.
+/// The most request handlers of one broker that this process may occupy, besides a probe's.
+/// A broker has 8 by default.
 const MAX_HANDLERS: usize = 2;
 
 /// Holds at most one request for each dependency, so one that is blocked stops only its own kind.
@@ -79,8 +80,9 @@ impl Outstanding {
         if let Some(blocker) = unserved.or(requests.get(&dependency)) {
             return Err(*blocker);
         }
-        let holders = requests.values().filter(|each| each.dependency.can_hold_a_handler());
-        if dependency.can_hold_a_handler()
+        let holders =
+            requests.values().filter(|each| each.dependency.shares_the_limit_on_handlers());
+        if dependency.shares_the_limit_on_handlers()
             && holders.clone().count() >= MAX_HANDLERS
             && let Some(newest) = holders.max_by_key(|each| each.since)
         {

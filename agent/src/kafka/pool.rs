@@ -1,6 +1,7 @@
 //! One client's connections to one broker, and the backoff after a failure to connect.
 
 use std::{
+    collections::BTreeMap,
     io,
     sync::{Arc, LazyLock, Mutex},
     time::Duration,
@@ -44,6 +45,8 @@ pub(super) struct Pool {
     /// A connection is opened only when none is idle, so the limit on requests bounds these too.
     idle: Mutex<Vec<Connection>>,
     failure: Mutex<Option<ConnectFailure>>,
+    /// How long the latest answer took, without the waits for a turn and for a connection.
+    round_trips: Mutex<BTreeMap<Dependency, Duration>>,
 }
 
 struct ConnectFailure {
@@ -58,8 +61,14 @@ pub(super) type Attempt<T> = Result<Result<T>>;
 impl Pool {
     pub(super) fn new(address: Address, is_local: bool) -> Arc<Self> {
         let broker = registry::broker_at(&address);
-        let pool =
-            Self { address, is_local, broker, idle: Mutex::default(), failure: Mutex::default() };
+        let pool = Self {
+            address,
+            is_local,
+            broker,
+            idle: Mutex::default(),
+            failure: Mutex::default(),
+            round_trips: Mutex::default(),
+        };
         Arc::new(pool)
     }
 
@@ -129,6 +138,7 @@ impl Pool {
         caller: oneshot::Sender<Result<R::Response>>,
     ) {
         let reply = connection.call_since(&request, since).await;
+        locked(&self.round_trips).insert(permit.dependency, permit.waited());
         let may_still_run = matches!(reply, Err(Error::Unreachable { .. }))
             && permit.dependency.can_hold_a_handler()
             && permit.waited() >= MAY_BE_IDLE_CLOSE;
@@ -168,6 +178,10 @@ impl Pool {
             },
             _ => self.address.unreachable("timed out"),
         }
+    }
+
+    pub(super) fn round_trip(&self, dependency: Dependency) -> Option<Duration> {
+        locked(&self.round_trips).get(&dependency).copied()
     }
 
     pub(super) fn close_stale(&self) {

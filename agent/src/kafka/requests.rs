@@ -119,6 +119,8 @@ requests! {
             Controller / ZooKeeper;
         CreateTopics: CreateTopicsRequest => CreateTopicsResponse, 5, "2.4",
             Controller / ZooKeeper;
+        DeleteTopics: DeleteTopicsRequest => DeleteTopicsResponse, 6, "2.8",
+            Controller / ZooKeeper;
         Produce: ProduceRequest => ProduceResponse, 9, "2.8",
             Records / Records;
         DeleteRecords: DeleteRecordsRequest => DeleteRecordsResponse, 2, "2.6",

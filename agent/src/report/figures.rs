@@ -93,6 +93,8 @@ pub(super) static SPECIAL: &[Figure] = &[
         .explains(&["at-min-isr"]),
     sum("Partitions with no leader", Unit::Count, all("kafka.partition.offline"))
         .explains(&["offline-partitions", "unclean-election"]),
+    highest("Time for which probes have failed", Unit::Seconds, sparse("kafka.probe.failure.time"))
+        .by(&["broker"]).explains(&["probe-failing"]),
     sum("Offline replicas", Unit::Count, all("kafka.replica.offline")).explains(&["offline-replicas"]),
     sum("ISR shrinks", Unit::PerSecond, only("kafka.isr.operation.count", "operation", "shrink"))
         .explains(&["isr-churn"]),

@@ -6,6 +6,7 @@ mod follower;
 mod metadata;
 mod node;
 mod partitions;
+mod probe;
 mod quorum;
 mod second_broker;
 mod stuck;
@@ -41,6 +42,7 @@ impl Policy for ReplicaHealth {
         down::describe(policy);
         node::describe(policy);
         stuck::describe(policy);
+        probe::describe(policy);
         partitions::describe(policy);
         second_broker::describe(policy);
         elections::describe(policy);

@@ -19,27 +19,39 @@ pub(crate) fn describe(policy: &mut Manifest<ReplicaHealth>) {
         .summary("This broker runs, but answers no requests");
 }
 
-fn broker_stuck(_: &ReplicaHealth, round: &Round) -> Judged {
+pub(crate) fn is_stuck(round: &Round) -> bool {
+    matches!(diagnose(round), Ok(Some(_)))
+}
+
+/// Returns the cause and its evidence, if a running broker is stuck.
+fn diagnose(round: &Round) -> Result<Option<(&'static str, &'static str)>, Unknown> {
     let serving = round.query(SERVING).value();
     if serving == Ok(Some(1.0)) {
+        return Ok(None);
+    }
+    // A node that is only a controller has no such counts.
+    let answered = round.query(REQUESTS).rate().over(round.interval()).value()?;
+    if answered != Some(0.0) {
+        return Ok(None);
+    }
+    let idle = round.query(HANDLER_IDLE).value();
+    if matches!(idle, Ok(Some(idle)) if idle < NO_IDLE) {
+        Ok(Some(("handlers-blocked", "no request handler is free")))
+    } else if serving == Ok(Some(0.0)) {
+        Ok(Some(("listener-silent", "its listener does not answer the agent")))
+    } else {
+        serving.and(idle).map(|_| None)
+    }
+}
+
+fn broker_stuck(_: &ReplicaHealth, round: &Round) -> Judged {
+    if round.query(SERVING).value() == Ok(Some(1.0)) {
         return Ok(());
     }
     if !node::is_running(round)? {
         return node::keep_findings_until_running(round);
     }
-    // A node that is only a controller has no such counts.
-    let answered = round.query(REQUESTS).rate().over(round.interval()).value()?;
-    if answered != Some(0.0) {
-        return Ok(());
-    }
-    let idle = round.query(HANDLER_IDLE).value();
-    let (cause, evidence) = if matches!(idle, Ok(Some(idle)) if idle < NO_IDLE) {
-        ("handlers-blocked", "no request handler is free")
-    } else if serving == Ok(Some(0.0)) {
-        ("listener-silent", "its listener does not answer the agent")
-    } else {
-        return serving.and(idle).map(drop);
-    };
+    let Some((cause, evidence)) = diagnose(round)? else { return Ok(()) };
     let who = round.node().id.map_or("This broker".into(), |id| format!("Broker {id}"));
     let summary = format!("{who} runs, but answers no produce or fetch request, and {evidence}");
     round.report(Finding::new(summary).labels(&this_broker(round)).cause(cause).advice(

@@ -31,6 +31,7 @@ fn maintenance_mutes_only_the_rules_that_a_restart_sets_off() {
         "leader-skew",
         "metadata-unhealthy",
         "nic-saturated",
+        "probe-failing",
         "quorum-degraded",
         "replica-lagging",
         "under-replicated",

@@ -23,7 +23,7 @@ pub(crate) fn with_acls(cluster: ClusterBuilder) -> ClusterBuilder {
 }
 
 /// The `[kafka]` of that user, with its properties in `folder`.
-fn as_restricted_user(node: &Node, folder: &Scratch) -> String {
+pub(crate) fn as_restricted_user(node: &Node, folder: &Scratch) -> String {
     let properties = format!(
         "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=PLAIN\n\
          sasl.jaas.config={PLAIN} username=\"agent\" password=\"secret\";"

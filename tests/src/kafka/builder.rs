@@ -1,6 +1,6 @@
 //! What a cluster is to look like.
 
-use std::fmt::Display;
+use std::{fmt::Display, net::SocketAddr};
 
 use super::Cluster;
 use crate::{JmxSetup, permit::Permit};
@@ -34,6 +34,8 @@ pub struct ClusterBuilder {
     pub(super) small_disks: Vec<(u32, u32)>,
     pub(super) application_log_megabytes: Option<u32>,
     pub(super) listeners: Vec<(String, String)>,
+    /// A node, its listener, and the address that clients are given for it.
+    pub(super) advertised: Vec<(u32, String, SocketAddr)>,
     /// For one node, or for all.
     pub(super) properties: Vec<(Option<u32>, String, String)>,
     /// For one node, or for all.
@@ -53,6 +55,7 @@ impl ClusterBuilder {
             small_disks: Vec::new(),
             application_log_megabytes: None,
             listeners: Vec::new(),
+            advertised: Vec::new(),
             properties: Vec::new(),
             jvm_flags: Vec::new(),
             hanging_disks: false,
@@ -109,6 +112,12 @@ impl ClusterBuilder {
     /// `SASL_SSL`, it presents [`crate::Pki::broker`] and trusts the shared authority.
     pub fn listener(mut self, name: &str, protocol: &str) -> Self {
         self.listeners.push((name.into(), protocol.into()));
+        self
+    }
+
+    /// Sends the clients of that listener to another address, such as a [`crate::Proxy`]'s.
+    pub fn advertise(mut self, node: u32, listener: &str, address: SocketAddr) -> Self {
+        self.advertised.push((node, listener.into(), address));
         self
     }
 

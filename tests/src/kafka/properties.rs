@@ -91,7 +91,11 @@ fn listeners(node: &Node, plan: &ClusterBuilder) -> String {
         commas(urls()),
     );
     if node.role.is_broker() {
-        let advertised = commas(urls().filter(|url| !url.starts_with(CONTROLLER)));
+        let served = node.listeners.iter().filter(|(name, _)| name != CONTROLLER);
+        let advertised = commas(served.map(|(name, bound)| {
+            let other = plan.advertised.iter().find(|(id, own, _)| *id == node.id && own == name);
+            format!("{name}://{}", other.map_or(bound, |(.., address)| address))
+        }));
         text += &format!("advertised.listeners={advertised}\n");
     }
     if protocols.contains("SSL") {

@@ -3,6 +3,7 @@
 mod details;
 mod log_dirs;
 mod overdue;
+mod probes;
 mod quorum;
 mod replicas;
 mod sizes;
@@ -11,6 +12,7 @@ mod topology;
 use details::Details;
 use log_dirs::LogDirs;
 use overdue::OverdueRequests;
+use probes::Probes;
 use sizes::ReplicaSizes;
 use tokio::time::{Instant, timeout_at};
 use topology::Topology;
@@ -30,6 +32,7 @@ use crate::{
 };
 
 const SERVING: &str = "kafka.broker.serving";
+const PING_TIME: &str = "kafka.probe.metadata.duration";
 const LATE: &str =
     "Kafka listener: no answer in time; check whether the broker is frozen or overloaded";
 const TIMED_OUT: &str = "no answer in time; check the broker's load, or raise interval";
@@ -40,6 +43,7 @@ pub(super) struct Listener {
     pub client: Client,
     pub log_dirs: LogDirs,
     pub details: Details,
+    pub probes: Probes,
     overdue: OverdueRequests,
     sizes: ReplicaSizes,
     shares: ClusterShare,
@@ -55,6 +59,7 @@ impl Listener {
             client,
             log_dirs: LogDirs::default(),
             details: Details::default(),
+            probes: Probes::default(),
             overdue: OverdueRequests::default(),
             sizes: ReplicaSizes::default(),
             shares: ClusterShare::default(),
@@ -71,6 +76,11 @@ impl Listener {
     }
 
     pub(super) async fn read(&mut self, round: &Round<'_>) -> (SourceOutput, SourceHealth) {
+        let (output, health) = self.ask(round).await;
+        (output.merge(self.probes.read(round, &self.client)), health)
+    }
+
+    async fn ask(&mut self, round: &Round<'_>) -> (SourceOutput, SourceHealth) {
         let client = &self.client;
         let deadline = Instant::now() + round.deadlines.listener_allowance(Instant::now().into());
         if let Some(id) = round.node.node_id {
@@ -89,6 +99,7 @@ impl Listener {
         if let Err(error) = ping {
             return (unanswered(client, round), health_after(self.log_dirs.error.insert(error)));
         }
+        let ping_time = client.ping_time().map(|time| round.single(PING_TIME, time.as_secs_f64()));
         let round = &KafkaRound { round, client, deadline };
         let Self { topology, log_dirs, details, sizes, shares, reassignments, groups, .. } = self;
         let placement = async {
@@ -125,6 +136,7 @@ impl Listener {
         );
         let mut output = placement.merge(replicas).merge(quorum).merge(shares).merge(groups);
         output.readings.push(round.single(SERVING, 1.0));
+        output.readings.extend(ping_time);
         output.warnings.extend(client.login_warning());
         // It comes last, so that its request delays no other.
         let seen = Seen {

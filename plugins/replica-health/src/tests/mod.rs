@@ -2,6 +2,7 @@ mod deaths;
 mod elections;
 mod evidence;
 mod metadata;
+mod probe;
 mod stuck;
 
 use brokerguard_sdk::{prelude::*, testing};

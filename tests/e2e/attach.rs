@@ -58,6 +58,12 @@ fn init_takes_open_jmx_to_secure_and_it_stays_so_across_restarts() {
     node.restart_with_jmx(STOCK);
     host.wait_for_broker();
     assert!(!node.process().log().contains("Full thread dump"));
+
+    // No flag of the broker names the port now, and it is the broker's own all the same.
+    let port = node.jmx.address.port().to_string();
+    let renewed = Host::new().init(node, &["--no-attach", "--new-jmx", "--jmx-port", &port]);
+    let told = String::from_utf8_lossy(&renewed.stdout);
+    assert!(renewed.status.success() && !told.contains("is in use"), "{renewed:?}");
 }
 
 #[test]

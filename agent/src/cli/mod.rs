@@ -11,6 +11,7 @@ mod maintenance;
 mod manual;
 mod metrics;
 mod past;
+mod ping;
 mod plugin;
 mod precompile;
 mod record;
@@ -88,6 +89,8 @@ enum Command {
     Report(report::Options),
     /// Check the node's health, or a step of a rolling restart; the exit code is the answer
     Check(check::Options),
+    /// Succeed if the agent itself works, whatever the broker does; for a container's probes
+    Ping(Ask),
     /// Show the running agent's current series
     Metrics(metrics::Options),
     /// Check the config, the files that it names and the plugins, without connecting to anything
@@ -174,6 +177,7 @@ impl Cli {
                 None => status::run(&self.socket(&command.options.ask)?, &command.options)?,
             },
             Command::Top(options) => top::run(&self.socket(&options.ask)?, options)?,
+            Command::Ping(ask) => ping::run(&self.socket(ask)?, &ask.output)?,
             Command::Metrics(options) => metrics::run(&self.socket(&options.ask)?, options)?,
             Command::Precompile(options) => precompile::run(options)?,
             Command::Completions { shell } => manual::completions(*shell)?,

@@ -140,7 +140,7 @@ impl Status {
     }
 
     /// When the last round began, if the next one is long overdue.
-    pub(super) fn stuck_since(&self, now: Timestamp) -> Option<Timestamp> {
+    pub(crate) fn stuck_since(&self, now: Timestamp) -> Option<Timestamp> {
         let limit = Duration::from_secs_f64(3.0 * self.interval_seconds) + LATE;
         self.at.filter(|&at| now.since(at) > limit)
     }

@@ -22,11 +22,13 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 pub(super) use error::{Error, Result};
 pub(super) use jvm::Jvm;
+use rustix::process::{getegid, geteuid};
 pub(super) use settings::{MANAGEMENT_FILE, Settings, is_plain_path};
 
 use super::{
     Output,
-    host::{Broker, Interrupt, JmxFlags},
+    host::{self, Broker, Interrupt, JmxFlags},
+    init,
 };
 use crate::{config::Config, daemon::log};
 
@@ -46,6 +48,13 @@ pub(super) struct Options {
     /// The broker's process [default: the one that init wrote the files for]
     #[arg(long, conflicts_with = "watch")]
     pid: Option<u32>,
+    /// In a pod: make the JMX files for its one broker, and put the agent's in this folder
+    #[arg(long, value_name = "DIR", requires = "watch")]
+    agent_dir: Option<PathBuf>,
+    /// The port for those files [default: 9999]
+    #[arg(long, value_name = "PORT", requires = "agent_dir")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    jmx_port: Option<u16>,
     /// The broker's JMX files, as init wrote them
     #[arg(value_name = "DIR", default_value = BROKER_DIR)]
     folder: PathBuf,
@@ -53,6 +62,14 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options) -> anyhow::Result<()> {
     let folder = PathBuf::from_iter(path::absolute(&options.folder)?.components());
+    if let Some(agent_dir) = &options.agent_dir {
+        ensure!(
+            Settings::read(&folder).ok().is_none_or(|it| it.are_a_sidecars()),
+            "{} has the files that init wrote; remove --agent-dir, or name another folder",
+            folder.display()
+        );
+        init::sidecar::write(&folder, agent_dir, options.jmx_port)?;
+    }
     let settings = Settings::read(&folder)?;
     if options.watch {
         log::start(None, log::LogLevel::Info);
@@ -120,7 +137,7 @@ pub(super) fn process_of_trial(id: &str) -> Option<u32> {
 /// A process that has exited, and has not been waited for, has no command line.
 pub(super) fn is_running(pid: u32) -> bool {
     let folder = Path::new("/proc").join(pid.to_string());
-    let words = super::host::words(&folder.join("cmdline")).unwrap_or_default();
+    let words = host::words(&folder.join("cmdline")).unwrap_or_default();
     words.iter().any(|word| word == "try")
 }
 
@@ -131,7 +148,24 @@ fn find_broker(settings: &Settings) -> anyhow::Result<Option<Broker>> {
         brokers.len() < 2,
         "several brokers here have the same user, node id and paths; run `brokerguard attach --pid PID`"
     );
+    if brokers.is_empty() && settings.are_a_sidecars() {
+        check_user()?;
+    }
     Ok(brokers.pop())
+}
+
+/// A sidecar with another user than the broker's would wait for it in silence.
+fn check_user() -> anyhow::Result<()> {
+    let own = (geteuid().as_raw(), getegid().as_raw());
+    for host::Process { user, .. } in host::processes(Path::new("/proc"))? {
+        ensure!(
+            (user.uid, user.gid) == own,
+            "the broker runs as user {} and group {}; give this container the same runAsUser and runAsGroup",
+            user.uid,
+            user.gid
+        );
+    }
+    Ok(())
 }
 
 /// Returns a sentence that says what was done.
@@ -146,6 +180,10 @@ fn start(settings: &Settings, broker: &Broker) -> anyhow::Result<String> {
     let earlier = jmx_in_force(&jvm, broker)?;
     match &earlier {
         Some(flags) if settings.are_in(flags) => return Ok(has_it),
+        Some(flags) if !settings.may_replace(flags) && settings.are_a_sidecars() => bail!(
+            "the broker already has JMX on port {}, and a JVM has only one; remove JMX_PORT, its JMX flags, or Strimzi's jmxOptions",
+            flags.get("port").unwrap_or_default()
+        ),
         Some(flags) if !settings.may_replace(flags) => bail!(
             "the broker has JMX on port {}, which it did not have when init ran; remove its JMX flags, or move the config and {} away and run `brokerguard init`",
             flags.get("port").unwrap_or_default(),

@@ -25,6 +25,8 @@ const PROPERTIES: &str = "brokerguard.server.properties";
 const LOG_DIRS: &str = "brokerguard.log.dirs";
 /// The JMX port of the broker's own flags, which the operator chose to replace.
 const REPLACES: &str = "brokerguard.replaces.port";
+/// The id of a sidecar's files begins with this. They are for whichever broker is in its pod.
+const SIDECAR: &str = "sidecar-";
 
 pub(crate) struct Settings {
     pub folder: PathBuf,
@@ -42,6 +44,14 @@ impl Settings {
         marks.extend(broker.node_id().map(|id| (NODE, id.into())));
         marks.extend(broker.jmx_at_start.get("port").map(|port| (REPLACES, port.into())));
         marks
+    }
+
+    pub(crate) fn sidecar_marks() -> Vec<(&'static str, String)> {
+        vec![(ID, format!("{SIDECAR}{:016x}", fastrand::u64(..)))]
+    }
+
+    pub(super) fn are_a_sidecars(&self) -> bool {
+        self.id.starts_with(SIDECAR)
     }
 
     /// The id of the settings that `flags` came from, if they are ours.
@@ -73,7 +83,8 @@ impl Settings {
         let dirs = self.get(LOG_DIRS).unwrap_or_default();
         let shares_dir = dirs.split(',').any(|dir| broker.log_dirs().contains(&dir));
         let has_file = self.get(PROPERTIES).is_some_and(|file| broker.file == Path::new(file));
-        self.is_owned_by(broker) && self.get(NODE) == broker.node_id() && (has_file || shares_dir)
+        let is_named = self.get(NODE) == broker.node_id() && (has_file || shares_dir);
+        self.is_owned_by(broker) && (is_named || self.are_a_sidecars())
     }
 
     /// The JVM reads a password file only if nobody but its owner can.
@@ -85,8 +96,12 @@ impl Settings {
         Self::id_in(flags) == Some(self.id.as_str())
     }
 
-    /// JMX that somebody set up after `init` is not ours to end.
+    /// JMX that somebody set up after `init` is not ours to end. That of a sidecar whose files
+    /// are lost is, since nobody can log in to it.
     pub(super) fn may_replace(&self, flags: &JmxFlags) -> bool {
+        if self.are_a_sidecars() {
+            return Self::id_in(flags).is_some_and(|id| id.starts_with(SIDECAR));
+        }
         self.get(REPLACES).is_some_and(|port| flags.get("port") == Some(port))
     }
 

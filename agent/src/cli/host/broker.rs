@@ -151,7 +151,8 @@ impl Broker {
     }
 }
 
-fn processes(proc: &Path) -> anyhow::Result<Vec<Process>> {
+/// Every Kafka process, also those whose settings cannot be read.
+pub(crate) fn processes(proc: &Path) -> anyhow::Result<Vec<Process>> {
     let entries = fs::read_dir(proc).context("cannot list the processes")?;
     let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     Ok(pids.filter_map(|pid| Process::read(proc, pid)).collect())

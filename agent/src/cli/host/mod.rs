@@ -12,12 +12,12 @@ mod sockets;
 
 pub(super) use account::{AGENT_USER, Account, Permission};
 pub(super) use agent_files::{NamedFiles, agent_process, agent_user};
-pub(super) use broker::Broker;
+pub(super) use broker::{Broker, processes};
 pub(super) use credentials::Credentials;
 pub(super) use interrupt::Interrupt;
 pub(super) use jmx_flags::{JmxFlags, SERIAL_FILTER, SERIAL_FILTER_KEY, escaped, is_allow_list};
 pub(super) use process::{Process, count_threads};
-pub(super) use sockets::listening;
+pub(super) use sockets::{listening, listens_alone_on_loopback};
 
 /// Wraps `text` at 80 columns, indented under the end of `lead`. A path is never broken.
 pub(super) fn wrapped(text: &str, lead: &str) -> Vec<String> {

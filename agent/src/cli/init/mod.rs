@@ -13,6 +13,7 @@ mod log_dirs;
 mod next_start;
 mod pki;
 mod plan;
+pub(super) mod sidecar;
 pub(super) mod trial;
 mod units;
 mod write;
@@ -149,8 +150,9 @@ fn check_ports(plan: &mut Plan, broker: &Broker, options: &Options) -> anyhow::R
     if let Some(port) = plan.new_port
         && !broker.has_own_network
         && host::listening(port).is_ok_and(|addresses| !addresses.is_empty())
+        && !is_attached_jmx(broker, port)
     {
-        // A preview does not attach, so it cannot tell that the port is the broker's own.
+        // A preview may run as a user who cannot tell that the port is the broker's own.
         if options.jmx.jmx_port.is_none() && !options.print {
             bail!("port {port} is in use; choose one with --jmx-port");
         }
@@ -166,6 +168,20 @@ fn check_ports(plan: &mut Plan, broker: &Broker, options: &Options) -> anyhow::R
         ));
     }
     Ok(())
+}
+
+/// Whether an earlier attach opened `port`, which is then free at the broker's next start.
+/// Only another attach could ask the JVM, so this goes by what `/proc` shows.
+fn is_attached_jmx(broker: &Broker, port: u16) -> bool {
+    let Some(process) = &broker.process else { return false };
+    // Another thing in the broker that has this port, such as an exporter, has it again at a start.
+    let number = port.to_string();
+    let names_it = |text: &str| text.split(|c: char| !c.is_ascii_digit()).any(|it| it == number);
+    let is_configured = broker.get("listeners").is_some_and(names_it)
+        || process.jvm_flags().iter().any(|flag| names_it(flag));
+    !is_configured
+        && host::count_threads(&process.folder, "Attach Listener") > 0
+        && host::listens_alone_on_loopback(&process.folder, port)
 }
 
 fn account(user: &str, fix: &str) -> anyhow::Result<Account> {

@@ -21,6 +21,11 @@ const EXAMPLES: &[(&str, &str)] = &[
         "After every restart, as in the systemd unit that init writes",
         "attach --watch /etc/brokerguard-jmx",
     ),
+    (
+        "In a pod, as the broker's user, with files that it makes itself",
+        "attach --watch --agent-dir /run/brokerguard-jmx",
+    ),
+    ("As a container's probe", "ping --socket /run/brokerguard/control.sock"),
     ("As root, who can also read the broker's JMX files", "doctor"),
     ("The missing ACL grants, as commands", "doctor --json | jq -r '.items[].commands[]'"),
     (

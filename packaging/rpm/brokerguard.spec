@@ -2,7 +2,12 @@
 %global __os_install_post %{nil}
 %global debug_package %{nil}
 %global _build_id_links none
+# RHEL 8's rpm reads this format and this compression, whatever a newer rpmbuild would choose.
+%global _rpmformat 4
 %global _binary_payload w6.gzdio
+# The compiled policies are ELF files, but no libraries.
+%global __requires_exclude_from ^/usr/(lib/brokerguard|share)/
+%global __provides_exclude_from ^/usr/(lib/brokerguard|share)/
 
 Name: brokerguard
 Version: @VERSION@
@@ -12,6 +17,8 @@ License: Apache-2.0
 Packager: @PACKAGER@
 Requires: glibc >= @GLIBC@
 Requires(pre): /usr/sbin/useradd
+Recommends: ca-certificates
+Recommends: krb5-libs
 
 %description
 It reads the broker's JMX with no JVM of its own, pushes OTLP to any collector,
@@ -30,7 +37,13 @@ if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || true
     # The argument counts the versions installed. Only a service that runs is restarted.
     if [ "$1" -gt 1 ]; then
-        systemctl try-restart brokerguard.service || true
+        if [ "$(systemctl show --property Restart,RestartKillSignal brokerguard.service)" = Restart=always ] &&
+            systemctl is-active --quiet brokerguard.service; then
+            # Before 244, systemd restarts with SIGTERM, which would undo the actions.
+            systemctl kill --kill-who=main --signal=USR2 brokerguard.service || true
+        else
+            systemctl try-restart brokerguard.service || true
+        fi
     fi
 fi
 
@@ -50,6 +63,7 @@ fi
 %dir /etc/brokerguard/conf.d
 %dir /etc/brokerguard/plugins
 /usr/bin/brokerguard
+/usr/lib/brokerguard
 /usr/lib/systemd/system/brokerguard.service
 /usr/share/bash-completion/completions/brokerguard
 /usr/share/fish/vendor_completions.d/brokerguard.fish

@@ -23,6 +23,8 @@ const SETTING: &str =
     r#"setting() { sed -n "s/^$1=//p" /usr/lib/systemd/system/brokerguard.service; }"#;
 const SUDO: &str = r#"sudo() { "$@"; }"#;
 const PID: &str = "/run/agent.pid";
+const KNOWN_TO_RPM_4_14: [&str; 4] =
+    ["CompressedFileNames", "FileDigests", "PayloadFilesHavePrefix", "TildeInVersions"];
 const THROTTLE: &str = r#"
 [policy.probe]
 mode = "enforce"
@@ -38,6 +40,7 @@ const IS_INSTALLED_AND_IDLE: &str = r#"
 test "$(id -u brokerguard)" -gt 0
 test "$(stat -c '%U %a' /usr/bin/brokerguard /etc/brokerguard /etc/brokerguard/plugins | uniq)" = 'root 755'
 test -z "$(find /etc/systemd -name 'brokerguard*')"
+test -n "$(find /usr/lib/brokerguard/compiled -type f)"
 test -s /usr/share/bash-completion/completions/brokerguard
 zcat /usr/share/man/man1/brokerguard.1.gz | grep -q '^\.TH'
 "#;
@@ -52,6 +55,9 @@ static PACKAGES: LazyLock<Scratch> = LazyLock::new(|| {
 fn package_command() -> Command {
     let mut command = Command::new(Path::new(CHECKOUT).join("scripts/package"));
     command.arg("--binary").arg(agent_command().get_program());
+    // The test build is linked against this machine's glibc.
+    let glibc = run(Command::new("getconf").arg("GNU_LIBC_VERSION"));
+    command.env("BROKERGUARD_GLIBC", glibc.trim().trim_start_matches("glibc "));
     command
 }
 
@@ -75,6 +81,14 @@ fn a_binary_that_needs_a_newer_glibc_than_stated_is_refused() {
     let output = package_command().env("BROKERGUARD_GLIBC", "2.17").output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && message.contains("the packages state 2.17"), "{message}");
+}
+
+#[test]
+fn the_manual_states_the_glibc_that_the_packages_are_built_for() {
+    let script = fs::read_to_string(Path::new(CHECKOUT).join("scripts/package")).unwrap();
+    let glibc = script.split("${BROKERGUARD_GLIBC:-").nth(1).unwrap().split('}').next().unwrap();
+    let manual = fs::read_to_string(&Page::named("docs/install.md").path).unwrap();
+    assert!(manual.contains(&format!("glibc {glibc} or newer")), "the manual states another glibc");
 }
 
 #[test]
@@ -105,6 +119,9 @@ fn the_deb_does_the_main_job_as_its_own_user_with_the_log_dirs_closed() {
     arrives("brokerguard.finding", &[("rule", "under-replicated")], |count| count == 0.0);
     arrives("brokerguard.finding", &[("rule", "disk-low")], |_| true);
     assert_eq!(machine.run("stat -c %U /run/brokerguard/control.sock"), "brokerguard");
+    let compiled_here = machine.run("find /var/lib/brokerguard -path '*/compiled/*' -type f");
+    assert_eq!(compiled_here, "", "the package has the built-in policies compiled");
+    machine.run(&format!("{AS_AGENT} brokerguard ping"));
 
     an_upgrade_keeps_a_throttle_and_a_stop_undoes_it(&machine, agent, cluster.driver(), &folder);
 
@@ -214,11 +231,14 @@ fn the_rpm_installs_upgrades_and_leaves_the_config_when_erased() {
          brokerguard --version\n\
          command rpm --dbpath /run/rpm --query --requires brokerguard\n\
          rpm --erase brokerguard\n\
+         test ! -e /usr/lib/brokerguard\n\
          test ! -e /usr/bin/brokerguard"
     ));
-    let glibc = needs.lines().find_map(|line| line.strip_prefix("glibc >= ")).expect(&needs);
-    let manual = fs::read_to_string(&Page::named("docs/install.md").path).unwrap();
-    assert!(manual.contains(&format!("glibc {glibc} or newer")), "the manual states another glibc");
+    assert!(needs.contains("glibc >= "), "{needs}");
+    let features = needs.lines().filter_map(|line| line.strip_prefix("rpmlib(")?.split_once(')'));
+    for (feature, _) in features {
+        assert!(KNOWN_TO_RPM_4_14.contains(&feature), "RHEL 8 may not install this: {needs}");
+    }
     assert_eq!(machine.run("cat /etc/brokerguard/brokerguard.toml"), "mine");
 }
 

@@ -11,7 +11,7 @@ use page::Page;
 /// Those that `commands` and `configs` check.
 const CHECKED: [&str; 6] = ["sh", "toml", "ini", "properties", "http", "json"];
 /// Output, drawings and source code.
-const SHOWN: [&str; 4] = ["text", "rust", "python", "diff"];
+const SHOWN: [&str; 5] = ["text", "rust", "python", "diff", "yaml"];
 
 #[test]
 fn no_example_escapes_its_check_by_its_language() {

@@ -20,7 +20,8 @@ const KAFKA_TOOLS: [(&str, &str); 5] = [
     ("kafka-transactions.sh", "org.apache.kafka.tools.TransactionsCommand"),
 ];
 /// Other people's programs. They are listed so that a misspelt one of ours is not taken for one.
-const NOT_CHECKED: [&str; 19] = [
+const NOT_CHECKED: [&str; 23] = [
+    "ansible-playbook",
     "awk",
     "cargo",
     "cd",
@@ -30,10 +31,13 @@ const NOT_CHECKED: [&str; 19] = [
     "id",
     "install",
     "journalctl",
+    "kubectl",
     "mkdir",
+    "podman",
     "python3",
     "rpm",
     "set",
+    "skopeo",
     "sort",
     "ss",
     "systemctl",

@@ -192,7 +192,7 @@ impl LeaseLog {
 
     /// Returns whether the record took effect. Every agent alike skips one that no agent wrote.
     pub(crate) fn apply(&mut self, record: kafka::Record, start: i64) -> bool {
-        let kafka::Record { offset, at, value } = record;
+        let kafka::Record { offset, at, value, .. } = record;
         let Ok(LeaseRecord { format: 1..=LATEST_FORMAT, agent, op, traffic }) = parse(&value)
         else {
             if let Ok(FormatOnly { format: format @ 2.. }) = serde_json::from_slice(&value) {

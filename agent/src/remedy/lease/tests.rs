@@ -82,8 +82,10 @@ fn one_release_leaves_a_bounded_number_of_short_cooldowns() {
 fn a_record_whose_agent_has_an_overlong_name_is_passed_over() {
     let is_taken = |length| {
         let value = format!(r#"{{"format":1,"agent":"{}","deed":"tick"}}"#, "a".repeat(length));
-        LeaseLog::default()
-            .apply(Record { offset: 0, at: WallTime::default(), value: value.into() }, 0)
+        LeaseLog::default().apply(
+            Record { offset: 0, at: WallTime::default(), key: Vec::new(), value: value.into() },
+            0,
+        )
     };
     assert_eq!([64, 65].map(is_taken), [true, false]);
 }

@@ -44,6 +44,11 @@ inhibit_rules:
     target_matchers: ['absence=~".+"', 'broker=""']
     equal: [cluster, team, severity]
 
+  # Healthy brokers churn and wait while another is away or slow.
+  - source_matchers: ['rule=~"broker-down|broker-stuck|broker-slow|probe-failing|under-replicated"']
+    target_matchers: ['symptom_of="peer"', 'severity!="critical"']
+    equal: [cluster, team]
+
 receivers:
   - name: platform-pager
     webhook_configs:

@@ -1,7 +1,9 @@
 //! Routes and notifiers, with no broker. A file that is no plugin makes a finding at will.
 
+mod cluster;
 mod fleet;
 mod rules;
+mod services;
 
 use std::{fs, process::Output};
 

@@ -63,6 +63,8 @@ pub(super) enum DeliveryError {
     NotAlertmanager(&'static str),
     #[error("has been failing since before the agent restarted")]
     FailedBeforeRestart,
+    #[error("took the drill but not its end, so resolve the incident by hand: it {0}")]
+    DrillLeftOpen(Box<Self>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,6 +170,10 @@ impl DeliveryError {
         }
     }
 
+    pub(super) fn is_rate_limit(&self) -> bool {
+        matches!(self, Self::Refused { status: StatusCode::TOO_MANY_REQUESTS, .. })
+    }
+
     fn unanswered(error: reqwest::Error) -> Self {
         if error.is_timeout() {
             return Self::Timeout(TIMEOUT);
@@ -185,7 +191,9 @@ fn fix_for(status: StatusCode) -> &'static str {
         300..=399 => "redirects are not followed, so give the final URL",
         401 | 403 | 407 => "check the credentials in its URL or headers file",
         404 | 405 | 410 => "check its URL",
+        429 => "it limits how much may be sent, so route fewer findings to it",
         413 => "raise its limit on the size of a request",
+        400 => "check its key, if it takes one, and see its log",
         _ => "see its log",
     }
 }
@@ -251,6 +259,18 @@ impl Endpoint {
 
     pub(super) fn secret(&self) -> DeliveryResult<Secret> {
         Ok(self.client()?.secret.clone())
+    }
+
+    /// It is equal on all agents that send to the same place, and too short to guess a secret from.
+    /// Headers count by their file's name, since each host may have a token of its own.
+    pub(super) fn fingerprint(&self) -> String {
+        let address = locked(&self.address);
+        let Ok(client) = &address.client else { return String::new() };
+        let headers = address.files.headers.as_ref().and_then(|file| file.path.file_name());
+        let headers = headers.unwrap_or_default().to_string_lossy();
+        let place = [client.url.as_str(), client.secret.reveal(), &headers].join("\n");
+        let mut digest = files::digest(place.as_bytes());
+        digest.split_off(digest.len() - 8)
     }
 
     /// Whether the server answers at all. The URL's path is left out, since a request to that

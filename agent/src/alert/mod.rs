@@ -1,18 +1,21 @@
 //! Turns findings into alerts, and delivers them.
 //!
 //! [`Alerts`] decides what fires, with no I/O. [`Notifier`] routes that to the receivers. Each
-//! receiver has its own state (`messages::log` or `alertmanager::state`), again with no I/O, and a
-//! task that delivers it. The kinds of receiver are listed in `receivers`.
+//! receiver has its own state (`messages::log`, `pagerduty::incidents` or `alertmanager::state`),
+//! again with no I/O, and a task that delivers it. Before that, `selection` leaves out symptoms,
+//! and what another agent sends. The kinds of receiver are listed in `receivers`.
 
 mod alertmanager;
 mod endpoint;
 pub mod maintenance;
 mod messages;
 mod notifier;
+mod pagerduty;
 pub mod probe;
 mod receivers;
 mod reporter;
 mod routing;
+mod selection;
 mod state;
 mod stats;
 mod store;
@@ -29,7 +32,7 @@ pub use stats::metrics;
 
 use crate::{
     locked,
-    model::{AgentRule, Alert, Node, Severity, Transition},
+    model::{AgentRule, Alert, ClusterView, Node, NodeFinding, Severity, StopLease, Transition},
     series::Timestamp,
 };
 
@@ -37,6 +40,7 @@ use crate::{
 const LONGEST_WAIT_UNIT: Duration = Duration::from_secs(10);
 
 /// The result of one round.
+#[derive(Clone, Copy)]
 pub struct AlertRound<'a> {
     pub at: Timestamp,
     pub interval: Duration,
@@ -44,11 +48,24 @@ pub struct AlertRound<'a> {
     /// Pending and firing.
     pub alerts: &'a [Alert],
     pub transitions: &'a [Transition],
+    /// `None` without `[cluster]`.
+    pub cluster: Option<&'a ClusterView>,
+    pub stop_leases: &'a [StopLease],
 }
 
 impl AlertRound<'_> {
     fn wait_unit(&self) -> Duration {
         self.interval.min(LONGEST_WAIT_UNIT)
+    }
+
+    fn own<'a>(&self, alert: &'a Alert) -> NodeFinding<'a> {
+        NodeFinding { node: self.node.node_id, alert }
+    }
+
+    /// It allows for rounds that are not evenly spaced to the millisecond.
+    fn has_waited(&self, since: Timestamp, rounds: u32) -> bool {
+        let unit = self.wait_unit();
+        self.at.since(since) + unit / 2 >= unit * rounds
     }
 }
 

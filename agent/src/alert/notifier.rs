@@ -16,13 +16,18 @@ use super::{
     worker::{ReceiverWorker, WorkerTask},
 };
 use crate::{
-    model::{AgentFault, Alert, Maintenance, Muting, Node, SelfReport},
+    model::{AgentFault, Alert, Maintenance, Muting, Node, NoticeClaim, SelfReport},
     series::Timestamp,
 };
+
+/// How long a receiver whose route was removed is tried, to resolve its incidents.
+const RETIREMENT: Duration = Duration::from_secs(10 * 60);
 
 pub struct Notifier {
     receivers: Receivers,
     workers: BTreeMap<ReceiverId, WorkerTask>,
+    /// Receivers that no route names any more, each with the first round since then.
+    retired: BTreeMap<ReceiverId, (WorkerTask, Option<Timestamp>)>,
     pub(super) store: AlertStore,
     pub(super) node: Node,
     runtime: Handle,
@@ -37,21 +42,24 @@ impl Notifier {
         runtime: Handle,
     ) -> io::Result<Self> {
         let store = AlertStore::open(state_dir)?;
-        let workers = BTreeMap::new();
-        let mut notifier = Self { receivers: Receivers::default(), workers, store, node, runtime };
+        let (workers, retired) = (BTreeMap::new(), BTreeMap::new());
+        let mut notifier =
+            Self { receivers: Receivers::default(), workers, retired, store, node, runtime };
         notifier.reconfigure(receivers);
         Ok(notifier)
     }
 
     /// A receiver that stays is not sent anything twice.
     pub fn reconfigure(&mut self, receivers: Receivers) {
-        self.workers.retain(|id, _| receivers.by_id.contains_key(id));
-        self.store.update(|saved| {
-            let before = saved.logs.len() + saved.alertmanagers.len();
-            saved.logs.retain(|id, _| receivers.by_id.contains_key(id));
-            saved.alertmanagers.retain(|id, _| receivers.by_id.contains_key(id));
-            saved.logs.len() + saved.alertmanagers.len() < before
-        });
+        let is_kept = |id: &ReceiverId| receivers.by_id.contains_key(id);
+        let is_back = self.retired.extract_if(.., |id, _| is_kept(id));
+        self.workers.extend(is_back.map(|(id, (task, _))| (id, task)));
+        for (id, task) in self.workers.extract_if(.., |id, _| !is_kept(id)) {
+            if task.worker.has_open_incidents() {
+                self.retired.insert(id, (task, None));
+            }
+        }
+        self.forget_receivers(|id| is_kept(id) || self.retired.contains_key(id));
         for (id, receiver) in &receivers.by_id {
             let start = || ReceiverWorker::new(id, receiver, &self.store).start(&self.runtime);
             let task = self.workers.entry(id.clone()).or_insert_with(start);
@@ -92,7 +100,40 @@ impl Notifier {
             let firing = routed.get(id).map(Vec::as_slice).unwrap_or_default();
             task.worker.observe(&RoutedRound { firing, round, reporter });
         }
+        if !self.retired.is_empty() {
+            self.resolve_retired(round, reporter);
+        }
         self.store.save_alerts(round.alerts);
+    }
+
+    /// What the other agents must know of this one's messages, as of the last round.
+    pub fn claims(&self) -> Vec<NoticeClaim> {
+        let mut all = Vec::from_iter(self.workers().flat_map(|worker| worker.claims()));
+        all.sort_by_key(|it| {
+            (Reverse((it.is_about_a_broker, it.claim.severity)), it.claim.clone())
+        });
+        all.into_iter().map(|it| it.claim).dedup().take(NoticeClaim::LIMIT).collect()
+    }
+
+    fn resolve_retired(&mut self, round: &AlertRound, reporter: &Reporter) {
+        let round = &AlertRound { alerts: &[], transitions: &[], cluster: None, ..*round };
+        self.retired.retain(|_, (task, since)| {
+            task.worker.observe(&RoutedRound { firing: &[], round, reporter });
+            let is_overdue = round.at.since(*since.get_or_insert(round.at)) >= RETIREMENT;
+            task.worker.has_open_incidents() && !is_overdue
+        });
+        self.forget_receivers(|id| self.workers.contains_key(id) || self.retired.contains_key(id));
+    }
+
+    fn forget_receivers(&self, is_kept: impl Fn(&ReceiverId) -> bool) {
+        self.store.update(|saved| {
+            if saved.incidents.iter().any(|(id, it)| !is_kept(id) && !it.is_empty()) {
+                tracing::warn!(
+                    "a route to PagerDuty was removed while it had open incidents; resolve them there"
+                );
+            }
+            saved.keep_receivers(is_kept)
+        });
     }
 
     /// Counters give their increase since the last call.

@@ -16,7 +16,7 @@ async fn probe(Receiver { kind, address, .. }: &Receiver) -> Probe {
     let reached = "can be reached; `brokerguard alerts test` tries its URL";
     let (outcome, success) = match kind.protocol() {
         Protocol::Alertmanager => (Api(&endpoint).check().await, "answers"),
-        Protocol::Messages(_) => (endpoint.check_connection().await, reached),
+        Protocol::Messages(_) | Protocol::PagerDuty => (endpoint.check_connection().await, reached),
     };
     let name = format!("the {kind} at {}", endpoint.name());
     let certificates = endpoint.certificates();

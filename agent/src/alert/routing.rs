@@ -130,11 +130,15 @@ fn receivers_of(keys: &RouteKeys) -> Vec<(ReceiverId, Receiver)> {
 /// It is stored in `alerts.json`. If it changed, the receiver would be notified of everything again.
 fn receiver_id(target: &Target, team: &str) -> ReceiverId {
     let team = match target.kind.protocol() {
-        Protocol::Messages(_) => team,
+        Protocol::Messages(_) | Protocol::PagerDuty => team,
         Protocol::Alertmanager => "",
     };
     // A header or a secret can choose the tenant, or the team, behind one URL.
     let files = target.headers_file.iter().chain(&target.secret_file);
-    let paths: Vec<_> = files.map(|file| file.path.to_string_lossy()).collect();
+    let mut paths: Vec<_> = files.map(|file| file.path.to_string_lossy()).collect();
+    // The same file may have been given as `webhook_url_file`, which has another format.
+    if target.kind == ReceiverKind::Teams {
+        paths.push("teams".into());
+    }
     files::digest([team, &target.url.identity(), &paths.join("\n")].join("\n").as_bytes())
 }

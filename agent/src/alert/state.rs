@@ -11,9 +11,11 @@ use std::{
     time::Duration,
 };
 
-use super::remove_least_important;
+use super::{maintenance::LONGEST, remove_least_important};
 use crate::{
-    model::{Alert, AlertState, Finding, Maintenance, Mode, Muting, Rule, Transition, Verdict},
+    model::{
+        Alert, AlertState, Finding, Maintenance, Mode, Muting, Rule, StopLease, Transition, Verdict,
+    },
     series::{Labels, Timestamp, WallTime},
 };
 
@@ -26,6 +28,8 @@ pub struct Alerts {
     /// Only policies that are at their limit have one.
     overflows: BTreeMap<Arc<str>, Overflow>,
     last_round: Option<Timestamp>,
+    /// The maintenance of other nodes.
+    planned_stops: Vec<Maintenance>,
 }
 
 /// The alerts of one policy that there is no room for.
@@ -45,6 +49,8 @@ struct Tracked {
     gone_since: Option<Timestamp>,
     /// It is from before a restart, and has not been stated since.
     inherited: bool,
+    /// Another node's maintenance mutes it, and it has not been seen to be gone.
+    is_planned: bool,
 }
 
 /// One policy's part of a round.
@@ -55,6 +61,7 @@ struct Step<'a> {
     /// The time since the round before, if this process ran one.
     elapsed: Duration,
     maintenance: Option<&'a Maintenance>,
+    planned_stops: &'a [Maintenance],
     changed: &'a mut Vec<Alert>,
 }
 
@@ -63,8 +70,15 @@ impl Alerts {
     pub fn resume(&mut self, alerts: impl IntoIterator<Item = Alert>) {
         for alert in alerts {
             let tracked = self.by_policy.entry(alert.policy.clone()).or_default();
-            tracked.insert(key_of(&alert), Tracked { alert, gone_since: None, inherited: true });
+            let each = Tracked { alert, gone_since: None, inherited: true, is_planned: false };
+            tracked.insert(key_of(&each.alert), each);
         }
+    }
+
+    /// From now on, what the stop of one of these other nodes explains is muted.
+    pub fn plan_stops(&mut self, leases: &[StopLease], own_node: Option<i32>) {
+        let others = leases.iter().filter(|lease| Some(lease.node_id) != own_node);
+        self.planned_stops = others.map(StopLease::maintenance).collect();
     }
 
     /// `verdicts` has one entry for every policy in force. The alerts of any other are withdrawn,
@@ -82,8 +96,9 @@ impl Alerts {
         let mut overflows = std::mem::take(&mut self.overflows);
         let wall_now = now.to_wall();
         for verdict in verdicts {
+            let (planned_stops, changed) = (&self.planned_stops[..], &mut changed);
             let mut step =
-                Step { verdict, now, wall_now, elapsed, maintenance, changed: &mut changed };
+                Step { verdict, now, wall_now, elapsed, maintenance, planned_stops, changed };
             let mut tracked = before.remove(&verdict.policy).unwrap_or_default();
             let stated = step.advance_stated(&mut tracked);
             tracked.retain(|key, each| stated.contains(key) || step.stays(each));
@@ -132,12 +147,13 @@ impl<'a> Step<'a> {
             }
             let rank = *counts.entry(&finding.rule).and_modify(|count| *count += 1).or_insert(1);
             let mut alert = Alert { rank, ..self.restate(previous, finding, &rule) };
-            alert.muted = self.mutes(&alert, previous, rule.hold);
+            let is_planned = !previous.is_some_and(Alert::should_notify) && self.is_planned(&alert);
+            alert.muted = is_planned || self.mutes(&alert, previous, rule.hold);
             let outline = |alert: &Alert| (alert.state, alert.severity, alert.shadow, alert.muted);
             if alert.state == AlertState::Firing && previous.map(outline) != Some(outline(&alert)) {
                 self.changed.push(alert.clone());
             }
-            tracked.insert(key, Tracked { alert, gone_since: None, inherited: false });
+            tracked.insert(key, Tracked { alert, gone_since: None, inherited: false, is_planned });
         }
         stated
     }
@@ -211,6 +227,25 @@ impl<'a> Step<'a> {
             && self.maintenance.is_some_and(|it| self.now < it.end() + margin && it.covers(alert))
     }
 
+    /// Whether it says no more than that a node under maintenance is away. If it names no broker and
+    /// a second one is away, another finding says so.
+    fn is_planned(&self, alert: &Alert) -> bool {
+        let explains = |stop: &Maintenance| {
+            // No command asks for more, even from a host whose clock is ahead.
+            let left = stop.silenced_until.since(self.now);
+            !left.is_zero()
+                && left < LONGEST * 2
+                && (alert.labels.is_empty() || stop.is_blamed_by(alert))
+        };
+        alert.muting == Muting::Fleet && self.planned_stops.iter().any(explains)
+    }
+
+    /// Whether another node's maintenance has run out. While this node is away too, it cannot tell.
+    fn has_outlasted_plan(&self, tracked: &Tracked, hold: Duration) -> bool {
+        let is_away = self.maintenance.is_some_and(|it| self.now < it.silenced_until + hold);
+        tracked.is_planned && !is_away && !self.is_planned(&tracked.alert)
+    }
+
     /// Whether the maintenance is over, and this report says that its broker is away.
     fn has_overrun(&self, alert: &Alert, hold: Duration) -> bool {
         let Some(maintenance) = self.maintenance else { return false };
@@ -233,7 +268,9 @@ impl<'a> Step<'a> {
             && self.maintenance.is_some_and(|it| self.now < it.end());
         if self.verdict.is_undecided(&rule.name, &tracked.alert.labels) {
             tracked.gone_since = None;
-            if tracked.alert.muted && self.has_overrun(&tracked.alert, rule.hold) {
+            let is_overdue = self.has_overrun(&tracked.alert, rule.hold)
+                || self.has_outlasted_plan(tracked, rule.hold);
+            if tracked.alert.muted && is_overdue {
                 tracked.alert.muted = false;
                 if tracked.alert.state == AlertState::Firing {
                     self.changed.push(tracked.alert.clone());
@@ -241,6 +278,7 @@ impl<'a> Step<'a> {
             }
             return true;
         }
+        tracked.is_planned = false;
         let wait = match tracked.alert.state {
             // The history was lost with the restart, and a policy may find nothing in too little.
             _ if tracked.inherited => rule.hold.max(rule.window),

@@ -13,7 +13,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{alertmanager::SavedAlertmanager, locked, messages::SavedLog, routing::ReceiverId};
+use super::{
+    alertmanager::SavedAlertmanager, locked, messages::SavedLog, pagerduty::Incidents,
+    routing::ReceiverId, selection::Turns,
+};
 use crate::{
     files,
     model::{Alert, AlertState, Maintenance},
@@ -33,6 +36,25 @@ pub(super) struct SavedState {
     pub logs: BTreeMap<ReceiverId, SavedLog>,
     #[serde(default)]
     pub alertmanagers: BTreeMap<ReceiverId, SavedAlertmanager>,
+    #[serde(default)]
+    pub incidents: BTreeMap<ReceiverId, Incidents>,
+    #[serde(default)]
+    pub turns: BTreeMap<ReceiverId, Turns>,
+}
+
+impl SavedState {
+    /// Returns whether any other receiver had a state.
+    pub(super) fn keep_receivers(&mut self, is_kept: impl Fn(&ReceiverId) -> bool) -> bool {
+        let count = |it: &Self| {
+            it.logs.len() + it.alertmanagers.len() + it.incidents.len() + it.turns.len()
+        };
+        let before = count(self);
+        self.logs.retain(|id, _| is_kept(id));
+        self.alertmanagers.retain(|id, _| is_kept(id));
+        self.incidents.retain(|id, _| is_kept(id));
+        self.turns.retain(|id, _| is_kept(id));
+        count(self) < before
+    }
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -117,6 +139,20 @@ impl AlertStore {
         self.update(|saved| {
             saved.alertmanagers.insert(id.clone(), posted);
             true
+        });
+    }
+
+    pub(super) fn save_incidents(&self, id: &ReceiverId, incidents: &Incidents) {
+        self.update(|saved| {
+            let before = saved.incidents.insert(id.clone(), incidents.clone());
+            !before.unwrap_or_default().is_like(incidents)
+        });
+    }
+
+    pub(super) fn save_turns(&self, id: &ReceiverId, turns: &Turns) {
+        self.update(|saved| {
+            let before = saved.turns.insert(id.clone(), turns.clone());
+            !before.unwrap_or_default().is_like(turns)
         });
     }
 

@@ -6,10 +6,11 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::{
-    Receivers,
+    LONGEST_WAIT_UNIT, Receivers,
     alertmanager::{Api, ApiAlert, Ends},
     endpoint::Endpoint,
     messages::{Batch, Message},
+    pagerduty,
     receivers::{Protocol, ReceiverKind},
     reporter::Reporter,
     routing::{Receiver, Routed},
@@ -22,6 +23,9 @@ use crate::{
 /// Longer than any usual `group_wait`.
 const LIFETIME: Duration = Duration::from_secs(3 * 60);
 
+/// An incident that is resolved at once may notify nobody.
+const ROUNDS_OPEN: u32 = 2;
+
 #[derive(Debug, Serialize)]
 pub struct Delivery {
     pub team: String,
@@ -33,16 +37,18 @@ pub struct Delivery {
 }
 
 /// Takes the routes that `like` would take or, without it, every route at its highest severity.
-/// Each team is notified once at each receiver.
+/// Each team is notified once at each receiver. It returns once any incident is resolved again.
 pub async fn run(
     receivers: &Receivers,
     like: Option<&Alert>,
     node: &Node,
     now: Timestamp,
+    interval: Duration,
 ) -> Vec<Delivery> {
     let routes = receivers.routes.all();
     let places =
         like.map_or_else(|| (0..routes.len()).collect(), |it| receivers.routes.taken_by(it));
+    let open_for = interval.min(LONGEST_WAIT_UNIT) * ROUNDS_OPEN;
     let mut chosen = Vec::new();
     let reporter = Reporter::of(node, &receivers.site);
     let mut sends = Vec::new();
@@ -65,14 +71,26 @@ pub async fn run(
         for id in &receivers.of_route[place] {
             if !chosen.contains(&(route.team(), id)) {
                 chosen.push((route.team(), id));
-                sends.push(send(&receivers.by_id[id], route.team(), alert.clone(), &reporter));
+                sends.push(send(
+                    &receivers.by_id[id],
+                    route.team(),
+                    alert.clone(),
+                    &reporter,
+                    open_for,
+                ));
             }
         }
     }
     join_all(sends).await
 }
 
-async fn send(receiver: &Receiver, team: &str, alert: Alert, reporter: &Reporter) -> Delivery {
+async fn send(
+    receiver: &Receiver,
+    team: &str,
+    alert: Alert,
+    reporter: &Reporter,
+    open_for: Duration,
+) -> Delivery {
     let endpoint = Endpoint::new(receiver.address.clone());
     let severity = alert.severity;
     let outcome = match receiver.kind.protocol() {
@@ -81,6 +99,7 @@ async fn send(receiver: &Receiver, team: &str, alert: Alert, reporter: &Reporter
             let message = Message { batch: &batch, team, reporter, is_test: true };
             message.post(&endpoint, format).await
         }
+        Protocol::PagerDuty => pagerduty::drill(&endpoint, &alert, team, reporter, open_for).await,
         Protocol::Alertmanager => {
             let mut entry = ApiAlert::new(&Routed { team, alert: &alert }, reporter);
             // The value is new each time, or Alertmanager would take a second test for a repeat.

@@ -10,12 +10,15 @@ use tokio::{
 };
 
 use super::{
+    AlertRound,
     alertmanager::{Alertmanager, Api, Silence},
     endpoint::{DeliveryError, DeliveryResult, Endpoint},
     locked,
     messages::MessageSender,
+    pagerduty::{self, PagerDuty},
     receivers::{Protocol, ReceiverKind},
-    routing::{Receiver, ReceiverId, RoutedRound},
+    routing::{Receiver, ReceiverId, Routed, RoutedRound},
+    selection::{self, OwnClaim, ReceiverState, Selector},
     stats::DeliveryStats,
     store::AlertStore,
 };
@@ -30,8 +33,11 @@ const REFRESH: Duration = Duration::from_secs(15);
 
 pub(super) struct ReceiverWorker {
     pub endpoint: Endpoint,
+    id: ReceiverId,
     kind: ReceiverKind,
+    selector: std::sync::Mutex<Selector>,
     sender: Sender,
+    store: AlertStore,
     stats: DeliveryStats,
     wake: Notify,
     /// Held while a request is under way.
@@ -41,6 +47,7 @@ pub(super) struct ReceiverWorker {
 enum Sender {
     Messages(Box<MessageSender>),
     Alertmanager(Box<Alertmanager>),
+    PagerDuty(Box<PagerDuty>),
 }
 
 /// Dropping it ends the task.
@@ -51,15 +58,22 @@ pub(super) struct WorkerTask {
 
 impl ReceiverWorker {
     pub(super) fn new(id: &ReceiverId, receiver: &Receiver, store: &AlertStore) -> Self {
+        let turns = store.read(|saved| saved.turns.get(id).cloned()).unwrap_or_default();
         let worker = Self {
             endpoint: Endpoint::new(receiver.address.clone()),
+            id: id.clone(),
             kind: receiver.kind,
+            selector: Selector::resume(turns).into(),
             sender: match receiver.kind.protocol() {
                 Protocol::Messages(format) => {
                     Sender::Messages(MessageSender::new(id, &receiver.team, format, store).into())
                 }
                 Protocol::Alertmanager => Sender::Alertmanager(Alertmanager::new(id, store).into()),
+                Protocol::PagerDuty => {
+                    Sender::PagerDuty(PagerDuty::new(id, &receiver.team, store).into())
+                }
             },
+            store: store.clone(),
             stats: DeliveryStats::default(),
             wake: Notify::new(),
             busy: Mutex::default(),
@@ -78,9 +92,50 @@ impl ReceiverWorker {
     }
 
     pub(super) fn observe(&self, routed: &RoutedRound) {
+        let mut selector = locked(&self.selector);
+        selector.turns.first_round.get_or_insert(routed.round.at);
+        if routed.firing.is_empty() && selector.is_idle() {
+            return self.hand_to_sender(routed);
+        }
+        let selected = selector.select(routed, &self.state());
+        self.store.save_turns(&self.id, &selector.turns);
+        for alert in &selected.adopted {
+            match &self.sender {
+                Sender::Messages(sender) => locked(&sender.log).adopt(alert),
+                Sender::PagerDuty(sender) => sender.adopt(alert, routed),
+                Sender::Alertmanager(_) => {}
+            }
+        }
+        let firing =
+            Vec::from_iter(selected.firing.iter().map(|(team, alert)| Routed { team, alert }));
+        let round = &AlertRound { transitions: &selected.transitions, ..*routed.round };
+        self.hand_to_sender(&RoutedRound { firing: &firing, round, reporter: routed.reporter });
+    }
+
+    pub(super) fn claims(&self) -> Vec<OwnClaim> {
+        locked(&self.selector).claims.clone()
+    }
+
+    /// Whether the receiver holds something that only this agent will end.
+    pub(super) fn has_open_incidents(&self) -> bool {
+        matches!(&self.sender, Sender::PagerDuty(sender) if !locked(&sender.incidents).is_empty())
+    }
+
+    fn state(&self) -> ReceiverState {
+        let (sent, trust) = match &self.sender {
+            Sender::Messages(sender) => (locked(&sender.log).sent(), Some(selection::TRUST)),
+            Sender::PagerDuty(sender) => (locked(&sender.incidents).sent(), Some(pagerduty::TRUST)),
+            Sender::Alertmanager(manager) => (locked(&manager.state).sent(), None),
+        };
+        let is_failing = self.stats.last_error().is_some();
+        ReceiverState { fingerprint: self.endpoint.fingerprint(), sent, is_failing, trust }
+    }
+
+    fn hand_to_sender(&self, routed: &RoutedRound) {
         let has_changes = match &self.sender {
             Sender::Messages(sender) => sender.observe(routed, &self.stats),
             Sender::Alertmanager(manager) => manager.observe(routed, &self.stats),
+            Sender::PagerDuty(sender) => sender.observe(routed, &self.stats),
         };
         if has_changes {
             self.wake.notify_one();
@@ -101,7 +156,7 @@ impl ReceiverWorker {
 
     pub(super) fn alertmanager(&self) -> Option<&Alertmanager> {
         match &self.sender {
-            Sender::Messages(_) => None,
+            Sender::Messages(_) | Sender::PagerDuty(_) => None,
             Sender::Alertmanager(manager) => Some(manager),
         }
     }
@@ -118,6 +173,7 @@ impl ReceiverWorker {
         let has_queued_page = match &self.sender {
             Sender::Messages(sender) => locked(&sender.log).has_queued_page(),
             Sender::Alertmanager(manager) => locked(&manager.state).has_page(),
+            Sender::PagerDuty(sender) => locked(&sender.incidents).has_queued_page(),
         };
         let (severity, summary) = if has_queued_page && !has_working_replica {
             (Severity::Critical, format!("A critical finding cannot be delivered: {failure}"))
@@ -140,6 +196,7 @@ impl ReceiverWorker {
         let queued = match &self.sender {
             Sender::Messages(sender) => locked(&sender.log).queued(),
             Sender::Alertmanager(manager) => locked(&manager.state).queued(),
+            Sender::PagerDuty(sender) => locked(&sender.incidents).queued(),
         };
         (self.labels(), self.stats.take(queued))
     }
@@ -161,6 +218,7 @@ impl ReceiverWorker {
             let outcome = match &self.sender {
                 Sender::Messages(sender) => sender.flush(endpoint, stats).await,
                 Sender::Alertmanager(manager) => manager.flush(Api(endpoint), stats).await,
+                Sender::PagerDuty(sender) => sender.flush(endpoint, stats).await,
             };
             drop(busy);
             if let Err(failure) = outcome {

@@ -54,7 +54,8 @@ pub(super) fn run(path: &Path, Command::Test(test): &Command) -> anyhow::Result<
     let node = control::status(&config.socket).map(|status| status.broker.node).unwrap_or_default();
     let like = test.finding();
     let now = WallTime::now().to_steady();
-    let deliveries = runtime::block_on(test_alert::run(&receivers, like.as_ref(), &node, now))?;
+    let drill = test_alert::run(&receivers, like.as_ref(), &node, now, config.interval);
+    let deliveries = runtime::block_on(drill)?;
     if deliveries.is_empty() {
         bail!("no route matches, so nothing was sent; add a [[route]] to {}", path.display());
     }

@@ -34,6 +34,9 @@ pub struct Route {
     pub webhook_headers_file: Option<PathBuf>,
     pub alertmanager_urls: Vec<String>,
     pub alertmanager_headers_file: Option<PathBuf>,
+    pub pagerduty_key_file: Option<PathBuf>,
+    pub pagerduty_url: Option<String>,
+    pub teams_url_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
@@ -111,8 +114,12 @@ impl Route {
             ca_file: _, cert_file: _, key_file: _,
             webhook_url, webhook_url_file, webhook_headers_file: _,
             alertmanager_urls, alertmanager_headers_file: _,
+            pagerduty_key_file, pagerduty_url: _, teams_url_file,
         } = self;
-        webhook_url.is_some() || webhook_url_file.is_some() || !alertmanager_urls.is_empty()
+        let files = [webhook_url_file, pagerduty_key_file, teams_url_file];
+        webhook_url.is_some()
+            || files.iter().any(|file| file.is_some())
+            || !alertmanager_urls.is_empty()
     }
 
     /// The files that only the agent should be able to read. This pattern has no `..` either.
@@ -123,8 +130,16 @@ impl Route {
             ca_file: _, cert_file: _, key_file,
             webhook_url: _, webhook_url_file, webhook_headers_file,
             alertmanager_urls: _, alertmanager_headers_file,
+            pagerduty_key_file, pagerduty_url: _, teams_url_file,
         } = self;
-        vec![key_file, webhook_url_file, webhook_headers_file, alertmanager_headers_file]
+        vec![
+            key_file,
+            webhook_url_file,
+            webhook_headers_file,
+            alertmanager_headers_file,
+            pagerduty_key_file,
+            teams_url_file,
+        ]
     }
 
     pub fn team(&self) -> &str {
@@ -169,6 +184,9 @@ impl Route {
         let admits_any = Severity::ALL.into_iter().any(|severity| self.admits(severity));
         must(admits_any, ".severity", "matches no severity; use critical, warning, info or \"*\"")?;
         must((1..=MAX_TEAM).contains(&self.team().len()), ".team", "must have 1 to 100 bytes")?;
+        if self.pagerduty_url.is_some() {
+            must(self.pagerduty_key_file.is_some(), ".pagerduty_url", "needs pagerduty_key_file")?;
+        }
         let message = "has no receiver; add one, such as webhook_url or alertmanager_urls";
         must(self.has_receiver(), "", message)?;
         must(!(url && url_file), ".webhook_url_file", "set either this or webhook_url")?;

@@ -195,6 +195,7 @@ impl Engine {
         let keeps_alerts =
             |name: &str| self.is_loading || failed(name).is_some_and(|it| it.mode > Mode::Shadow);
         let keeps_wishes = |name: &str| self.is_loading || failed(name).is_some();
+        self.alerts.plan_stops(&input.snapshot.stop_leases, node.node_id);
         let transitions =
             self.alerts.advance(&verdicts, at, input.maintenance.as_ref(), keeps_alerts);
 

@@ -35,3 +35,15 @@ pub enum NoticeStage {
     #[serde(other)]
     Quiet,
 }
+
+impl NoticeStage {
+    /// Whether the receiver knows of the outage, and not of its end.
+    pub fn was_sent(self) -> bool {
+        matches!(self, Self::Sent | Self::Ended | Self::EndFailing)
+    }
+
+    /// Whether the outage goes on, for this agent.
+    pub fn sees_it(self) -> bool {
+        matches!(self, Self::Sent | Self::Waiting | Self::Quiet)
+    }
+}

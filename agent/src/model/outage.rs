@@ -146,7 +146,8 @@ impl NodeFinding<'_> {
             })
     }
 
-    fn blamed_broker(self) -> Option<i32> {
+    /// The broker that it says is away or sick.
+    pub fn blamed_broker(self) -> Option<i32> {
         if self.is_of(&[OFFLINE_REPLICAS]) {
             return self.node;
         }

@@ -47,9 +47,13 @@ impl Host {
             muting: Muting::Fleet,
             ..Alert::default()
         });
+        self.fire(Vec::from_iter(alert));
+    }
+
+    fn fire(&mut self, alerts: Vec<Alert>) {
         self.now = self.now + Duration::from_secs(60);
         let (at, interval) = (self.now, Duration::from_secs(1));
-        let before = std::mem::replace(&mut self.firing, Vec::from_iter(alert)).into_iter();
+        let before = std::mem::replace(&mut self.firing, alerts).into_iter();
         let resolve =
             |alert| Transition { at, alert: Alert { state: AlertState::Resolved, ..alert } };
         let transitions = &before.map(resolve).collect::<Vec<_>>();
@@ -59,6 +63,8 @@ impl Host {
             node: &self.node,
             alerts: &self.firing,
             transitions,
+            cluster: None,
+            stop_leases: &[],
         });
     }
 
@@ -139,6 +145,37 @@ fn one_page_if_every_survivor_has_jmx_alone() {
     manager.wait_for_alert(&[("node", "2")]);
     hosts.iter_mut().for_each(|host| host.report(None, None));
     assert_eq!(pages(&manager, 2), json!([["firing", null], ["resolved", null]]));
+}
+
+#[test]
+fn a_slow_broker_is_one_page_and_the_healthy_brokers_open_no_ticket() {
+    let manager = Alertmanager::running(Security::Plain);
+    let [mut healthy, mut prober, mut slow] = [1, 2, 3].map(|id| Host::new(id, &manager));
+    let warning = |rule: &str, cause: &str| Alert {
+        rule: rule.into(),
+        cause: Some(cause.into()),
+        state: AlertState::Firing,
+        ..Alert::default()
+    };
+    let labels = Labels::new([("broker", "3")]);
+    slow.fire(vec![Alert {
+        severity: Severity::Critical,
+        labels,
+        ..warning("broker-slow", "disk")
+    }]);
+    pages(&manager, 1);
+    prober.report(Some("probe-failing"), Some("3"));
+    healthy.fire(vec![warning("isr-churn", ""), warning("request-latency", "followers")]);
+    manager.wait_for_alert(&[("rule", "request-latency")]);
+    manager.wait_for_alert(&[("rule", "probe-failing")]);
+
+    // This ticket comes after any that the symptoms could have opened.
+    let mut witness = Host::new(9, &manager);
+    witness.fire(vec![warning("disk-low", "")]);
+    let tickets = manager.sink.wait_for("/platform-tickets", 1).into_iter();
+    let names = Value::from_iter(tickets.map(|it| it.body["commonLabels"]["alertname"].clone()));
+    assert_eq!((names, pages(&manager, 1)), (json!(["disk-low"]), json!([["firing", "3"]])));
+    assert_eq!(manager.sink.taken(PAGER)[0].body["commonAnnotations"]["cause"], "disk");
 }
 
 /// Broker 3 pages, and recovers under a silence, so Alertmanager sends no end.

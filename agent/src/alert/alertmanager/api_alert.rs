@@ -10,7 +10,7 @@ use crate::{
         reporter::{Reporter, Runbook},
         routing::Routed,
     },
-    model::{Alert, AlertState, Muting, Severity},
+    model::{Alert, AlertState, Muting, NodeFinding, Severity},
 };
 
 pub(in crate::alert) type LabelMap = BTreeMap<String, String>;
@@ -26,9 +26,11 @@ pub(super) const EPISODE: &str = "episode";
 /// Alertmanager need not wait for one.
 pub(super) const FIRST_HAND: &str = "first_hand";
 pub(super) const CLUSTER_NAME: &str = "cluster_name";
+/// The label of what a healthy broker shows while another is away or slow.
+const SYMPTOM_OF: &str = "symptom_of";
 /// Beside those that the sandbox refuses, a plugin's label must not pass for one of these.
-const OWN_LABELS: [&str; 7] =
-    [ABSENCE, CLUSTER_NAME, "drill", EPISODE, FIRST_HAND, "instance", "node"];
+const OWN_LABELS: [&str; 8] =
+    [ABSENCE, CLUSTER_NAME, "drill", EPISODE, FIRST_HAND, "instance", "node", SYMPTOM_OF];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::alert) struct ApiAlert {
@@ -47,6 +49,15 @@ pub(in crate::alert) struct ApiAlert {
 impl ApiAlert {
     /// The cause is an annotation, so that a new cause is not a new alert.
     pub(in crate::alert) fn new(&Routed { team, alert }: &Routed, reporter: &Reporter) -> Self {
+        let finding = NodeFinding { node: reporter.node, alert };
+        // A silence covers every report, so a finding that is never muted cannot be one.
+        let is_report = match alert.muting {
+            Muting::Fleet => true,
+            Muting::Agent => {
+                alert.severity == Severity::Critical && finding.blamed_broker().is_some()
+            }
+            Muting::Never => false,
+        };
         let theirs = alert.labels.iter().map(|(key, value)| (label_name(key), value.to_string()));
         let ours = pairs([
             ("alertname", Some(alert.rule.to_string())),
@@ -59,7 +70,8 @@ impl ApiAlert {
             ("node", reporter.node.map(|id| id.to_string())),
             ("instance", Some(reporter.host.clone())),
             (EPISODE, alert.fired_at.map(|at| at.to_string())),
-            (ABSENCE, (alert.muting == Muting::Fleet).then(|| REPORT.into())),
+            (ABSENCE, is_report.then(|| REPORT.into())),
+            (SYMPTOM_OF, finding.is_symptom_of_a_peer().then(|| "peer".into())),
         ]);
         let runbook = match reporter.runbook(alert) {
             Some(Runbook::Link(url)) => ("runbook_url", Some(url.into())),

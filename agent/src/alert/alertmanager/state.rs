@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     alert::{is_page, remove_least_important, routing::RoutedRound},
+    model::Severity,
     series::Timestamp,
 };
 
@@ -83,6 +84,10 @@ impl AlertmanagerState {
     pub(in crate::alert) fn pages_and_firing(&mut self, held: Held) -> Vec<ApiAlert> {
         let pages = self.pages.agree(&reports(&self.firing), held);
         pages.into_iter().chain(most_severe_first(&self.firing)).collect()
+    }
+
+    pub(in crate::alert) fn sent(&self) -> BTreeMap<String, Severity> {
+        self.firing.values().map(|entry| (entry.identity.clone(), entry.severity)).collect()
     }
 
     pub(in crate::alert) fn ended(&self) -> Vec<ApiAlert> {

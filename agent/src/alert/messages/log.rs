@@ -88,6 +88,16 @@ impl NotificationLog {
         Self { saved, ..Self::default() }
     }
 
+    /// The findings that the receiver has been sent, and not the end of.
+    pub(in crate::alert) fn sent(&self) -> BTreeMap<String, Severity> {
+        self.saved.notified.clone()
+    }
+
+    /// Another agent has sent it, so the receiver is to get only its end.
+    pub(in crate::alert) fn adopt(&mut self, alert: &Alert) {
+        self.saved.notified.insert(alert.identity(), alert.severity);
+    }
+
     /// Returns how many findings were dropped.
     pub(in crate::alert) fn observe(&mut self, routed: &RoutedRound) -> usize {
         let RoutedRound { firing, round, .. } = routed;
@@ -117,7 +127,9 @@ impl NotificationLog {
         if !notified.is_empty() {
             let live = round.alerts.iter().filter(|alert| alert.is_live());
             let live: BTreeSet<_> = live.map(Alert::identity).collect();
-            notified.retain(|key, _| live.contains(key) || ended.contains_key(key));
+            notified.retain(|key, _| {
+                live.contains(key) || self.firing.contains_key(key) || ended.contains_key(key)
+            });
         }
 
         self.now = round.at;
@@ -232,9 +244,7 @@ impl GroupTimer {
             *last = round.at;
         }
         let (quiet, longest) = if highest == Severity::Critical { (2, 6) } else { (5, 18) };
-        let unit = round.wait_unit();
-        // Rounds are not evenly spaced to the millisecond.
-        let has_waited = |since, rounds: u32| round.at.since(since) + unit / 2 >= unit * rounds;
+        let has_waited = |since, rounds| round.has_waited(since, rounds);
         let allows_next = |(at, severity)| highest > severity || has_waited(at, longest);
         let is_spaced = self.last_sent.is_none_or(allows_next);
         self.is_due |= has_waited(*first, longest) || (has_waited(*last, quiet) && is_spaced);

@@ -47,24 +47,13 @@ impl Message<'_> {
 
     /// A few lines for a person. Nothing in them becomes a mention in a chat program.
     pub(in crate::alert) fn text(&self) -> String {
-        let Self { batch, reporter, .. } = self;
-        let Batch { state, alerts, others, left_over, dropped, is_brief } = batch;
-        let limit = if *is_brief { BRIEF_LIMIT } else { LINE_LIMIT };
-        let heading =
-            format!("{}: {}, from {reporter}", state.to_string().to_uppercase(), summary(alerts));
-        let mut lines = vec![escaped(&shortened(&heading, LINE_LIMIT))];
-        for alert in alerts.iter().take(FINDINGS_SHOWN) {
-            lines.push(escaped(&shortened(&line(alert), limit)));
-        }
-        if alerts.len() > FINDINGS_SHOWN {
-            lines.push(format!("and {} more", alerts.len() - FINDINGS_SHOWN));
-        }
-        let shows_advice = *state == AlertState::Firing && !is_brief;
-        if shows_advice && let Some(worst) = alerts.first() {
+        let mut lines = vec![escaped(&self.heading())];
+        lines.extend(self.finding_lines().iter().map(|line| escaped(line)));
+        if let Some(worst) = self.advised() {
             if !worst.advice.is_empty() {
                 lines.push(advice(worst));
             }
-            if let Some(runbook) = reporter.runbook(worst) {
+            if let Some(runbook) = self.reporter.runbook(worst) {
                 let runbook = match runbook {
                     Runbook::Link(url) => link(url.as_str()),
                     Runbook::Text(words) => escaped(&shortened(&words, LINE_LIMIT)),
@@ -72,6 +61,39 @@ impl Message<'_> {
                 lines.push(format!("Runbook: {runbook}"));
             }
         }
+        lines.extend(self.notes());
+        lines.join("\n")
+    }
+
+    /// One line, not escaped.
+    pub(in crate::alert) fn heading(&self) -> String {
+        let Self { batch, reporter, .. } = self;
+        let state = batch.state.to_string().to_uppercase();
+        shortened(&format!("{state}: {}, from {reporter}", summary(&batch.alerts)), LINE_LIMIT)
+    }
+
+    /// A line for each of the worst few findings, not escaped.
+    pub(in crate::alert) fn finding_lines(&self) -> Vec<String> {
+        let Batch { alerts, is_brief, .. } = self.batch;
+        let limit = if *is_brief { BRIEF_LIMIT } else { LINE_LIMIT };
+        let shown = alerts.iter().take(FINDINGS_SHOWN);
+        let mut lines = Vec::from_iter(shown.map(|alert| shortened(&line(alert), limit)));
+        if alerts.len() > FINDINGS_SHOWN {
+            lines.push(format!("and {} more", alerts.len() - FINDINGS_SHOWN));
+        }
+        lines
+    }
+
+    /// The finding whose advice and runbook the message shows.
+    pub(in crate::alert) fn advised(&self) -> Option<&Alert> {
+        let Batch { state, alerts, is_brief, .. } = self.batch;
+        alerts.first().filter(|_| *state == AlertState::Firing && !is_brief)
+    }
+
+    /// The closing lines. They hold no text from outside.
+    pub(in crate::alert) fn notes(&self) -> Vec<String> {
+        let Batch { state, others, left_over, dropped, .. } = self.batch;
+        let mut lines = Vec::new();
         if *state == AlertState::Withdrawn {
             lines.push("This agent no longer watches this. The fault may still be there.".into());
         }
@@ -84,7 +106,7 @@ impl Message<'_> {
                 lines.push(format!("{what}: {count}"));
             }
         }
-        lines.join("\n")
+        lines
     }
 }
 
@@ -133,7 +155,7 @@ fn link(url: &str) -> String {
 }
 
 /// One line of at most `limit` characters, with a sign if it was cut.
-fn shortened(text: &str, limit: usize) -> String {
+pub(in crate::alert) fn shortened(text: &str, limit: usize) -> String {
     let text = printable(text);
     if text.chars().count() <= limit {
         return text.into();

@@ -9,7 +9,7 @@ use http::Method;
 #[cfg(test)]
 pub(super) use log::MAX_ENDED;
 pub(super) use log::{Batch, NotificationLog, SavedLog};
-pub(super) use message::Message;
+pub(super) use message::{Message, shortened};
 
 use super::{
     endpoint::{DeliveryResult, Endpoint},

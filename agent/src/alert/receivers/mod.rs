@@ -7,6 +7,7 @@
 // A receiver that is written but not registered must not compile.
 #![deny(dead_code)]
 
+pub(super) mod teams;
 pub(super) mod webhook;
 
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use serde::Serialize;
 use serde_json::Value;
 use strum::Display;
 
-use super::{alertmanager, endpoint::Location, messages::Message};
+use super::{alertmanager, endpoint::Location, messages::Message, pagerduty};
 use crate::{config::Route, outbound::NamedFile, tls::Secret};
 
 /// Its name in lower case is the label `notifier`.
@@ -25,6 +26,8 @@ use crate::{config::Route, outbound::NamedFile, tls::Secret};
 pub enum ReceiverKind {
     Webhook,
     Alertmanager,
+    PagerDuty,
+    Teams,
 }
 
 impl ReceiverKind {
@@ -32,13 +35,16 @@ impl ReceiverKind {
         match self {
             Self::Webhook => Protocol::Messages(&webhook::Webhook),
             Self::Alertmanager => Protocol::Alertmanager,
+            Self::PagerDuty => Protocol::PagerDuty,
+            Self::Teams => Protocol::Messages(&teams::Teams),
         }
     }
 }
 
 /// The servers that one route names.
 pub(super) fn targets(keys: &RouteKeys) -> impl Iterator<Item = Target> {
-    [webhook::targets(keys), alertmanager::targets(keys)].into_iter().flatten()
+    let kinds = [webhook::targets, alertmanager::targets, pagerduty::targets, teams::targets];
+    kinds.map(|targets| targets(keys)).into_iter().flatten()
 }
 
 pub(super) enum Protocol {
@@ -46,6 +52,8 @@ pub(super) enum Protocol {
     Messages(FormatRef),
     /// The agent keeps the receiver's own list of alerts and silences up to date.
     Alertmanager,
+    /// The agent opens and resolves an incident for each outage.
+    PagerDuty,
 }
 
 pub(super) type FormatRef = &'static dyn MessageFormat;

@@ -1,15 +1,19 @@
 mod alertmanager;
 mod caps;
 mod clock;
+mod fleet;
 mod log;
 mod message;
 mod notifier;
+mod one_message;
+mod pagerduty;
 mod pages;
 mod receivers;
 mod routes;
 mod server;
 mod state;
 mod store;
+mod teams;
 
 use std::time::Duration;
 
@@ -78,6 +82,8 @@ fn in_round<T>(
         node: &node,
         alerts,
         transitions: &transitions,
+        cluster: None,
+        stop_leases: &[],
     })
 }
 

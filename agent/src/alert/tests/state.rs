@@ -383,3 +383,39 @@ fn a_policy_that_is_missing_failed_or_undecided_never_resolves_an_alert() {
     }
     assert!(resolved > 100, "{resolved}");
 }
+
+/// Broker 3 may be away until round 5. Returns whether `finding` is sent in rounds 0 and 5.
+fn sent_during_and_after_a_stop(finding: Finding, own_node: i32, can_see: bool) -> [bool; 2] {
+    let mut alerts = Alerts::default();
+    let lease = StopLease { node_id: 3, silenced_until: at(5).to_wall(), ..StopLease::default() };
+    alerts.plan_stops(&[lease], Some(own_node));
+    let first = Verdict { findings: vec![finding], ..verdict(0) };
+    let blind = Verdict { undecided: vec![undecided(Labels::default())], ..verdict(0) };
+    [(0, &first), (5, if can_see { &first } else { &blind })].map(|(round, verdict)| {
+        alerts.advance(std::slice::from_ref(verdict), at(round), None, |_| false);
+        alerts.iter().any(Alert::should_notify)
+    })
+}
+
+#[test]
+fn another_nodes_maintenance_mutes_only_its_absence_and_only_until_it_ends() {
+    for (muting, broker, is_muted) in [
+        (Muting::Fleet, Some("3"), true),
+        (Muting::Fleet, None, true),
+        (Muting::Fleet, Some("2"), false),
+        (Muting::Agent, None, false),
+        (Muting::Never, None, false),
+        (Muting::Never, Some("3"), false),
+    ] {
+        let labels = Labels::new(broker.map(|id| ("broker", id)));
+        let finding = Finding { labels, muting: Some(muting), ..finding("") };
+        for can_see in [true, false] {
+            assert_eq!(
+                sent_during_and_after_a_stop(finding.clone(), 1, can_see),
+                [!is_muted, true]
+            );
+        }
+        // The node's own maintenance is in its own state, which is more recent than the lease.
+        assert_eq!(sent_during_and_after_a_stop(finding, 3, true), [true, true]);
+    }
+}

@@ -37,7 +37,7 @@ impl AlertSink {
 
     /// For this agent's summary.
     pub(in crate::daemon) fn claims(&self) -> Vec<NoticeClaim> {
-        Vec::new()
+        locked(&self.notifier).claims()
     }
 
     /// `call` must not wait for the network or the disk.
@@ -57,6 +57,8 @@ impl Sink for AlertSink {
             node: &round.snapshot.node,
             alerts: &round.outcome.alerts,
             transitions: &round.outcome.transitions,
+            cluster: round.snapshot.cluster.as_deref(),
+            stop_leases: &round.snapshot.stop_leases,
         };
         self.with_notifier(|notifier| notifier.notify(&round));
     }

@@ -21,7 +21,7 @@ use crate::{
 pub(super) enum Command {
     /// Show this agent's proposals and actions, and what any agent has changed in the cluster
     List(Ask),
-    /// Apply one proposal, for as long as its policy wishes for it
+    /// Apply one proposal, for as long as its policy wishes for it, or once if it cannot be undone
     Approve {
         /// From `actions list`
         id: String,
@@ -35,6 +35,9 @@ pub(super) enum Command {
         /// Give up the undo, as for a broker that is gone for good
         #[arg(long, conflicts_with = "all")]
         forget: bool,
+        /// Undo an extended retention even if that deletes data that a group has not read
+        #[arg(long, conflicts_with = "forget")]
+        discard: bool,
         #[command(flatten)]
         ask: Ask,
     },
@@ -66,7 +69,10 @@ pub(super) fn run(config: &Path, command: &Command) -> anyhow::Result<ExitCode> 
         Command::Pause(ask) => (changing(ActionsChange::Pause), ask),
         Command::Resume(ask) => (changing(ActionsChange::Resume), ask),
         Command::Approve { id, ask } => (changing(ActionsChange::Approve { id: id.clone() }), ask),
-        Command::Release { which, forget, ask } => {
+        Command::Release { which, discard: true, ask, .. } => {
+            (changing(ActionsChange::Discard { id: which.id.clone() }), ask)
+        }
+        Command::Release { which, forget, ask, .. } => {
             (changing(ActionsChange::Release { id: which.id.clone(), forget: *forget }), ask)
         }
     };

@@ -43,6 +43,17 @@ pub struct Remedy {
     pub max_shed: u64,
     #[default(1)]
     pub max_shedders: usize,
+    /// An extended retention ends when less than this share of a replica's disk is free.
+    #[default(0.15)]
+    pub retention_free: f64,
+    /// The most that is added to a topic's `retention.ms`.
+    #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(7 * DAY))]
+    pub max_extension: Duration,
+    /// For how long the agent pages before an undo that deletes unread data.
+    #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(3600))]
+    pub undo_notice: Duration,
     pub hook: BTreeMap<String, Hook>,
     /// Nobody else is ever throttled. The first that matches a client applies to it.
     pub throttleable: Vec<Throttleable>,
@@ -135,6 +146,12 @@ impl Remedy {
         check(fetch_floor > 0, "remote_fetch_floor", "must be above 0, as in \"1MiB\"")?;
         check((1..=200).contains(&self.max_shed), "max_shed", "must be from 1 to 200")?;
         check(self.max_shedders > 0, "max_shedders", "must be 1 or more")?;
+        let is_share = (0.01..=0.9).contains(&self.retention_free);
+        check(is_share, "retention_free", "must be from 0.01 to 0.9, such as 0.15")?;
+        let extension = self.max_extension.as_secs();
+        check((1..=365 * DAY).contains(&extension), "max_extension", "must be from 1s to 365d")?;
+        let notice = self.undo_notice.as_secs();
+        check((1..=7 * DAY).contains(&notice), "undo_notice", "must be from 1s to 7d")?;
         for (name, hook) in &self.hook {
             hook.check(name)?;
         }

@@ -200,8 +200,9 @@ impl Engine {
             self.alerts.advance(&verdicts, at, input.maintenance.as_ref(), keeps_alerts);
 
         self.wishes.note_shown(&self.last_actions);
-        let desired =
+        let mut desired =
             self.wishes.advance(&verdicts, &self.config, node, &self.store, at, keeps_wishes);
+        desired.note_stop_leases(&input.snapshot.stop_leases);
         let (actions, paused) = match &input.actions {
             ActionResults::NotYet => (self.resumed_actions.actions(&desired), None),
             ActionResults::Reported(report) => (report.actions(&desired), report.paused.clone()),

@@ -38,6 +38,8 @@ pub enum Acl {
     AlterCluster,
     #[display("AlterConfigs on Cluster")]
     AlterClusterConfigs,
+    #[display("AlterConfigs on Topic {}", quote(_0))]
+    AlterTopicConfigs(Arc<str>),
     #[display("Create on Topic {}", quote(_0))]
     CreateTopic(Arc<str>),
     #[display("Read on Topic {}", quote(_0))]
@@ -131,6 +133,21 @@ impl Client {
             (Acl::DeleteTopic(topic.into()), on_log(DELETE)),
         ];
         Ok(held.into_iter().filter_map(|(acl, is_held)| (!is_held).then_some(acl)).collect())
+    }
+
+    /// What the agent lacks to change any topic's settings, and to abort any transaction.
+    pub async fn missing_wildcard_acls(&self) -> Result<Vec<Acl>> {
+        const ALTER_CONFIGS: u8 = 11;
+
+        let request =
+            metadata_request(Some(&[PROBE])).with_include_topic_authorized_operations(true);
+        let topics = self.call(Broker::Local, &request).await?.topics;
+        let operations = topics.first().ok_or(Error::OMITTED)?.topic_authorized_operations;
+        let mut missing = self.missing_optional_acls().await?;
+        if operations & (1 << ALTER_CONFIGS) == 0 {
+            missing.push(Acl::AlterTopicConfigs("*".into()));
+        }
+        Ok(missing)
     }
 
     /// A bit for each operation that the agent may do on the cluster.

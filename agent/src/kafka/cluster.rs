@@ -118,6 +118,11 @@ impl Client {
         partitions(self.metadata(Some(topics)).await?)
     }
 
+    /// The partitions of every topic that the agent may see.
+    pub async fn all_partitions(&self) -> Result<Partitions> {
+        partitions(self.metadata(None).await?)
+    }
+
     /// As [`Self::partitions`], in the view of one broker.
     pub async fn partitions_seen_by(&self, broker: Broker, topics: &[&str]) -> Result<Partitions> {
         partitions(self.call(broker, &metadata_request(Some(topics))).await?)

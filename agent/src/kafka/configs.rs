@@ -97,14 +97,10 @@ impl Client {
         value: Option<&str>,
         validate_only: bool,
     ) -> Result<()> {
-        let change = AlterableConfig::default()
-            .with_name(text(key))
-            .with_config_operation(if value.is_some() { SET } else { DELETE })
-            .with_value(value.map(text));
         let resource = AlterConfigsResource::default()
             .with_resource_type(BROKER)
             .with_resource_name(text(&broker.to_string()))
-            .with_configs(vec![change]);
+            .with_configs(vec![change(key, value)]);
         let request = IncrementalAlterConfigsRequest::default()
             .with_resources(vec![resource])
             .with_validate_only(validate_only);
@@ -112,6 +108,34 @@ impl Client {
         let result = reply.responses.first().ok_or(Error::OMITTED)?;
         let message = result.error_message.as_deref();
         Error::check_write(result.error_code, message, Acl::AlterClusterConfigs)
+    }
+
+    /// Any live broker's settings that `keys` names.
+    pub async fn settings_of(&self, broker: i32, keys: &[&str]) -> Result<Settings> {
+        let request = describe(BROKER, &[&broker.to_string()], keys);
+        let reply = self.call(self.live_broker(broker).await?, &request).await?;
+        settings(reply.results.first().ok_or(Error::OMITTED)?, Acl::DescribeClusterConfigs)
+    }
+
+    /// Sets the same overrides on each topic, or with `None` deletes them.
+    pub async fn set_topic_settings(
+        &self,
+        topics: &[&str],
+        changes: &[(&str, Option<&str>)],
+    ) -> Result<()> {
+        let resources = topics.iter().map(|topic| {
+            AlterConfigsResource::default()
+                .with_resource_type(TOPIC)
+                .with_resource_name(text(topic))
+                .with_configs(changes.iter().map(|&(key, value)| change(key, value)).collect())
+        });
+        let request = IncrementalAlterConfigsRequest::default().with_resources(resources.collect());
+        let reply = self.call_any(&request).await?;
+        let results = reply.responses.iter().map(|each| {
+            let acl = Acl::AlterTopicConfigs(each.resource_name.as_str().into());
+            Error::check_write(each.error_code, each.error_message.as_deref(), acl)
+        });
+        Error::check_all(results.collect(), topics.len())
     }
 
     /// A broker that is asked for another's settings says which id it has.
@@ -151,6 +175,13 @@ impl Client {
 /// A broker has its own settings in memory. Under ZooKeeper, it reads a topic's from there each time.
 pub(super) fn is_about_brokers(request: &DescribeConfigsRequest) -> bool {
     request.resources.iter().all(|resource| resource.resource_type == BROKER)
+}
+
+fn change(key: &str, value: Option<&str>) -> AlterableConfig {
+    AlterableConfig::default()
+        .with_name(text(key))
+        .with_config_operation(if value.is_some() { SET } else { DELETE })
+        .with_value(value.map(text))
 }
 
 fn describe(kind: i8, names: &[&str], keys: &[&str]) -> DescribeConfigsRequest {

@@ -18,9 +18,17 @@ const SKIP_FACTOR: u32 = 3;
 pub(super) struct Failover {
     preferred_peer: Option<i32>,
     skip_local_until: Option<Instant>,
+    avoids_local: bool,
 }
 
 impl Client {
+    /// While this is set, the local broker is the last to be asked what any broker can answer.
+    pub fn avoid_local_broker(&self, avoids: bool) {
+        if let Some(failover) = &self.0.failover {
+            locked(failover).avoids_local = avoids;
+        }
+    }
+
     /// A KRaft broker forwards the request. Under ZooKeeper, every broker but the controller
     /// refuses it, and `code` finds that refusal in the reply.
     pub(super) async fn call_controller<R: Request>(
@@ -70,7 +78,8 @@ impl Client {
         others.sort_by_key(|&id| Some(id) != failover.preferred_peer);
         let mut brokers = Vec::from_iter(others.into_iter().take(MAX_PEERS_TRIED).map(Broker::Id));
         let skips_local = failover.skip_local_until.is_some_and(|until| Instant::now() < until);
-        brokers.insert(usize::from(skips_local).min(brokers.len()), Broker::Local);
+        let place = if failover.avoids_local { brokers.len() } else { usize::from(skips_local) };
+        brokers.insert(place.min(brokers.len()), Broker::Local);
         brokers
     }
 }

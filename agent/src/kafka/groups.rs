@@ -11,10 +11,10 @@ use bytes::Buf;
 use kafka_protocol::{
     ResponseError,
     messages::{
-        ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId, ListGroupsRequest,
-        OffsetFetchRequest, ShareGroupDescribeRequest, consumer_group_describe_response,
-        describe_groups_response, list_groups_response::ListedGroup,
-        offset_fetch_request::OffsetFetchRequestGroup,
+        ConsumerGroupDescribeRequest, DescribeGroupsRequest, FindCoordinatorRequest, GroupId,
+        ListGroupsRequest, OffsetFetchRequest, ShareGroupDescribeRequest,
+        consumer_group_describe_response, describe_groups_response,
+        list_groups_response::ListedGroup, offset_fetch_request::OffsetFetchRequestGroup,
         offset_fetch_response::OffsetFetchResponseGroup,
     },
 };
@@ -95,6 +95,22 @@ impl Client {
             }
         }
         Ok(found)
+    }
+
+    /// The commits of a group that any broker coordinates.
+    pub async fn commits_anywhere(&self, group: &str) -> Result<Commits> {
+        let request = FindCoordinatorRequest::default().with_coordinator_keys(vec![text(group)]);
+        let reply = self.call_any(&request).await?;
+        let found = reply.coordinators.first().ok_or(Error::OMITTED)?;
+        Error::check(found.error_code, || Acl::DescribeGroup(group.into()))?;
+        let coordinator = Broker::Id(found.node_id.0);
+        self.locate(coordinator).await?;
+        let asked = OffsetFetchRequestGroup::default().with_group_id(text(group)).with_topics(None);
+        let request = OffsetFetchRequest::default().with_groups(vec![asked]);
+        let reply = self.call(coordinator, &request).await?;
+        let answer = reply.groups.first().ok_or(Error::OMITTED)?;
+        Error::check(answer.error_code, || Acl::DescribeGroup(group.into()))?;
+        commits(answer)
     }
 
     /// The members of each group. A group whose protocol does not say is left out.

@@ -52,6 +52,8 @@ pub enum Offset {
     EarliestLocal,
     /// The last offset that was uploaded.
     LatestTiered,
+    /// The first record whose timestamp is this or later. Kafka may read the remote store for it.
+    At(WallTime),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +110,7 @@ impl Client {
             Offset::Earliest => (-2, ListOffsetsRequest::MIN_VERSION),
             Offset::EarliestLocal => (-4, MinVersion(8, "3.5")),
             Offset::LatestTiered => (-5, MinVersion(9, "3.9")),
+            Offset::At(time) => (time.as_millis().cast_signed(), ListOffsetsRequest::MIN_VERSION),
         };
         let request = ListOffsetsRequest::default()
             .with_replica_id(CONSUMER.into())

@@ -6,6 +6,7 @@
 //! - Every call has a deadline, and replies and connections have bounds.
 //! - The protocol crate's types stay inside this module.
 
+mod aborts;
 mod acls;
 mod batch;
 mod client;
@@ -38,6 +39,7 @@ mod zookeeper;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use aborts::{KnownProducer, OpenTransaction, TRANSACTION_STATE};
 pub use acls::Acl;
 pub use batch::Record;
 pub use client::{Broker, Client, Overdue};

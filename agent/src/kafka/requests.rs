@@ -123,6 +123,8 @@ requests! {
             Controller / ZooKeeper;
         Produce: ProduceRequest => ProduceResponse, 9, "2.8",
             Records / Records;
+        WriteTxnMarkers: WriteTxnMarkersRequest => WriteTxnMarkersResponse, 1, "2.8",
+            Records / Records;
         DeleteRecords: DeleteRecordsRequest => DeleteRecordsResponse, 2, "2.6",
             Records / Records;
     }

@@ -11,10 +11,10 @@ use kafka_protocol::{
     },
 };
 
-use super::{Acl, Broker, Client, Error, PartitionId, Result, acls::PROBE, wire::text};
+use super::{
+    Acl, Broker, Client, Error, PartitionId, Result, TRANSACTION_STATE, acls::PROBE, wire::text,
+};
 use crate::series::WallTime;
-
-const STATE_TOPIC: &str = "__transaction_state";
 
 /// In these states, a partition may not have the transaction's end marker yet.
 const OPEN_STATES: [&str; 4] = ["Ongoing", "PrepareCommit", "PrepareAbort", "PrepareEpochFence"];
@@ -62,7 +62,7 @@ impl Client {
     /// The brokers that coordinate transactions. `None` among them stands for a partition of the
     /// state topic that has no leader, whose transactions no broker lists.
     pub async fn transaction_coordinators(&self) -> Result<BTreeSet<Option<i32>>> {
-        Ok(self.partitions(&[STATE_TOPIC]).await?.values().map(|each| each.leader).collect())
+        Ok(self.partitions(&[TRANSACTION_STATE]).await?.values().map(|each| each.leader).collect())
     }
 
     /// The open transactions of these producers, or of all if there are none. Kafka silently leaves

@@ -14,6 +14,10 @@ pub enum ActionKind {
     ResizePool,
     ShedLeaders,
     RunHook,
+    DemoteBroker,
+    ExtendRetention,
+    ClearReplicationThrottle,
+    AbortTransaction,
 }
 
 impl ActionKind {

@@ -47,6 +47,8 @@ pub enum AgentRule {
     Collision,
     /// The hourly limit of new actions is reached
     BudgetSpent,
+    /// An extended retention ends while a group may still need the data
+    RetentionEnding,
 }
 
 impl AgentRule {
@@ -58,7 +60,11 @@ impl AgentRule {
     pub fn is_about_an_action(self) -> bool {
         matches!(
             self,
-            Self::UndoFailed | Self::JournalDamaged | Self::Collision | Self::BudgetSpent
+            Self::UndoFailed
+                | Self::JournalDamaged
+                | Self::Collision
+                | Self::BudgetSpent
+                | Self::RetentionEnding
         )
     }
 }

@@ -9,7 +9,11 @@ use std::{
 
 use super::{ReconcilerConfig, target::broker_config};
 use crate::{
-    kafka::{Client, Entity, Error, Fetched, Partition, PartitionId, Quotas, Result, Setting},
+    kafka::{
+        Broker, Client, Commits, Entity, Error, Fetched, KnownProducer, LogDir, Offset, Offsets,
+        OpenTransaction, Partition, PartitionId, Quotas, Result, Setting, Settings,
+        TransactionAccess,
+    },
     series::Timestamp,
 };
 
@@ -29,6 +33,8 @@ const BATCH_LIMIT: &str = "max.message.bytes";
 /// To read a setting of every topic is costly, so the answer is kept for a while.
 const BATCH_LIMIT_LASTS: Duration = Duration::from_secs(5 * 60);
 const BATCH_LIMIT_RETRY: Duration = Duration::from_secs(60);
+
+pub(super) type ByTopic<T> = BTreeMap<Arc<str>, T>;
 
 #[expect(async_fn_in_trait, reason = "the reconciler never leaves its thread")]
 pub trait Cluster {
@@ -59,6 +65,29 @@ pub trait Cluster {
     async fn moving(&self) -> Result<Vec<PartitionId>>;
     async fn reorder(&self, partition: &PartitionId, replicas: &[i32]) -> Result<()>;
     async fn elect(&self, partition: &PartitionId) -> Result<()>;
+
+    /// While this is set, other brokers are asked first, since this host's is slow.
+    fn avoid_own_broker(&self, avoids: bool);
+    async fn all_partitions(&self) -> Result<BTreeMap<PartitionId, Partition>>;
+    /// The partitions are sorted by topic, here and in `elect_all`.
+    async fn reorder_all(&self, orders: &[(PartitionId, Vec<i32>)]) -> Result<()>;
+    async fn elect_all(&self, partitions: &[PartitionId]) -> Result<()>;
+
+    /// A topic that does not exist is left out.
+    async fn topic_settings(&self, topics: &[&str], keys: &[&str]) -> Result<ByTopic<Settings>>;
+    async fn set_topic_settings(&self, topics: &[&str], to: &[(&str, Option<&str>)]) -> Result<()>;
+    async fn broker_settings(&self, broker: i32, keys: &[&str]) -> Result<Settings>;
+    async fn log_dirs(&self, broker: i32, partitions: &[PartitionId]) -> Result<Vec<LogDir>>;
+    async fn commits(&self, group: &str) -> Result<Commits>;
+    async fn offsets(&self, leader: i32, which: Offset, of: &[PartitionId]) -> Result<Offsets>;
+
+    /// This host's broker must lead the partition, here and in `abort`.
+    async fn open_transaction(&self, of: &PartitionId, at: i64) -> Result<Option<OpenTransaction>>;
+    async fn may_see_all_transactions(&self) -> Result<bool>;
+    /// The partitions of the transactions' state that the broker leads, in its own view.
+    async fn coordinated_by(&self, broker: i32) -> Result<BTreeSet<i32>>;
+    async fn known_producer(&self, broker: i32, id: i64) -> Result<Option<KnownProducer>>;
+    async fn abort(&self, partition: &PartitionId, open: &OpenTransaction) -> Result<()>;
 }
 
 /// The real cluster, through this host's broker or, while that is away, any other.
@@ -218,5 +247,68 @@ impl Cluster for LiveCluster {
 
     async fn elect(&self, partition: &PartitionId) -> Result<()> {
         self.client()?.elect_preferred(partition).await
+    }
+
+    fn avoid_own_broker(&self, avoids: bool) {
+        if let Some((_, client)) = &self.kafka {
+            client.avoid_local_broker(avoids);
+        }
+    }
+
+    async fn all_partitions(&self) -> Result<BTreeMap<PartitionId, Partition>> {
+        self.client()?.all_partitions().await
+    }
+
+    async fn reorder_all(&self, orders: &[(PartitionId, Vec<i32>)]) -> Result<()> {
+        self.client()?.reorder_all(orders).await
+    }
+
+    async fn elect_all(&self, partitions: &[PartitionId]) -> Result<()> {
+        self.client()?.elect_all(partitions).await
+    }
+
+    async fn topic_settings(&self, topics: &[&str], keys: &[&str]) -> Result<ByTopic<Settings>> {
+        let found = self.client()?.topic_settings(topics, keys).await?;
+        found.into_iter().map(|(topic, settings)| Ok((topic, settings?))).collect()
+    }
+
+    async fn set_topic_settings(&self, topics: &[&str], to: &[(&str, Option<&str>)]) -> Result<()> {
+        self.client()?.set_topic_settings(topics, to).await
+    }
+
+    async fn broker_settings(&self, broker: i32, keys: &[&str]) -> Result<Settings> {
+        self.client()?.settings_of(broker, keys).await
+    }
+
+    async fn log_dirs(&self, broker: i32, partitions: &[PartitionId]) -> Result<Vec<LogDir>> {
+        self.client()?.log_dirs_of(Broker::Id(broker), partitions).await
+    }
+
+    async fn commits(&self, group: &str) -> Result<Commits> {
+        self.client()?.commits_anywhere(group).await
+    }
+
+    async fn offsets(&self, leader: i32, which: Offset, of: &[PartitionId]) -> Result<Offsets> {
+        self.client()?.offsets(Broker::Id(leader), which, of).await
+    }
+
+    async fn open_transaction(&self, of: &PartitionId, at: i64) -> Result<Option<OpenTransaction>> {
+        self.client()?.open_transaction(of, at).await
+    }
+
+    async fn may_see_all_transactions(&self) -> Result<bool> {
+        Ok(self.client()?.transaction_access().await? == TransactionAccess::Whole)
+    }
+
+    async fn coordinated_by(&self, broker: i32) -> Result<BTreeSet<i32>> {
+        self.client()?.coordinated_by(broker).await
+    }
+
+    async fn known_producer(&self, broker: i32, id: i64) -> Result<Option<KnownProducer>> {
+        self.client()?.known_producer(broker, id).await
+    }
+
+    async fn abort(&self, partition: &PartitionId, open: &OpenTransaction) -> Result<()> {
+        self.client()?.abort(partition, open).await
     }
 }

@@ -1,13 +1,17 @@
 //! What a round hands to the reconciler.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::{gate::GateDenial, kinds::Rows, lease::Traffic};
 use crate::{
     config::{self, Config, Remedy},
-    model::{ActionKind, ActionState, Mode, Node, Severity, Stage},
+    model::{ActionKind, ActionState, Mode, Node, Severity, Stage, StopLease},
     series::{Labels, Timestamp},
 };
 
@@ -21,6 +25,8 @@ pub struct DesiredState {
     /// The answers to the queries of each kind that is wished for, in the order of its queries.
     pub(super) measurements: BTreeMap<ActionKind, Vec<Rows>>,
     pub(super) traffic: Traffic,
+    /// These brokers hold the right to stop, so they get no leaderships.
+    pub(super) stopping: BTreeSet<i32>,
 }
 
 #[derive(Clone, Debug)]
@@ -68,6 +74,11 @@ impl DesiredState {
         self.wished.iter().any(|wished| wished.denial_if_approved(true).is_none())
     }
 
+    pub fn note_stop_leases(&mut self, leases: &[StopLease]) {
+        let held = leases.iter().filter(|lease| lease.is_held(self.at.to_wall()));
+        self.stopping = held.map(|lease| lease.node_id).collect();
+    }
+
     pub(super) fn find(&self, id: &str) -> Option<&WishedAction> {
         self.wished.iter().find(|wished| wished.request.id == id)
     }
@@ -77,7 +88,9 @@ impl WishedAction {
     /// A person's approval stands in for `enforce`, and for nothing else.
     pub(super) fn denial_if_approved(&self, is_approved: bool) -> Option<&GateDenial> {
         match &self.denial {
-            Some(GateDenial::NotEnforced { .. }) if is_approved => None,
+            Some(GateDenial::NotEnforced { .. } | GateDenial::Irreversible(_)) if is_approved => {
+                None
+            }
             denial => denial.as_ref(),
         }
     }

@@ -17,6 +17,8 @@ pub(super) enum GateDenial {
     NotAllowed { policy: String, kind: ActionKind },
     #[error("policy.{policy}.mode is {mode}, not enforce")]
     NotEnforced { policy: String, mode: Mode },
+    #[error("{0} cannot be undone, so it needs `brokerguard actions approve`")]
+    Irreversible(ActionKind),
 }
 
 impl GateDenial {
@@ -43,6 +45,9 @@ pub(super) fn check(
     let mut allowed = policies.named.get(policy).into_iter().flat_map(|it| it.allowed_kinds());
     if !allowed.any(|each| each == kind || spec.also_allowed_by.contains(&each)) {
         return (value, Some(GateDenial::NotAllowed { policy: policy.into(), kind }));
+    }
+    if kinds::irreversible::KINDS.contains(&kind) {
+        return (value, Some(GateDenial::Irreversible(kind)));
     }
     if mode != Mode::Enforce {
         return (value, Some(GateDenial::NotEnforced { policy: policy.into(), mode }));

@@ -34,8 +34,8 @@ pub(super) async fn propose(
     for (goal @ TargetGoal { target, pace, .. }, observed) in goals.iter().zip(found) {
         let values = steps(goal, &observed);
         let Some(last) = values.last() else { continue };
-        let Observed { value: current, source, .. } = observed;
-        let mut change = format!("Set {target} from {current} ({source}) to {last}");
+        let mut change = with_setting!(target, |it| it.change(&observed, last));
+        let current = observed.value;
         let mut command = with_setting!(target, |it| it.command(tools, last));
         if let (Target::Quota(quota), Some(pace), [first, _, ..]) = (target, pace, &values[..]) {
             let (count, window) = (values.len(), pace.window.as_secs());

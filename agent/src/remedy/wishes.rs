@@ -115,7 +115,8 @@ impl Wishes {
         let measured = self.kinds().into_iter().map(|kind| (kind, kinds::measure(kind, store)));
         let measurements = measured.collect();
         let traffic = throttle::traffic(store);
-        DesiredState { at: now, node: node.clone(), wished, dropped, measurements, traffic }
+        let (node, stopping) = (node.clone(), BTreeSet::new());
+        DesiredState { at: now, node, wished, dropped, measurements, traffic, stopping }
     }
 
     fn kinds(&self) -> BTreeSet<ActionKind> {
@@ -178,7 +179,8 @@ impl TrackedWish {
         let (value, denial) = gate::check(&self.wish, policy, mode, policies);
         let digest = files::digest(format!("{policy} {rule} {kind} {target}").as_bytes());
         let id = digest.trim_start_matches("sha256:")[..12].into();
-        let data = if kind == ActionKind::RunHook { data } else { Labels::default() };
+        let takes_data = matches!(kind, ActionKind::RunHook | ActionKind::DemoteBroker);
+        let data = if takes_data { data } else { Labels::default() };
         let (policy, name) = (policy.clone(), kind.name().into());
         let request = ActionRequest { id, policy, rule, kind: name, target, value, reason, data };
         WishedAction { kind, request, last_wished, denial, severity }

@@ -58,11 +58,17 @@ pub(super) fn allowed_kinds(config: &Config) -> Kinds {
     kinds.filter(|&kind| kind != ActionKind::RunHook).collect()
 }
 
+/// Whether one of the kinds needs an ACL on every topic, or on every transactional id.
+pub(super) fn need_wildcards(kinds: &Kinds) -> bool {
+    kinds.iter().flat_map(|&kind| remedy::acls(kind)).any(|acl| parts(&acl).1.is_some())
+}
+
 /// `missing` holds whatever any action would lack. Only what `kinds` need is asked for.
 pub(super) fn for_acting(kinds: &Kinds, mut missing: Vec<Acl>, grantee: &Grantee) -> CheckResult {
     let needing = |acl: &Acl| names(kinds.iter().filter(|&&it| remedy::acls(it).contains(acl)));
     // Every kind needs the ACLs on the lease topic.
-    missing.retain(|acl| parts(acl).1.is_some() || !needing(acl).is_empty());
+    let is_on_lease_topic = |acl: &Acl| parts(acl).1.is_some_and(|(_, name)| name != "*");
+    missing.retain(|acl| is_on_lease_topic(acl) || !needing(acl).is_empty());
     let mut caution = String::new();
     if missing.contains(&Acl::AlterCluster) {
         caution = format!(
@@ -104,6 +110,7 @@ fn parts(acl: &Acl) -> (&'static str, Option<(&'static str, &str)>) {
         Acl::AlterClusterConfigs => ("AlterConfigs", None),
         Acl::DescribeTopic(name) => ("Describe", Some(("topic", name))),
         Acl::DescribeTopicConfigs(name) => ("DescribeConfigs", Some(("topic", name))),
+        Acl::AlterTopicConfigs(name) => ("AlterConfigs", Some(("topic", name))),
         Acl::CreateTopic(name) => ("Create", Some(("topic", name))),
         Acl::ReadTopic(name) => ("Read", Some(("topic", name))),
         Acl::WriteTopic(name) => ("Write", Some(("topic", name))),

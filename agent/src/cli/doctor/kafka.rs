@@ -37,7 +37,10 @@ pub(super) async fn examine(
         items.extend(optional_acls(client.missing_optional_acls().await, &grantee));
         let kinds = grants::allowed_kinds(config);
         if !kinds.is_empty() {
-            let missing = client.missing_write_acls(&config.remedy.topic).await?;
+            let mut missing = client.missing_write_acls(&config.remedy.topic).await?;
+            if grants::need_wildcards(&kinds) {
+                missing.extend(client.missing_wildcard_acls().await?);
+            }
             items.push(grants::for_acting(&kinds, missing, &grantee));
         }
         Ok(items)

@@ -16,10 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ActionRequest, Pause,
+    kinds::demote_broker,
     lease::Lease,
     target::{Target, Value},
 };
-use crate::{kafka::Address, series::Timestamp};
+use crate::{kafka::Address, model::ActionKind, series::Timestamp};
 
 #[derive(Default)]
 pub struct Journal {
@@ -207,8 +208,15 @@ impl JournalState {
         self.leases.iter().find(|(each, _)| each == target).map(|(_, lease)| lease)
     }
 
-    /// A rate, a number of threads, or how many leaderships have moved.
+    /// A rate, a number of threads, a retention, or how many leaderships have moved.
     pub(super) fn value_in_force(&self, action: &ActiveAction) -> Option<u64> {
+        let mut leases = action.targets.iter().filter_map(|target| self.lease(target));
+        if action.request.is(ActionKind::DemoteBroker) {
+            return demote_broker::value_in_force(action.request.value, leases);
+        }
+        if action.request.is(ActionKind::ExtendRetention) {
+            return leases.find_map(|lease| lease.applied()?.number());
+        }
         let targets = action.targets.iter().filter(|target| !target.is_meter());
         let values = Vec::from_iter(targets.filter_map(|target| self.lease(target)?.applied()));
         let moved = Some(values.len() as u64).filter(|&count| count > 0);

@@ -4,12 +4,18 @@
 //! nothing: the reconciler claims, writes and undoes for every kind alike. A kind that changes a new
 //! type of setting also implements `TargetSetting` in its file, as [`resize_pool`] does.
 
+pub(super) mod abort_transaction;
+pub(super) mod clear_throttle;
+pub(super) mod demote_broker;
+pub(super) mod extend_retention;
+pub(super) mod irreversible;
 pub(super) mod limit_remote_fetch;
 pub(super) mod meter_clients;
 pub(super) mod resize_pool;
 pub(super) mod run_hook;
 pub(super) mod shed_leaders;
 mod spec;
+mod stored;
 pub(super) mod throttle;
 
 use derive_more::Display;
@@ -19,7 +25,10 @@ pub use spec::{acls, value_is_rate};
 
 use super::{
     cluster::Cluster,
-    target::{quota::Quota, replica_order::ReplicaOrder, unknown::UnknownTarget},
+    target::{
+        demotion::Demotion, quota::Quota, replica_order::ReplicaOrder, retention::Retention,
+        unknown::UnknownTarget,
+    },
 };
 use crate::model::ActionKind;
 
@@ -31,6 +40,10 @@ pub(super) fn spec(kind: ActionKind) -> KindSpec {
         ActionKind::ResizePool => resize_pool::SPEC,
         ActionKind::ShedLeaders => shed_leaders::SPEC,
         ActionKind::RunHook => run_hook::SPEC,
+        ActionKind::DemoteBroker => demote_broker::SPEC,
+        ActionKind::ExtendRetention => extend_retention::SPEC,
+        ActionKind::ClearReplicationThrottle => clear_throttle::SPEC,
+        ActionKind::AbortTransaction => abort_transaction::SPEC,
     }
 }
 
@@ -43,21 +56,26 @@ pub(super) async fn plan(context: &PlanContext<'_, impl Cluster>) -> Result<Plan
         ActionKind::LimitRemoteFetch => limit_remote_fetch::plan(context).await,
         ActionKind::ResizePool => resize_pool::plan(context).await,
         ActionKind::ShedLeaders => shed_leaders::plan(context).await,
-        // A hook has no target in Kafka.
-        ActionKind::RunHook => Ok(Plan::all(Vec::new())),
+        ActionKind::DemoteBroker => demote_broker::plan(context).await,
+        ActionKind::ExtendRetention => extend_retention::plan(context).await,
+        // A hook has no target in Kafka, and a change that cannot be undone has no lease.
+        ActionKind::RunHook
+        | ActionKind::ClearReplicationThrottle
+        | ActionKind::AbortTransaction => Ok(Plan::all(Vec::new())),
     }
 }
 
-/// The names of the variants and their fields are stored, so they never change. The fields of a new
-/// type must be strings or integers, which an older agent can keep without knowing the type.
+/// [`stored`] has the form in which each type is written down.
 #[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "kebab-case")]
+#[serde(from = "stored::StoredTarget", into = "stored::StoredTarget")]
 pub(crate) enum Target {
     Quota(Quota),
     FetchLimit(limit_remote_fetch::FetchLimit),
     Pool(resize_pool::Pool),
     Order(ReplicaOrder),
-    #[serde(untagged)]
+    Demotion(Demotion),
+    Retention(Retention),
+    Irreversible(irreversible::OneChange),
     Unknown(UnknownTarget),
 }
 
@@ -69,6 +87,9 @@ macro_rules! with_setting {
             Target::FetchLimit($setting) => $body,
             Target::Pool($setting) => $body,
             Target::Order($setting) => $body,
+            Target::Demotion($setting) => $body,
+            Target::Retention($setting) => $body,
+            Target::Irreversible($setting) => $body,
             Target::Unknown($setting) => $body,
         }
     };

@@ -4,7 +4,7 @@ use super::spec::{KindSpec, Plan, PlanContext, PlanError, rate_query, wished_cou
 use crate::{
     kafka::{Acl, Partition, PartitionId},
     remedy::{
-        Cluster, Lease, TargetGoal, Value,
+        Cluster, Lease, Target, TargetGoal, Value,
         lease::step::READ_BACK,
         target::{self, replica_order::ReplicaOrder},
     },
@@ -45,7 +45,7 @@ pub(super) async fn plan(context: &PlanContext<'_, impl Cluster>) -> Result<Plan
         return Ok(Plan::all(goals));
     }
     let ready = goals.len() + AT_A_TIME;
-    let shedders = context.table.shedders();
+    let shedders = &context.table.shedders() | &context.desired.stopping;
     for (id, Partition { replicas, isr, .. }) in busiest(context).await? {
         let may_lead =
             |id: &i32| *id != context.broker && isr.contains(id) && !shedders.contains(id);
@@ -79,6 +79,11 @@ async fn busiest(
     let names = Vec::from_iter(topics.iter().map(|(name, _)| *name));
     let mut led = context.cluster.partitions(&names).await?;
     led.retain(|_, partition| partition.leader == Some(context.broker));
+    // A demotion puts back only the orders that it wrote.
+    let demotions = context.table.targets().filter(|target| target.as_demotion().is_some());
+    for id in demotions.flat_map(Target::partitions) {
+        led.remove(&id);
+    }
     let moving = context.cluster.moving().await?;
 
     let mut ranked = Vec::new();

@@ -11,6 +11,8 @@
 //!
 //! - **An unknown kind of action** needs nothing special. The table and the undo depend on targets
 //!   alone, so a goal must mean the same for a target whichever kind claims it.
+//! - **The types of target since the first release** are stored in a form that it keeps and never
+//!   acts on, as `kinds::stored` explains. They need none of what follows.
 //! - **An unknown type of target** is kept as data. Its claims, leases and cooldowns are applied,
 //!   counted in the cluster's budget, listed, journalled and put in checkpoints like any other. A pause
 //!   and a release cover it. But the agent never reads or writes the setting. If no other agent has

@@ -22,7 +22,7 @@ pub(crate) enum Step {
     Write(Lease),
     /// A person changed the target: log the lease, and end every claim.
     Yield(Lease),
-    /// The partition is gone: log the lease, and end every claim.
+    /// The topic is gone: log the lease, and end every claim.
     Deleted(Lease),
     Close,
 }
@@ -98,7 +98,7 @@ pub(crate) fn decide(
 
 /// A partition that exists always has replicas.
 pub(crate) fn is_deleted(lease: &Lease, observed: &Observed) -> bool {
-    matches!(lease.original, Value::Order(_)) && observed.value == Value::Unset
+    observed.is_gone || matches!(lease.original, Value::Order(_)) && observed.value == Value::Unset
 }
 
 fn advance(mut lease: Lease, goals: &[TargetGoal], observed: &Observed, now: WallTime) -> Step {

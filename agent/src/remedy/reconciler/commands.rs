@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ActionsOverview, Reconciler, admission::NotApplied, writer::TargetWriter};
+use super::{
+    ActionsOverview, Reconciler,
+    admission::NotApplied,
+    retention::{self, Unread},
+    writer::TargetWriter,
+};
 use crate::{
     model::{ActionKind, text::suggestion},
     remedy::{
         ActionRequest, Cluster, Error, HistoryEvent, JournalFault, LeaseOp, Pause, Target,
-        journal::ClusterInfo,
+        journal::ClusterInfo, kinds::irreversible::ChangeError,
     },
 };
 
@@ -32,6 +37,10 @@ pub enum ActionsChange {
         id: Option<String>,
         forget: bool,
     },
+    /// A release that also undoes an extended retention while a group still needs the data.
+    Discard {
+        id: Option<String>,
+    },
     Pause,
     Resume,
 }
@@ -42,6 +51,8 @@ pub(crate) enum CommandError {
     NoRoundYet,
     #[error("`brokerguard actions list` shows no proposal {id:?}{near}")]
     NoSuchProposal { id: String, near: String },
+    #[error("{id} was begun, but {error}")]
+    NotFinished { id: String, error: ChangeError },
     #[error("{id} was not applied: {reason}")]
     NotApplied { id: String, reason: NotApplied },
     #[error("nothing is {event}, since the lease topic is out of reach: {error}")]
@@ -50,10 +61,20 @@ pub(crate) enum CommandError {
     NoSuchAction(String),
     #[error("not yet undone: {}; a running agent keeps trying", .0.join(", "))]
     NotUndone(Vec<String>),
+    #[error("{target} stays extended, since {why}; to undo it all the same, add --discard")]
+    WouldDelete { target: String, why: Unread },
     #[error("only what this agent knew of is undone, since the lease topic is out of reach: {0}")]
     OnlyKnownUndone(Error),
     #[error("a hook may still be in force, since {0}")]
     HooksUnknown(JournalFault),
+}
+
+/// What a release does about the undo.
+#[derive(Clone, Copy, PartialEq)]
+enum Undo {
+    Usual,
+    Forget,
+    Discard,
 }
 
 type Result<T = ()> = std::result::Result<T, CommandError>;
@@ -79,11 +100,9 @@ impl<C: Cluster> Reconciler<C> {
                 ActionsChange::Pause => self.set_pause(true, by).await,
                 ActionsChange::Resume => self.set_pause(false, by).await,
                 ActionsChange::Release { id, forget } => {
-                    self.store.is_releasing = true;
-                    let result = self.release(id.as_deref(), forget, by).await;
-                    self.store.is_releasing = false;
-                    result
+                    self.release(id, if forget { Undo::Forget } else { Undo::Usual }, by).await
                 }
+                ActionsChange::Discard { id } => self.release(id, Undo::Discard, by).await,
             },
         };
         let errors = Vec::from_iter(result.err().map(|error| error.to_string()));
@@ -100,7 +119,12 @@ impl<C: Cluster> Reconciler<C> {
         self.begin_pass(is_allowed && wished.request.hook().is_none()).await;
         let admitted = self.admission.admit(&mut self.store, &desired, wished, Some(by)).await;
         self.reconcile().await;
-        admitted.map_err(|reason| CommandError::NotApplied { id, reason })
+        admitted.map_err(|reason| match reason {
+            NotApplied::Change(error) if error.may_have_written() => {
+                CommandError::NotFinished { id, error }
+            }
+            reason => CommandError::NotApplied { id, reason },
+        })
     }
 
     async fn set_pause(&mut self, is_paused: bool, by: String) -> Result {
@@ -123,9 +147,20 @@ impl<C: Cluster> Reconciler<C> {
         Ok(())
     }
 
-    async fn release(&mut self, id: Option<&str>, forget: bool, by: String) -> Result {
+    async fn release(&mut self, id: Option<String>, undo: Undo, by: String) -> Result {
+        self.store.is_releasing = true;
+        let result = self.end_and_undo(id.as_deref(), undo, by).await;
+        self.writer.retention.discarded.clear();
+        self.store.is_releasing = false;
+        result
+    }
+
+    async fn end_and_undo(&mut self, id: Option<&str>, undo: Undo, by: String) -> Result {
         self.begin_pass(false).await;
-        let targets = self.targets_of(id);
+        let (targets, forget) = (self.targets_of(id), undo == Undo::Forget);
+        if undo == Undo::Discard {
+            self.writer.retention.discarded.clone_from(&targets);
+        }
         let state = self.store.state().clone();
         let started = state.hooks.in_force.values().map(|hook| &hook.request);
         let own = state.actions.values().map(|action| &action.request).chain(started);
@@ -168,11 +203,16 @@ impl<C: Cluster> Reconciler<C> {
         self.settle().await;
 
         let left = self.unrestored().into_keys().filter(|target| targets.contains(target));
-        let mut left = Vec::from_iter(left.map(Target::to_string));
+        let why_held = |target| self.writer.retention.why_held(target);
+        let (held, left): (Vec<_>, Vec<_>) = left.partition(|&it| why_held(it).is_some());
+        let mut left = Vec::from_iter(left.into_iter().map(Target::to_string));
         let in_force = self.store.state().hooks.in_force.keys().filter(|it| hooks.contains(&***it));
         left.extend(in_force.map(|name| format!("the hook {name}")));
         if !left.is_empty() {
             return Err(CommandError::NotUndone(left));
+        }
+        if let Some((target, why)) = held.into_iter().find_map(|it| Some((it, why_held(it)?))) {
+            return Err(CommandError::WouldDelete { target: target.to_string(), why: why.clone() });
         }
         match (topic_error, self.store.journal.fault()) {
             (Some(error), _) => Err(CommandError::OnlyKnownUndone(error)),
@@ -204,5 +244,5 @@ impl<C: Cluster> Reconciler<C> {
 
 /// No id selects every action.
 fn is_selected(request: &ActionRequest, id: Option<&str>) -> bool {
-    id.is_none_or(|id| request.id == id)
+    id.is_none_or(|id| request.id == id || retention::serves(request, id))
 }

@@ -11,10 +11,16 @@ use crate::remedy::{Cluster, Error, HistoryEvent, Lease, Phase, Result, Target};
 impl WriterState {
     pub(super) async fn undo_due_from_journal(&mut self, store: &mut StateStore<impl Cluster>) {
         for (target, lease) in store.state().leases.clone() {
-            if store.wants(&target) || store.others_may_want(&target, &lease) {
+            let mut is_wanted = store.wants(&target) || store.others_may_want(&target, &lease);
+            let mut writer = TargetWriter { store, state: self, target: &target };
+            // A full disk may be the very reason why the lease topic is out of reach.
+            if let Some(retention) = target.as_retention().filter(|_| lease.applied().is_some()) {
+                is_wanted &= writer.full_disk(retention).await.is_none();
+            }
+            if is_wanted {
                 self.failures.remove(&target);
             } else {
-                TargetWriter { store, state: self, target: &target }.undo_from_journal(lease).await;
+                writer.undo_from_journal(lease).await;
             }
         }
     }
@@ -38,6 +44,9 @@ impl<C: Cluster> TargetWriter<'_, C> {
             return Ok(());
         }
         if lease.is_agent_value(&observed.value) {
+            if !self.may_undo(&lease, &observed).await {
+                return Ok(());
+            }
             self.state.restored_since.remove(target);
             let undo = Lease { phase: Phase::Restoring, ..lease.clone() };
             self.write(&observed, &undo, self.store.now() + lease.watch / 2).await?;

@@ -5,11 +5,13 @@
 
 mod admission;
 mod commands;
+mod demotions;
 mod first_step;
 mod hooks;
 mod journal_undo;
 mod overview;
 mod report;
+mod retention;
 mod store;
 mod targets;
 mod writer;
@@ -78,6 +80,11 @@ impl<C: Cluster> Reconciler<C> {
     }
 
     async fn reconcile(&mut self) {
+        self.take_steps().await;
+        self.writer.retention.tidy(&self.store);
+    }
+
+    async fn take_steps(&mut self) {
         self.begin_pass(false).await;
         let (store, desired) = (&mut self.store, self.desired.as_ref());
         admission::end_finished_actions(store, desired);
@@ -110,6 +117,8 @@ impl<C: Cluster> Reconciler<C> {
         self.admission.begin_pass();
         self.writer.begin_pass();
         self.store.repair_journal();
+        let is_slow = demotions::is_own_broker_slow(&self.store, self.desired.as_ref());
+        self.store.cluster.avoid_own_broker(is_slow);
         self.store.sync(self.desired.as_ref(), create_topic).await;
         if self.store.is_synced {
             self.writer.restored_since.clear();

@@ -31,6 +31,7 @@ impl<C: Cluster> Reconciler<C> {
             report.warnings.push(warning);
         }
         self.report_undos(&mut report.faults);
+        report.faults.extend(self.writer.retention.faults(&self.store));
         self.report_journal(&mut report);
         if self.admission.is_budget_spent {
             let budget = self.store.config.remedy.budget;
@@ -58,6 +59,9 @@ impl<C: Cluster> Reconciler<C> {
                 let why = self.writer.failures.get(target).map(ToString::to_string);
                 states.insert(request.id.clone(), request.state(Stage::Releasing, why));
             }
+        }
+        for state in self.writer.retention.held_actions(&self.store) {
+            states.insert(state.id.clone(), state);
         }
         for (name, hook) in &self.store.state().hooks.in_force {
             if hooks::request_for(&self.store, name).is_none() {

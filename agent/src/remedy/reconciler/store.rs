@@ -109,7 +109,7 @@ impl<C: Cluster> StateStore<C> {
 
     /// Whether another agent may want the target, by what was last read of the topic.
     pub(super) fn others_may_want(&self, target: &Target, lease: &Lease) -> bool {
-        if !target.is_shared() {
+        if !target.may_have_other_claims() {
             return false;
         }
         // An agent that has not read the topic since it started lets those go first who have.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{
+    demotions, retention,
     store::StateStore,
     writer::{TargetWriter, WriterState},
 };
@@ -26,7 +27,9 @@ impl WriterState {
         let is_claimed = |target: &Target| table.is_claimed(target);
         let mut targets = Vec::from_iter(table.targets().cloned());
         // Metering begins before a throttle does, but no undo waits behind anything else.
-        targets.sort_by_key(|it| (is_claimed(it), !it.is_meter(), it.clone()));
+        targets.sort_by_key(|it| {
+            (is_claimed(it), !it.is_meter(), demotions::turn(it, is_claimed(it)), it.clone())
+        });
         targets.dedup();
         self.failures.retain(|target, _| targets.contains(target));
         self.waiting_since.retain(|target, _| targets.contains(target));
@@ -44,6 +47,15 @@ impl<C: Cluster> TargetWriter<'_, C> {
     async fn step(&mut self, may_apply: bool) -> Result<()> {
         let target = self.target;
         self.check_unknown()?;
+        if target.as_retention().is_some()
+            && let Some((goals, blank)) = self.own_work(may_apply)
+            && !goals.is_empty()
+        {
+            self.watch_extension(&blank.request).await?;
+        }
+        if demotions::needs_no_step(self.store, target) {
+            return Ok(());
+        }
         for _ in 0..STEPS_A_PASS {
             let Some((mut goals, blank)) = self.own_work(may_apply) else {
                 self.state.failures.remove(target);
@@ -74,10 +86,17 @@ impl<C: Cluster> TargetWriter<'_, C> {
                     return self.elect_if_needed(&lease, &observed).await;
                 }
                 Step::Write(next) => {
+                    if let Some(lease) = lease.as_ref().filter(|_| goals.is_empty())
+                        && !self.may_undo(lease, &observed).await
+                    {
+                        self.state.failures.remove(target);
+                        break;
+                    }
                     if !self.log_and_write(&observed, next).await? {
                         break;
                     }
                 }
+                Step::Close if demotions::is_overlaid(self.store.table(), target) => break,
                 Step::Close => {
                     self.log(None, None).await?;
                 }
@@ -96,7 +115,7 @@ impl<C: Cluster> TargetWriter<'_, C> {
                     }
                 }
                 Step::Deleted(next) => {
-                    let why = format!("{target} are gone, since the topic was deleted");
+                    let why = format!("the topic was deleted, and with it {target}");
                     let event = HistoryEvent::new("deleted", &next.request).detail(&why);
                     if self.log(Some(next), Some(why)).await? {
                         self.store.record(event);
@@ -132,7 +151,8 @@ impl<C: Cluster> TargetWriter<'_, C> {
         if let Some((writer, _)) = table.claims_on(target).next() {
             let goals = table.claims_on(target).map(|(_, goal)| goal.clone()).collect();
             let is_writer = writer.agent == agent && may_apply;
-            return is_writer.then(|| (goals, blank(writer.claim.request.clone())));
+            let request = || retention::with_groups(table, target, writer.claim.request.clone());
+            return is_writer.then(|| (goals, blank(request())));
         }
         let LeaseEntry { lease, undo_agent, assigned_at, .. } = table.entry(target)?;
         let is_overdue = store.topic_time().since(*assigned_at) >= GRACE.min(lease.watch / 3);

@@ -2,17 +2,19 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::store::StateStore;
+use super::{retention::RetentionWatch, store::StateStore};
 use crate::{
     kafka::{self, PartitionId},
     remedy::{
         Cluster, Error, HistoryEvent, Lease, LeaseOp, Observed, Phase, Result, Target,
-        TargetSetting, Value, kinds::with_setting, lease::step::READ_BACK, target,
+        TargetSetting, Value,
+        kinds::with_setting,
+        lease::step::READ_BACK,
+        target::{self, demotion::METADATA_LAG},
     },
     series::Timestamp,
 };
 
-const METADATA_LAG: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(250);
 
 /// What outlasts the writer of one target.
@@ -30,6 +32,7 @@ pub(super) struct WriterState {
     pub unknown_since: BTreeMap<Target, Timestamp>,
     /// Since when each target has shown its original value, while the lease topic is out of reach.
     pub restored_since: BTreeMap<Target, Timestamp>,
+    pub retention: RetentionWatch,
     /// Another pass in a moment would get further.
     pub is_busy: bool,
 }
@@ -122,6 +125,9 @@ impl<C: Cluster> TargetWriter<'_, C> {
         if is_needed && let Some(order) = self.target.as_order() {
             self.store.cluster.elect(&order.id()).await?;
         }
+        if is_needed && let Some(demotion) = self.target.as_demotion() {
+            demotion.elect(&self.store.cluster, lease.intended()).await?;
+        }
         Ok(())
     }
 
@@ -143,7 +149,16 @@ impl<C: Cluster> TargetWriter<'_, C> {
             return Ok(());
         }
         let value = lease.intended();
-        with_setting!(target, |it| it.write(&store.cluster, value).await?);
+        if let Some(demotion) = target.as_demotion() {
+            if let Some(id) = demotion.reorder(&store.cluster, value).await?.first() {
+                let what =
+                    format!("{id} was reordered, and just afterwards a reassignment is moving it");
+                store.record(HistoryEvent::new("collided", &lease.request).detail(&what));
+                state.collisions.insert(target.clone(), (store.now(), what));
+            }
+        } else {
+            with_setting!(target, |it| it.write(&store.cluster, value).await?);
+        }
         let name = if lease.applied().is_some() { "set" } else { "undid" };
         let event = HistoryEvent::new(name, &lease.request).on(target, &observed.value, value);
         store.record(event.detail(format!("the old value came from {}", observed.source)));
@@ -153,7 +168,7 @@ impl<C: Cluster> TargetWriter<'_, C> {
         loop {
             let after = read_fresh(&store.cluster, target).await.map_err(unread)?;
             // The topic was deleted just now, which is no collision.
-            if is_order && after.value == Value::Unset {
+            if after.is_gone || (is_order && after.value == Value::Unset) {
                 return Ok(());
             }
             let is_expected = after.value == *value || after.value == observed.value;

@@ -4,8 +4,10 @@
 //! form is part of the journal and the lease topic.
 
 pub(super) mod broker_config;
+pub(super) mod demotion;
 pub(super) mod quota;
 pub(super) mod replica_order;
+pub(super) mod retention;
 pub(super) mod unknown;
 
 use std::{
@@ -29,6 +31,10 @@ pub(super) trait TargetSetting: fmt::Display {
     fn next_value(&self, input: &StepInput<'_>) -> Option<Value>;
     /// The shell command with which a person could set this value.
     fn command(&self, tools: &KafkaTools, value: &Value) -> String;
+    /// How a proposal puts the change into words.
+    fn change(&self, observed: &Observed, value: &Value) -> String {
+        format!("Set {self} from {} ({}) to {value}", observed.value, observed.source)
+    }
     /// What a proposal adds to its sentence about the change.
     fn remark(&self) -> &'static str {
         ""
@@ -59,6 +65,8 @@ pub(crate) struct Observed {
     pub must_wait: bool,
     /// The preferred leader is in sync, and does not lead.
     pub needs_election: bool,
+    /// Its topic does not exist.
+    pub is_gone: bool,
 }
 
 /// What one request reads for many targets.
@@ -71,7 +79,10 @@ pub(super) struct BatchRead {
 /// Returns one result for each target. It does not check for reassignments.
 pub(super) async fn read_all(cluster: &impl Cluster, targets: &[&Target]) -> Result<Vec<Observed>> {
     let mut batch = BatchRead::default();
-    let topics = BTreeSet::from_iter(targets.iter().filter_map(|it| Some(&*it.as_order()?.topic)));
+    let orders =
+        targets.iter().filter_map(|it| it.as_order()).filter(|it| !demotion::is_marker(it));
+    let demoted = targets.iter().filter_map(|it| it.as_demotion()).flat_map(|it| it.topics());
+    let topics = BTreeSet::from_iter(orders.map(|order| &*order.topic).chain(demoted));
     if !topics.is_empty() {
         batch.partitions = cluster.partitions(&Vec::from_iter(topics)).await?;
     }
@@ -97,14 +108,38 @@ impl Target {
         if let Self::Order(order) = self { Some(order) } else { None }
     }
 
-    /// Whether the agent of another broker may want it too.
+    /// Whether it costs the cluster's budget. A type that is stored as a pool costs the agent's own.
     pub(super) fn is_shared(&self) -> bool {
-        !matches!(self, Self::FetchLimit(_) | Self::Pool(_))
+        matches!(self, Self::Quota(_) | Self::Order(_) | Self::Unknown(_))
     }
 
-    /// Whether every release can read it. Never add a type to this list.
+    /// Whether every release can read its stored form.
     pub(super) fn is_in_format_1(&self) -> bool {
-        matches!(self, Self::Quota(_) | Self::FetchLimit(_) | Self::Pool(_) | Self::Order(_))
+        !matches!(self, Self::Unknown(_))
+    }
+}
+
+impl Target {
+    /// Whether the agent of another broker may want it too.
+    pub(super) fn may_have_other_claims(&self) -> bool {
+        self.is_shared() || self.as_retention().is_some()
+    }
+
+    pub(super) fn as_demotion(&self) -> Option<&demotion::Demotion> {
+        if let Self::Demotion(demotion) = self { Some(demotion) } else { None }
+    }
+
+    pub(super) fn as_retention(&self) -> Option<&retention::Retention> {
+        if let Self::Retention(retention) = self { Some(retention) } else { None }
+    }
+
+    /// The partitions whose order of replicas it changes.
+    pub(super) fn partitions(&self) -> Vec<PartitionId> {
+        match self {
+            Self::Order(order) => vec![order.id()],
+            Self::Demotion(demotion) => demotion.each().map(|(id, _)| id).collect(),
+            _ => Vec::new(),
+        }
     }
 }
 

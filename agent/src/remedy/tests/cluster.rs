@@ -7,13 +7,20 @@ use std::{
     time::Duration,
 };
 
-use super::world::{COPIERS, EPOCH, Faults, Host, LEASE, Late, World, Write, silence};
+use super::{
+    topic::{self, retention},
+    world::{COPIERS, EPOCH, Faults, Host, LEASE, Late, World, Write, silence},
+};
 use crate::{
     kafka::{
-        Client, Entity, Fetched, Partition, PartitionId, Quotas, Result, Setting, SettingSource,
+        Client, Commits, Entity, Fetched, KnownProducer, LogDir, Offset, Offsets, OpenTransaction,
+        Partition, PartitionId, Quotas, Result, Setting, SettingSource, Settings,
+        TRANSACTION_STATE,
     },
     remedy::{
         Cluster, ReconcilerConfig,
+        cluster::ByTopic,
+        kinds::clear_throttle::{LISTS, RATES},
         kinds::limit_remote_fetch::FETCH_RATE,
         kinds::limit_remote_fetch::FetchLimit,
         kinds::resize_pool::Pool,
@@ -109,15 +116,36 @@ impl SimulatedCluster {
             if world.controller_down {
                 return Err(silence());
             }
-            let Host { saw, lacks_topic, .. } = &world.hosts[self.host];
-            let (saw, lacks_topic) = (saw.get(&target).copied().unwrap_or(0), *lacks_topic);
-            deliver(
-                world,
-                Late::Write(Write { by: Some(self.host), at: 0, target, value, saw, lacks_topic }),
-            )
-            .map(drop)
+            topic::check_undo(world, &target, &value);
+            let write = self.as_write(world, target, value);
+            deliver(world, Late::Write(write)).map(drop)
         })
         .await
+    }
+
+    fn as_write(&self, world: &World, target: Target, value: Value) -> Write {
+        let Host { saw, lacks_topic, .. } = &world.hosts[self.host];
+        let (saw, lacks_topic) = (saw.get(&target).copied().unwrap_or(0), *lacks_topic);
+        Write { by: Some(self.host), at: 0, target, value, saw, lacks_topic }
+    }
+
+    /// Each order that is not an undo must be in a batch that the journal holds.
+    fn check_journal_for_batch(&self, orders: &[(PartitionId, Vec<i32>)]) {
+        let mut world = self.world.borrow_mut();
+        let disk = world.hosts[self.host].disk.clone();
+        let is_undo = |(id, replicas): &(PartitionId, Vec<i32>)| {
+            let edits = world.places[&ReplicaOrder::of(id)].iter().map(|&it| &world.writes[it]);
+            edits.filter(|it| it.by.is_none()).any(|it| it.value == Value::Order(replicas.clone()))
+        };
+        if disk.state().has_crashed || orders.iter().all(is_undo) {
+            return;
+        }
+        let journal = disk.open();
+        let batches = journal.state().leases.iter().flat_map(|(target, _)| target.partitions());
+        let journalled = BTreeSet::from_iter(batches);
+        if let Some((id, _)) = orders.iter().find(|(id, _)| !journalled.contains(id)) {
+            world.violations.push(format!("host {} demoted {id} with no journal entry", self.host));
+        }
     }
 
     fn check_journal(&self, target: &Target, value: &Value) {
@@ -273,10 +301,18 @@ impl Cluster for SimulatedCluster {
     }
 
     async fn set_setting(&self, broker: i32, key: &str, value: Option<u64>) -> Result<()> {
+        if let Some(key) = RATES.into_iter().find(|rate| *rate == key) {
+            let delete = |world: &mut World| Ok(world.orders.rates.remove(&(broker, key)));
+            return self.call(delete).await.map(drop);
+        }
         self.write(setting_target(broker, key), value.into()).await
     }
 
-    async fn partitions(&self, _: &[&str]) -> Result<BTreeMap<PartitionId, Partition>> {
+    async fn partitions(&self, topics: &[&str]) -> Result<BTreeMap<PartitionId, Partition>> {
+        if topics == [TRANSACTION_STATE] {
+            let own = self.host as i32 + 1;
+            return self.call(|world| Ok(world.transactions.at(world.now).state_topic(own))).await;
+        }
         let read = |world: &World| {
             let partition = |(target, value): (&Target, &Value)| {
                 let (Target::Order(ReplicaOrder { topic, partition }), Value::Order(replicas)) =
@@ -316,6 +352,103 @@ impl Cluster for SimulatedCluster {
                 world.leaders.insert(partition.index, replicas[0]);
             }
             Ok(())
+        })
+        .await
+    }
+
+    fn avoid_own_broker(&self, avoids: bool) {
+        self.world.borrow_mut().hosts[self.host].avoids_own_broker = avoids;
+    }
+
+    async fn all_partitions(&self) -> Result<BTreeMap<PartitionId, Partition>> {
+        self.partitions(&[]).await
+    }
+
+    async fn reorder_all(&self, orders: &[(PartitionId, Vec<i32>)]) -> Result<()> {
+        self.check_journal_for_batch(orders);
+        self.call(|world| {
+            world.refusal.clone().map_or(Ok(()), Err)?;
+            if world.controller_down {
+                return Err(silence());
+            }
+            let writes = orders.iter().map(|(id, replicas)| {
+                self.as_write(world, ReplicaOrder::of(id), Value::Order(replicas.clone()))
+            });
+            let batch = Late::Batch(writes.collect());
+            deliver(world, batch).map(drop)
+        })
+        .await
+    }
+
+    async fn elect_all(&self, partitions: &[PartitionId]) -> Result<()> {
+        self.call(|world| {
+            for id in partitions {
+                if let Some(Value::Order(replicas)) =
+                    world.values(world.now).get(&ReplicaOrder::of(id)).cloned()
+                    && Some(replicas[0]) != world.out_of_sync
+                {
+                    world.leaders.insert(id.index, replicas[0]);
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn topic_settings(&self, _: &[&str], keys: &[&str]) -> Result<ByTopic<Settings>> {
+        let is_asked = |it: &Target| it.as_retention().is_some_and(|it| keys == [it.limit.key()]);
+        self.look(is_asked, |world| topic::settings(world, keys)).await
+    }
+
+    async fn set_topic_settings(&self, _: &[&str], to: &[(&str, Option<&str>)]) -> Result<()> {
+        let (key, value) = to[0];
+        if LISTS.contains(&key) {
+            return self.call(topic::delete_lists).await;
+        }
+        let value = value.map(|text| text.parse().unwrap_or(u64::MAX));
+        self.write(retention(key), value.into()).await
+    }
+
+    async fn broker_settings(&self, broker: i32, _: &[&str]) -> Result<Settings> {
+        self.call(|world| Ok(world.orders.broker_settings(broker))).await
+    }
+
+    async fn log_dirs(&self, broker: i32, partitions: &[PartitionId]) -> Result<Vec<LogDir>> {
+        self.call(|world| world.orders.log_dirs(broker, partitions)).await
+    }
+
+    async fn commits(&self, group: &str) -> Result<Commits> {
+        self.call(|world| world.orders.commits(group)).await
+    }
+
+    async fn offsets(&self, _: i32, which: Offset, of: &[PartitionId]) -> Result<Offsets> {
+        self.call(|_| Ok(topic::offsets(which, of))).await
+    }
+
+    async fn open_transaction(&self, _: &PartitionId, at: i64) -> Result<Option<OpenTransaction>> {
+        self.call(|world| Ok(world.transactions.at(world.now).open_at(at))).await
+    }
+
+    async fn may_see_all_transactions(&self) -> Result<bool> {
+        self.call(|world| Ok(world.transactions.seems_visible())).await
+    }
+
+    async fn coordinated_by(&self, broker: i32) -> Result<BTreeSet<i32>> {
+        self.call(|world| Ok(world.transactions.at(world.now).coordinated_by(broker))).await
+    }
+
+    async fn known_producer(&self, broker: i32, _: i64) -> Result<Option<KnownProducer>> {
+        self.call(|world| Ok(world.transactions.at(world.now).known_to(broker))).await
+    }
+
+    async fn abort(&self, _: &PartitionId, open: &OpenTransaction) -> Result<()> {
+        self.call(|world| {
+            world.transactions.markers += 1;
+            if let Some(delay) = world.transactions.marker_delay {
+                world.late.push((world.now + delay, Late::Marker(*open)));
+                return Err(silence());
+            }
+            deliver(world, Late::Marker(*open)).map(drop)
         })
         .await
     }

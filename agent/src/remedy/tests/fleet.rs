@@ -2,7 +2,7 @@
 
 use std::{
     cell::{RefCell, RefMut},
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     pin::Pin,
     rc::Rc,
     task::{Context, Waker},
@@ -42,11 +42,13 @@ pub(super) fn usual_config() -> Config {
         kafka.bootstrap = 'localhost:9092'
         [policy.p]
         mode = 'enforce'
-        allow = ['throttle-producer', 'throttle-consumer', 'resize-pool', 'shed-leaders', 'limit-remote-fetch']
+        allow = ['throttle-producer', 'throttle-consumer', 'resize-pool', 'shed-leaders', 'limit-remote-fetch',
+            'demote-broker', 'extend-retention', 'clear-replication-throttle', 'abort-transaction']
         [remedy]
         lease = '30s'
         cooldown = '15s'
         budget = 100
+        undo_notice = '20s'
         longest_pause = '4s'
         throttleable = [{ client_id = 'batch*', floor = 100000 }, { user = '*', floor = 100000 }]",
     )
@@ -65,6 +67,8 @@ pub(super) struct Agent {
     pub orders: VecDeque<ActionsCommand>,
     pub answers: Vec<ActionsOverview>,
     pub must_stop: bool,
+    /// The brokers that it knows to hold the right to stop.
+    pub stopping: BTreeSet<i32>,
 }
 
 pub(super) struct Fleet {
@@ -248,11 +252,18 @@ async fn live(cluster: SimulatedCluster, agent: Rc<RefCell<Agent>>) {
             if !drawn.wished.is_empty() {
                 drawn.measurements = measure(&cluster.world.borrow(), agent.leaks);
             }
+            if drawn.wished.iter().any(|it| it.kind == ActionKind::ClearReplicationThrottle) {
+                let throttled = vec![(Labels::new([("topic", "orders")]), 1.0)];
+                drawn.measurements.insert(ActionKind::ClearReplicationThrottle, vec![throttled]);
+            }
+            drawn.stopping.clone_from(&agent.stopping);
             desired = Some(drawn);
         }
         let report = reconciler.pass(desired).await;
         agent.borrow_mut().actions =
             latest.as_ref().map(|it| report.actions(it)).unwrap_or_default();
+        let tells = report.faults.iter().any(|it| it.cause.as_deref() == Some("unread-data"));
+        cluster.world.borrow_mut().orders.may_lose_data |= tells;
         agent.borrow_mut().report = report;
         let rest = due.saturating_sub(cluster.world.borrow().now);
         cluster.rest(if reconciler.is_busy() { rest.min(1000) } else { rest }).await;

@@ -6,8 +6,12 @@
 use std::{collections::BTreeSet, env, ops::Range};
 
 use super::{
+    abort, clear_throttle, demote, extend,
     fleet::{FLOOR, Fleet},
-    throttle, wish,
+    throttle,
+    topic::{GROUPS, USUAL_TIME, retention},
+    transactions::{Origin, Transactions},
+    wish,
     world::{Faults, LEASE, World, Write, client, order, pool},
 };
 use crate::{
@@ -59,6 +63,8 @@ struct Schedule {
     is_gone: [bool; 3],
     /// Otherwise agents only crash and reads are only stale, so nothing may pass for a person's edit.
     is_disturbed: bool,
+    /// Each may make one change that cannot be undone.
+    approvals: usize,
 }
 
 impl Schedule {
@@ -80,6 +86,7 @@ impl Schedule {
                 fleet.world().edit(target, Value::Number(900_001));
             }
         }
+        prepare_topic(&mut fleet.world(), &mut rng, is_disturbed);
         for host in 0..3 {
             fleet.agent(host).wishes = vec![any_wish(&mut rng)];
             fleet.start(host);
@@ -92,6 +99,7 @@ impl Schedule {
             has_lost_topic: false,
             is_gone: [false; 3],
             is_disturbed,
+            approvals: 0,
         }
     }
 
@@ -106,7 +114,9 @@ impl Schedule {
         for host in 0..3 {
             self.fleet.agent(host).wishes.clear();
         }
+        self.fleet.world().orders.behind.clear();
         self.fleet.run(2 * LEASE / 1000);
+        self.only_what_was_approved_is_done()?;
         self.nothing_is_left_behind()?;
 
         let world = self.fleet.world();
@@ -128,7 +138,7 @@ impl Schedule {
     fn take_random_step(&mut self) {
         let (host, fleet, rng) = (self.rng.usize(..3), &mut self.fleet, &mut self.rng);
         let order_of = |change| ActionsCommand::Change { change, by: "ops".into() };
-        match rng.u8(..24) {
+        match rng.u8(..27) {
             0..8 => fleet.agent(host).wishes = (0..rng.u8(..3)).map(|_| any_wish(rng)).collect(),
             8 => fleet.agent(host).is_blind = rng.bool(),
             9 => fleet.agent(host).must_stop = true,
@@ -150,7 +160,8 @@ impl Schedule {
             14 if self.is_disturbed => fleet.world().hosts[host].cut_from_topic = rng.bool(),
             15 if self.is_disturbed => {
                 // Odd numbers are people's, so that none is also an agent's.
-                let (target, value) = match rng.u8(..5) {
+                let (target, value) = match rng.u8(..6) {
+                    5 => (retention("retention.ms"), rng.bool().then_some(70_001).into()),
                     0 => (client("batch"), Value::Unset),
                     1 => (pool(host as i32 + 1), Value::Number(11)),
                     2 => (order(0), Value::Order(vec![1, 2, rng.i32(4..99)])),
@@ -167,6 +178,21 @@ impl Schedule {
             } else {
                 ActionsChange::Resume
             })),
+            24 if rng.bool() => {
+                let is_full = rng.bool();
+                let topic = &mut fleet.world().orders;
+                topic.free.insert(host as i32 + 1, Some(if is_full { 10 } else { 50 }));
+                topic.may_lose_data |= is_full;
+            }
+            24 => drop(fleet.world().orders.behind.pop_first()),
+            25 | 26 => {
+                let mut agent = fleet.agent(host);
+                let mut proposals = agent.actions.iter().filter(|it| it.proposal.is_some());
+                if let Some(id) = proposals.next_back().map(|it| it.id.clone()) {
+                    agent.orders.push_back(order_of(ActionsChange::Approve { id }));
+                    self.approvals += 1;
+                }
+            }
             _ => {
                 for host in
                     Vec::from_iter((0..3).filter(|&it| !fleet.is_running(it) && !self.is_gone[it]))
@@ -184,6 +210,7 @@ impl Schedule {
         let fleet = &mut self.fleet;
         fleet.world().faults = Faults::default();
         fleet.world().controller_down = false;
+        fleet.world().orders.free.clear();
         for host in 0..3 {
             fleet.world().hosts[host].cut_from_topic = false;
             fleet.world().hosts[host].disk.state().tears_after = None;
@@ -237,6 +264,18 @@ impl Schedule {
         }
     }
 
+    fn only_what_was_approved_is_done(&self) -> Result<(), String> {
+        let World { orders, transactions, .. } = &*self.fleet.world();
+        let done = orders.clearings + transactions.markers;
+        if done > self.approvals {
+            return Err(format!("{done} changes were made after {} approvals", self.approvals));
+        }
+        if transactions.aborted_live > 0 {
+            return Err("a live transaction was aborted".into());
+        }
+        Ok(())
+    }
+
     fn nothing_is_left_behind(&self) -> Result<(), String> {
         let (values, world) = (self.fleet.values(), self.fleet.world());
         for target in BTreeSet::from_iter(world.writes.iter().map(|write| &write.target)) {
@@ -285,8 +324,25 @@ impl Schedule {
     }
 }
 
+fn prepare_topic(world: &mut World, rng: &mut fastrand::Rng, is_disturbed: bool) {
+    if rng.bool() {
+        world.edit(retention("retention.ms"), Value::Number(80_001));
+    }
+    world.orders.behind.extend(GROUPS.into_iter().filter(|_| rng.u8(..4) > 0));
+    // A person or a late write may take an extension away before anyone could tell of it.
+    world.orders.may_lose_data = is_disturbed;
+    world.orders.throttle();
+    let origins = [Origin::Forgotten, Origin::OlderEpoch, Origin::SameEpoch, Origin::Live];
+    world.transactions = Transactions::new(origins[rng.usize(..4)], rng.u64(..));
+    world.transactions.wake_at(rng.u64(..100_000), 5_000);
+}
+
 fn any_wish(rng: &mut fastrand::Rng) -> Wish {
-    match rng.u8(..8) {
+    match rng.u8(..14) {
+        8 | 9 => demote([100, 100, 100, 90, 50, 0][rng.usize(..6)]),
+        10 | 11 => extend(GROUPS[rng.usize(..2)]),
+        12 => clear_throttle(),
+        13 => abort(),
         0 => wish("resize-pool", &[("pool", "copier")], 40),
         1 => wish("shed-leaders", &[], 2),
         2 => throttle("shop", 200_000),
@@ -311,6 +367,7 @@ fn passes_the_gate(
         .filter(|edit| edit.by.is_none() && edit.target == *target && edit.at <= write.at);
     let is_allowed = match (target, value) {
         (_, Value::Unset) => *target != client("shop"),
+        (Target::Retention(_), Value::Number(time)) => *time > USUAL_TIME,
         (Target::Pool(_), Value::Number(threads)) => (5..=20).contains(threads),
         (Target::Order(_), Value::Order(replicas)) => edits.clone().any(|edit| {
             matches!(&edit.value, Value::Order(theirs) if BTreeSet::from_iter(theirs) == BTreeSet::from_iter(replicas))

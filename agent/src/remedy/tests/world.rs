@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::disk::SimulatedDisk;
+use super::{disk::SimulatedDisk, topic::Topic, transactions::Transactions};
 use crate::{
-    kafka::{Entity, Error, Fetched, Name, Record, Result},
+    kafka::{Entity, Error, Fetched, Name, OpenTransaction, Record, Result},
     remedy::{
         kinds::resize_pool::Pool,
         target::quota::Quota,
@@ -70,6 +70,7 @@ pub(super) struct Host {
     pub lacks_topic: bool,
     pub lost_the_leader: bool,
     pub saw: BTreeMap<Target, u64>,
+    pub avoids_own_broker: bool,
 }
 
 #[derive(Default)]
@@ -103,10 +104,14 @@ pub(super) struct World {
     /// Of writes that were sent without being logged, or journalled, first.
     pub violations: Vec<String>,
     pub late: Vec<(u64, Late)>,
+    pub orders: Topic,
+    pub transactions: Transactions,
 }
 
 pub(super) enum Late {
     Write(Write),
+    Batch(Vec<Write>),
+    Marker(OpenTransaction),
     Record(Vec<u8>),
 }
 
@@ -196,6 +201,13 @@ impl World {
                     .for_each(|(target, value)| self.edit(target, value));
                 Ok(0)
             }
+            Late::Batch(writes) => {
+                for write in writes {
+                    self.note(Write { at: self.now, ..write });
+                }
+                Ok(0)
+            }
+            Late::Marker(marker) => self.transactions.at(self.now).write_marker(marker).map(|()| 0),
             Late::Record(value) => {
                 let (at, topic) = (
                     WallTime::from_millis(EPOCH + self.now),

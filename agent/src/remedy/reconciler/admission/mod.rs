@@ -1,15 +1,17 @@
 //! Begins, renews and ends this agent's actions. It claims targets, and writes no setting.
 
+mod irreversible;
+
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use super::{hooks, store::StateStore};
 use crate::{
     model::{ActionState, Proposal, Stage},
     remedy::{
-        ActiveAction, Cluster, DesiredState, Error, JournalFault, KafkaTools, LeaseOp, TargetGoal,
-        WishedAction,
+        ActionRequest, ActiveAction, Cluster, DesiredState, Error, JournalFault, KafkaTools,
+        LeaseOp, TargetGoal, WishedAction,
         gate::GateDenial,
-        kinds::{self, Plan, PlanContext, PlanError, run_hook},
+        kinds::{self, Plan, PlanContext, PlanError, irreversible::ChangeError, run_hook},
         lease::{Claim, ClaimEntry, ClaimRefusal},
         proposal,
         report::STALE,
@@ -31,6 +33,8 @@ pub(super) struct Admission {
     pub is_budget_spent: bool,
     /// By action: since when its limit has had no effect.
     ineffective_since: BTreeMap<String, Timestamp>,
+    /// By action: the change that cannot be undone, as a person is shown it.
+    shown: BTreeMap<String, irreversible::Shown>,
 }
 
 /// Why a wish is not taken on, or gets no further.
@@ -53,6 +57,11 @@ pub(crate) enum NotApplied {
     NoBrokerId,
     #[error(transparent)]
     Plan(#[from] PlanError),
+    /// What an earlier look at the cluster found.
+    #[error("{1}")]
+    Found(Stage, String),
+    #[error(transparent)]
+    Change(#[from] ChangeError),
     #[error("a limit of {limit} had no effect: the rate stayed at {rate} bytes a second")]
     Ineffective { limit: u64, rate: u64 },
     #[error(transparent)]
@@ -71,6 +80,8 @@ impl NotApplied {
     fn stage(&self) -> Stage {
         match self {
             Self::Gate(denial) => denial.stage(),
+            Self::Found(stage, _) => *stage,
+            Self::Change(_) => Stage::Refused,
             Self::Plan(PlanError::Refused(_)) | Self::Ineffective { .. } => Stage::Refused,
             Self::JustEnded(_) | Self::NoKafka | Self::Claim(_) => Stage::Refused,
             Self::Plan(PlanError::Undecided(_)) | Self::Stale | Self::Journal(_) => Stage::Proposed,
@@ -118,6 +129,7 @@ impl Admission {
     ) {
         self.ineffective_since.retain(|id, _| store.state().actions.contains_key(id));
         let (Some(desired), false) = (desired, store.is_stopping) else { return };
+        self.shown.retain(|id, _| desired.find(id).is_some());
         let is_stale = |it: &WishedAction| it.last_wished != Some(desired.at);
         let mut all = Vec::from_iter(&desired.wished);
         // The budget and the plans of one round go to the most important wishes first.
@@ -179,6 +191,9 @@ impl<C: Cluster> Attempt<'_, C> {
             None if !is_fresh => Err(NotApplied::Stale),
             None => fault.map_or(Ok(()), |fault| Err(NotApplied::Journal(fault.clone()))),
         };
+        if kinds::irreversible::KINDS.contains(&self.wished.kind) {
+            return self.propose_or_make(gate, approver).await;
+        }
         let approved_by = approver.map(String::from);
         let action = ActiveAction { request, approved_by, until, ..ActiveAction::default() };
         match self.wished.request.hook() {
@@ -261,10 +276,14 @@ impl<C: Cluster> Attempt<'_, C> {
     }
 
     async fn plan(&self, claimed: &[TargetGoal]) -> Result<Plan> {
+        Ok(kinds::plan(&self.context(claimed)?).await?)
+    }
+
+    fn context<'a>(&'a self, claimed: &'a [TargetGoal]) -> Result<PlanContext<'a, C>> {
         if self.store.config.kafka.is_none() {
             return Err(NotApplied::NoKafka);
         }
-        let context = PlanContext {
+        Ok(PlanContext {
             cluster: &self.store.cluster,
             config: &self.store.config.remedy,
             desired: self.desired,
@@ -273,8 +292,7 @@ impl<C: Cluster> Attempt<'_, C> {
             table: self.store.table(),
             now: self.store.topic_time(),
             claimed,
-        };
-        Ok(kinds::plan(&context).await?)
+        })
     }
 
     /// A limit has no effect if the rate stays at twice the limit, and at 80% of what it was.
@@ -296,18 +314,27 @@ impl<C: Cluster> Attempt<'_, C> {
 
     /// The claim comes first: one without a journalled action is withdrawn before it is acted on.
     async fn claim(&mut self, action: ActiveAction, goals: &[TargetGoal]) -> Result {
-        let claim = Claim {
-            request: action.request.clone(),
-            broker: self.broker()?,
-            goals: goals.into(),
-            length: action.until.since(self.store.now()),
-            budget: self.store.config.remedy.budget,
-            max_shedders: self.store.config.remedy.max_shedders,
-        };
+        let claim = self.new_claim(&action.request, goals, action.until.since(self.store.now()))?;
         let targets = claim.targets().cloned().collect();
         self.append_claim(claim).await?;
         self.store.save_action(ActiveAction { targets, ..action });
         Ok(())
+    }
+
+    fn new_claim(
+        &self,
+        request: &ActionRequest,
+        goals: &[TargetGoal],
+        length: Duration,
+    ) -> Result<Claim> {
+        Ok(Claim {
+            request: request.clone(),
+            broker: self.broker()?,
+            goals: goals.into(),
+            length,
+            budget: self.store.config.remedy.budget,
+            max_shedders: self.store.config.remedy.max_shedders,
+        })
     }
 
     async fn append_claim(&mut self, claim: Claim) -> Result {

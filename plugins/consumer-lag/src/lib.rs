@@ -84,6 +84,7 @@ impl Policy for ConsumerLag {
         policy.reads_latest([RESET_SIZE, RESET_STARTED_OVER, RESET_REMAINING, RESET_AGE]);
         policy.reads_latest([RESET_MARGIN]);
         policy.reads_latest(transaction::SERIES);
+        policy.may(ActionKind::ExtendRetention);
         let help = "1 while the lag of some group that this broker coordinates grows on the topic, else 0.";
         policy.emits(growing::FLAG).labels(["topic"]).help(help);
 

@@ -19,6 +19,7 @@ const ADVICE: &str = "A replica that falls out of sync, as after a restart, can 
 
 pub(crate) fn describe(policy: &mut Manifest<Partitions>) {
     policy.reads_latest([RATE, THROTTLED, REASSIGNING]);
+    policy.may(ActionKind::ClearReplicationThrottle);
     // Tools keep the throttle between the steps of a move, and people need time to verify one.
     rule(policy, "replication-throttled", judge)
         .summary("A replication throttle is set, and nothing is being reassigned")
@@ -53,6 +54,7 @@ fn judge(_: &Partitions, round: &Round) -> Judged {
         human::list(rates.iter().map(rate), 2),
         human::duration(idle.max(round.window())),
     );
+    round.wish(Wish::clear_replication_throttle().because(&summary));
     round.report(Finding::new(summary).advice(ADVICE));
     Ok(())
 }

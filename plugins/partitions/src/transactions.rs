@@ -16,6 +16,7 @@ const HANGING: &str = "hanging";
 
 pub(crate) fn describe(policy: &mut Manifest<Partitions>) {
     policy.reads_latest([HELD, AGE, START]);
+    policy.may(ActionKind::AbortTransaction);
     // Stream processors commit as rarely as every 10 minutes, and Kafka aborts after 15 at most.
     rule(policy, "transaction-open", judge)
         .summary("An open transaction blocks consumers and compaction")
@@ -153,6 +154,13 @@ fn finding(round: &Round, Open { row, age, held }: &Open) -> Finding {
         HANGING => {
             round.request(START, topic_labels(topic));
             let start = round.query(START).matching_all(&row.labels).answer().sum();
+            // Without the producer's id, the agent may not or cannot list the partition's producers.
+            if let (Some(start), Ok(index)) = (start, partition.parse())
+                && !row.label("producer_id").is_empty()
+            {
+                let why = format!("{whose} hangs in {place}, and no coordinator knows it");
+                round.wish(Wish::abort_transaction(topic, index, start as i64).because(why));
+            }
             let start = start.map_or("OFFSET".into(), |offset| format!("{offset:.0}"));
             (
                 HANGING,

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Kafka Streams itself deletes these topics up to its commit.
-const PURGED: &str = "-repartition";
+pub(super) const PURGED: &str = "-repartition";
 
 pub(super) struct Forecast {
     /// This is `None` if the deletion was near before, and can no longer be predicted.
@@ -55,6 +55,13 @@ pub(super) fn of(pair: &Pair, lag: f64, margin: f64) -> Result<Option<Forecast>,
     Ok((unread > MARKER).then_some(Forecast { seconds_left, unread }))
 }
 
+/// How fast the start of the log moved before the extension says nothing about now.
+pub(super) fn while_extended(pair: &Pair, lag: f64) -> Option<Forecast> {
+    let age = pair.age().or_else(|| pair.stall_time())?;
+    let seconds_left = by_retention_time(pair, retention_seconds(pair)?, age)?;
+    Some(Forecast { seconds_left: Some(seconds_left), unread: lag })
+}
+
 /// Predicts the seconds left from how fast the start of the log approaches the commit.
 fn by_speed(pair: &Pair, margin: f64, age: Option<f64>, approach: &Row) -> Option<f64> {
     // The start of the log moves a whole segment at a time, so the measured speed varies.
@@ -68,14 +75,14 @@ fn by_speed(pair: &Pair, margin: f64, age: Option<f64>, approach: &Row) -> Optio
 }
 
 /// A topic that rarely rolls has no measurable speed, so this uses its retention time.
-fn by_retention_time(pair: &Pair, retention: f64, age: f64) -> Option<f64> {
+pub(super) fn by_retention_time(pair: &Pair, retention: f64, age: f64) -> Option<f64> {
     let policy = pair.policy;
     let notice = policy.retention_notice.as_secs_f64().min(retention * policy.retention_share);
     (retention > 0.0 && retention - age < notice).then_some((retention - age).max(0.0))
 }
 
 /// The result is negative if the topic deletes nothing by age, and `None` if that is unknown.
-fn retention_seconds(pair: &Pair) -> Option<f64> {
+pub(super) fn retention_seconds(pair: &Pair) -> Option<f64> {
     let Pair { round, .. } = pair;
     let of_local_replica = || {
         let cleanup: String = round.lookup_topic_setting(pair.topic(), "cleanup.policy").seen()?;

@@ -1,5 +1,6 @@
 //! The `lag-past-retention` rule: the start of the log has passed a commit, or soon will.
 
+mod extension;
 mod forecast;
 
 use std::collections::{BTreeMap, HashMap};
@@ -20,6 +21,7 @@ use crate::{
 pub(crate) const RULE: &str = "lag-past-retention";
 const LOSSES: &str = "losses";
 const DELETED: &str = "data-deleted";
+const NEAR: &str = "deletion-near";
 
 /// Losses are examined first for this many groups: those with the most members.
 const MOST_GROUPS: u32 = 2_000;
@@ -35,7 +37,10 @@ pub(crate) fn judge(policy: &ConsumerLag, round: &Round) -> Judged {
     let runner = Runner { policy, round, rule: RULE, severity: Severity::Critical, needs };
     let mut losses: Losses = round.recall(LOSSES);
     let (resets, blocked) = (Resets::recall(round), Note::Blocked.read(round));
-    let judge = |pair: &Pair| judge_pair(pair, &mut losses, &resets, &blocked);
+    let extended = extension::steer(policy, round);
+    let judge = |pair: &Pair| {
+        judge_pair(pair, &mut losses, &resets, &blocked, extended.contains(&pair.key))
+    };
     let reported = runner.run(|| list(policy, round), judge)?;
     let kept = reported.listed.iter().filter_map(|pair| losses.remove_entry(&pair.key));
     round.remember(LOSSES, &Losses::from_iter(kept));
@@ -69,6 +74,7 @@ fn judge_pair(
     losses: &mut Losses,
     resets: &Resets,
     blocked: &Noted,
+    is_extended: bool,
 ) -> Result<PairStatus, Unknown> {
     let now = pair.round.now().as_secs();
     let lag = required(pair.query(LAG))?.value;
@@ -88,7 +94,12 @@ fn judge_pair(
         return Ok(deleted(pair, lost as f64));
     }
     let Some(margin) = margin else { return Ok(PairStatus::Healthy) };
-    Ok(match forecast::of(pair, lag, margin)? {
+    let forecast = if is_extended {
+        forecast::while_extended(pair, lag)
+    } else {
+        forecast::of(pair, lag, margin)?
+    };
+    Ok(match forecast {
         Some(forecast) => near(pair, &forecast, blocked.has(pair)),
         None => PairStatus::Healthy,
     })
@@ -153,7 +164,7 @@ fn near(pair: &Pair, forecast: &Forecast, is_blocked: bool) -> PairStatus {
         "get the consumers running, or add more"
     };
     let finding = Finding::new(summary)
-        .cause("deletion-near")
+        .cause(NEAR)
         .advice(format!("If the disks have room, {}. Then {then}.", how_to_keep(pair)));
     let finding = with_severity(pair, finding, pair.readers(), is_few(pair, forecast.unread));
     PairStatus::Fault { finding, size: forecast.unread }

@@ -1,3 +1,4 @@
+mod extensions;
 mod healthy;
 mod limits;
 mod losses;

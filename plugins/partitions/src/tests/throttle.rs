@@ -23,6 +23,7 @@ fn a_throttle_is_reported_an_hour_after_the_last_reassignment() {
         "Replication of orders is limited to 1 MiB/s in, but nothing has been reassigned for at \
         least 1h"
     );
+    assert_eq!(outcome.wishes[0].1.kind, ActionKind::ClearReplicationThrottle);
     bench.check_hidden_inputs().run(minutes(6));
     assert_eq!(bench.restart().run(minutes(5)).firing(), [RULE]);
     assert!(bench.remove(RATE, []).remove(REASSIGNING, []).run(minutes(1)).alerts.is_empty());

@@ -25,6 +25,7 @@ fn a_long_transaction_is_named_and_resolves_when_it_ends() {
     assert!(bench.run(minutes(5)).is_quiet());
     let outcome = bench.run(minutes(2));
     assert_eq!(outcome.firing(), [RULE]);
+    assert!(outcome.wishes.is_empty());
     let finding = outcome.finding(RULE);
     assert_eq!((cause(finding), finding.severity), ("long-running", Some(Severity::Warning)));
     assert_eq!(
@@ -48,6 +49,7 @@ fn a_hanging_transaction_is_critical_after_half_the_window() {
     assert_eq!((cause(finding), finding.severity), ("hanging", Some(Severity::Critical)));
     assert!(finding.summary.starts_with("The transaction of producer id 42 has hung"));
     assert!(finding.advice.contains("abort --topic orders --partition 2 --start-offset 1234567"));
+    assert_eq!(outcome.wishes[0].1.target, Wish::abort_transaction("orders", 2, 1_234_567).target);
     bench.check_hidden_inputs().run(minutes(8));
 
     let blind = bench.unreadable(AGE).run(minutes(10));

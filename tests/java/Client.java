@@ -88,12 +88,15 @@ abstract class Client extends Thread {
         private final byte[] key;
         private final long millisAhead;
         private final int[] partitions;
+        /** From each send to its acknowledgement, in microseconds. Only a timed producer has them. */
+        private final BlockingQueue<Long> latencies;
         private int turns;
 
         Producing(String bootstrap, Conversation.Fields fields) {
             super(fields);
             topic = fields.text("topic");
             values = fields.text("values");
+            latencies = fields.has("timed") ? new LinkedBlockingQueue<>(1_000_000) : null;
             size = fields.number("size");
             key = fields.has("key") ? fields.text("key").getBytes(StandardCharsets.UTF_8) : null;
             millisAhead = fields.has("seconds-ahead") ? fields.number("seconds-ahead") * 1000L : 0;
@@ -118,6 +121,13 @@ abstract class Client extends Thread {
                 .anyMatch(each -> each.metricName().name().equals("produce-throttle-time-max") && (double) each.metricValue() > 0);
         }
 
+        long takeP99() {
+            List<Long> taken = new ArrayList<>();
+            latencies.drainTo(taken);
+            Collections.sort(taken);
+            return taken.isEmpty() ? -1 : taken.get(taken.size() * 99 / 100);
+        }
+
         void commit() { producer.commitTransaction(); }
 
         @Override int step(int allowed) {
@@ -135,7 +145,11 @@ abstract class Client extends Thread {
             if (!values.equals("Zeros")) ThreadLocalRandom.current().nextBytes(value);
             if (values.equals("Letters")) for (int i = 0; i < size; i++) value[i] = (byte) ('a' + (value[i] & 3));
             var record = new ProducerRecord<byte[], byte[]>(topic, partitions[turns++ % partitions.length], System.currentTimeMillis() + millisAhead, key, value);
-            return producer.send(record, (written, error) -> (error == null ? records : errors).incrementAndGet());
+            long sent = System.nanoTime();
+            return producer.send(record, (written, error) -> {
+                (error == null ? records : errors).incrementAndGet();
+                if (latencies != null) latencies.offer((System.nanoTime() - sent) / 1000);
+            });
         }
     }
 

@@ -38,6 +38,7 @@ public class Driver {
             case "records" -> { return client(fields).records; }
             case "errors" -> { return client(fields).errors; }
             case "throttled" -> { return ((Client.Producing) client(fields)).isThrottled(); }
+            case "p99" -> { return ((Client.Producing) client(fields)).takeP99(); }
             case "stop" -> client(fields).stop(true);
             case "abandon" -> client(fields).stop(false);
             case "attribute" -> { return attribute(fields); }

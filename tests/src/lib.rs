@@ -25,6 +25,7 @@ mod ports;
 mod probe_plugin;
 mod process;
 mod proxy;
+pub mod remedies;
 mod scraper;
 mod scratch;
 mod sink;

@@ -15,6 +15,7 @@ use brokerguard_lab::{
     AGENT_NAME, Cluster, Collector, KAFKA_3_9, KAFKA_4_1, KAFKA_4_4, Security, benchmark,
     exporter_comparison,
     faults::{self, List, Plan},
+    remedies,
 };
 use clap::{Args, Parser, builder::PossibleValuesParser};
 
@@ -43,6 +44,8 @@ enum Command {
     Faults(Faults),
     /// Cause known incidents on real brokers, and score how the agent names each
     Incidents(Incidents),
+    /// At default settings, see one remedy from a real fault to the cluster as it was before
+    Remedies(remedies::Options),
 }
 
 #[derive(Args)]
@@ -109,6 +112,7 @@ fn main() -> ExitCode {
         Command::Benchmark(options) => return benchmark::run(&options),
         Command::CompareExporter(options) => return exporter_comparison::run(&options),
         Command::Quiet(options) => return quiet::run(&options),
+        Command::Remedies(options) => remedies::run(&options),
         Command::Demo { kafka, only } => demo::run(&kafka, only),
         Command::Faults(Faults { kafka, only, summaries }) => {
             return inject(&Plan { only, ..Plan::new(List::Faults, &kafka) }, summaries);

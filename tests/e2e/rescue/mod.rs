@@ -3,6 +3,7 @@
 mod following;
 mod outage;
 mod pool;
+mod remedies;
 mod shedding;
 
 use brokerguard::model::{ActionState, Stage};

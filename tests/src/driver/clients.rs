@@ -61,6 +61,11 @@ impl Producer {
         Self(self.0.with("seconds-ahead", by.as_secs()))
     }
 
+    /// It keeps the times for [`Background::take_p99`].
+    pub fn timed(self) -> Self {
+        Self(self.0.with("timed", true))
+    }
+
     pub fn client_id(self, id: &str) -> Self {
         self.set("client.id", id)
     }
@@ -164,6 +169,11 @@ impl Background {
     /// Whether a broker has told this producer to wait, within the last 30 to 60 seconds.
     pub fn is_throttled(&self) -> bool {
         self.ask(self.request("throttled")) == "true"
+    }
+
+    /// The 99th percentile of the time to an acknowledgement, among those since the last call.
+    pub fn take_p99(&self) -> Option<Duration> {
+        self.ask(self.request("p99")).parse().ok().map(Duration::from_micros)
     }
 
     pub fn set_rate(&self, records: u32) {

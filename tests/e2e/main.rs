@@ -5,6 +5,7 @@ mod authoring;
 mod broker_log;
 mod capacity;
 mod catalog;
+mod cluster;
 mod commands;
 mod consumer_lag;
 mod copy_lag;

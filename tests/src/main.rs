@@ -1,6 +1,7 @@
 //! The lab from the command line.
 
 mod demo;
+mod many_agents;
 mod quiet;
 
 use std::{
@@ -29,6 +30,8 @@ enum Command {
     Benchmark(benchmark::Options),
     /// Compare the answers of Strimzi's dashboards and alerts on the agent and on jmx_exporter
     CompareExporter(exporter_comparison::Options),
+    /// Time the cluster view among many agents, and count their traffic
+    ManyAgents(many_agents::Options),
     /// At default settings, see that a healthy cluster pages nobody, and that an outage is then found
     Quiet(quiet::Options),
     /// See the agent find a broker that dies, and keep another alive while its uploads hang
@@ -111,6 +114,7 @@ fn main() -> ExitCode {
         Command::Up(options) => up(&options),
         Command::Benchmark(options) => return benchmark::run(&options),
         Command::CompareExporter(options) => return exporter_comparison::run(&options),
+        Command::ManyAgents(options) => many_agents::run(&options),
         Command::Quiet(options) => return quiet::run(&options),
         Command::Remedies(options) => remedies::run(&options),
         Command::Demo { kafka, only } => demo::run(&kafka, only),

@@ -32,7 +32,7 @@ const KEPT_FREE: usize = 2;
 #[command(mut_arg("state_dir", |arg| arg.requires("at")))]
 pub(super) struct Command {
     /// From history, at this time: 2h, 22:59 or "2026-12-30 22:59". UTC, unless you add an offset
-    #[arg(long, value_name = "TIME", conflicts_with = "socket")]
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["socket", "cluster"])]
     pub at: Option<When>,
     #[command(flatten)]
     history: StateDir,
@@ -45,12 +45,22 @@ pub(super) struct Options {
     /// Leave nothing out to fit the screen
     #[arg(long, short)]
     pub all: bool,
+    /// Show every node of the cluster, and not only this one
+    #[arg(long)]
+    pub cluster: bool,
     #[command(flatten)]
     pub ask: Ask,
 }
 
 pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<()> {
-    print(control::status(socket)?, options)
+    if !options.cluster {
+        return print(control::status(socket)?, options);
+    }
+    let status = control::cluster_status(socket)?;
+    if options.ask.output.json {
+        return Ok(options.ask.output.print(&status, |_| Vec::new())?);
+    }
+    print_view(|view_options| View::of_cluster(&status, view_options), options)
 }
 
 pub(super) fn run_at(config: &Path, when: When, command: &Command) -> anyhow::Result<()> {
@@ -76,6 +86,10 @@ fn print(mut status: Status, options: &Options) -> anyhow::Result<()> {
         status.overview.forget_trails();
         return Ok(options.ask.output.print(&status, |_| Vec::new())?);
     }
+    print_view(|view_options| View::new(&status, view_options), options)
+}
+
+fn print_view(view: impl FnOnce(ViewOptions) -> View, options: &Options) -> anyhow::Result<()> {
     let screen = screen();
     let (width, height) = screen.unwrap_or(USUAL_SCREEN);
     let extent = match screen {
@@ -84,8 +98,9 @@ fn print(mut status: Status, options: &Options) -> anyhow::Result<()> {
         None => Extent::Pipe(height - KEPT_FREE),
     };
     let view_options = ViewOptions { width, extent, colour: has_colour(), sparklines: false };
-    let view = View::new(&status, view_options);
-    let footer = view.omission().map(|rows| format!("{rows}; see `brokerguard status --all`"));
+    let view = view(view_options);
+    let command = if options.cluster { "status --cluster --all" } else { "status --all" };
+    let footer = view.omission().map(|rows| format!("{rows}; see `brokerguard {command}`"));
     let footer = footer.map(|text| view_options.finish(Line::from(text.dim())));
 
     let mut out = io::BufWriter::new(io::stdout().lock());

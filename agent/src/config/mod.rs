@@ -153,6 +153,7 @@ impl Config {
         self.otlp.check()?;
         self.prometheus.as_ref().map_or(Ok(()), Prometheus::check)?;
         self.history.check()?;
+        self.cluster.check(self)?;
         self.routes.check()
     }
 }

@@ -7,6 +7,7 @@
 
 mod actions;
 mod clock;
+mod cluster;
 mod config_state;
 pub mod control;
 mod heap;
@@ -31,6 +32,7 @@ use std::{
 use actions::{ReconcilerHandle, Stop};
 use anyhow::{Context, Result, bail};
 pub(crate) use clock::Clock;
+use cluster::{ClusterHandle, ClusterSink};
 use reload::{Reloader, Trigger, Triggers};
 use rounds::{Message, Rounds};
 pub use setup::{Setup, known_series, own_metrics};
@@ -66,6 +68,7 @@ struct Shared {
     clock: Clock,
     published: watch::Sender<Arc<Published>>,
     alerts: AlertSink,
+    cluster: Arc<ClusterHandle>,
     recorders: Recorders,
     reconciler: Arc<ReconcilerHandle>,
     reload_tickets: control::ReloadTickets,
@@ -177,6 +180,7 @@ fn assemble(
         clock,
         published: watch::Sender::new(Arc::new(published)),
         alerts: AlertSink::new(notifier),
+        cluster: Arc::default(),
         recorders: Recorders::default(),
         reconciler,
         reload_tickets: control::ReloadTickets::default(),
@@ -185,6 +189,7 @@ fn assemble(
     let sinks = Sinks {
         actions: shared.reconciler.clone(),
         alerts: shared.alerts.clone(),
+        cluster: ClusterSink::new(setup, &shared, Handle::current()),
         export: ExportSink::new(setup, Handle::current())?,
         history,
         node_file,

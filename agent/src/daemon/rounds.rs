@@ -100,12 +100,14 @@ impl Rounds {
     }
 
     fn round(&mut self, number: u64) {
+        self.sinks.cluster.begin_round();
         let mut plan = self.engine.plan();
         plan.0.extend(self.sinks.recorders.demands());
         let mut snapshot = self.collector.collect(&plan, self.shared.clock.now());
         if number == 1 {
             snapshot.events.insert(0, agent_event(EventKind::AgentStart, snapshot.at));
         }
+        let peer_events = self.sinks.cluster.complete(&mut snapshot);
         self.sinks.history.restore(&mut self.engine, &snapshot);
 
         let report = self.sinks.actions.report();
@@ -125,6 +127,7 @@ impl Rounds {
             self_report: &input.self_report,
             maintenance: input.maintenance,
             outcome: &outcome,
+            peer_events: &peer_events,
             store: self.engine.store(),
         };
         for sink in self.sinks.all() {

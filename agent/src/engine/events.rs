@@ -35,7 +35,7 @@ fn with_new_cause<'a>(outcome: &'a Outcome, before: &[Alert]) -> Vec<&'a Alert> 
     alerts
 }
 
-fn finding(alert: &Alert, at: Timestamp) -> Event {
+pub(crate) fn finding(alert: &Alert, at: Timestamp) -> Event {
     let mut labels = vec![
         ("policy", alert.policy.to_string()),
         ("rule", alert.rule.to_string()),

@@ -8,6 +8,7 @@ mod self_check;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use events::MaintenanceWatch;
+pub(crate) use events::finding as finding_event;
 use self_check::SelfCheck;
 pub use self_check::{NAME as AGENT_POLICY, rules as agent_rules};
 

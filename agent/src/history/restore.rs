@@ -14,7 +14,7 @@ use std::{
 
 use super::{Ring, folder, ring, states};
 use crate::{
-    model::{Event, Node, ReadPlan},
+    model::{Event, EventKind, Node, ReadPlan},
     policy::PolicyStates,
     series::{Store, Timestamp},
 };
@@ -100,6 +100,7 @@ pub(super) fn restore(
         }
         newest.push_back(event);
     }));
+    by_kind.remove(&EventKind::PeerFinding);
     hand_over(Restored::Events(by_kind.into_values().flatten().collect()));
 
     // After a step back of the clock, old rounds would pass for recent ones.

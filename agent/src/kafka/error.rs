@@ -116,6 +116,14 @@ impl Error {
         }
     }
 
+    /// The topic's settings do not allow this record.
+    pub fn is_bad_record(&self) -> bool {
+        use ResponseError::*;
+        [MessageTooLarge, RecordListTooLarge, InvalidRecord]
+            .iter()
+            .any(|code| *self == Self::failed(*code))
+    }
+
     pub fn is_offline_dir(&self) -> bool {
         *self == Self::failed(ResponseError::KafkaStorageError)
     }

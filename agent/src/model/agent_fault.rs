@@ -37,6 +37,8 @@ pub enum AgentRule {
     ExportFailing,
     /// History is not written to disk, or has given up its space
     HistoryFailing,
+    /// The agent cannot share summaries with the other agents, although Kafka is up
+    ClusterFailing,
     /// The thread that applies and undoes actions makes no progress
     ActionsStuck,
     /// An action cannot be undone

@@ -33,6 +33,8 @@ pub enum EventKind {
     Quota,
     Leader,
     Isr,
+    /// A finding of another node. Only history and recordings have it, for a report.
+    PeerFinding,
     /// A time for which history has nothing. Only a timeline has it, so it is never stored.
     Gap,
     /// A kind that a later release wrote.

@@ -12,3 +12,15 @@ pub enum Health {
     #[default]
     Unknown = 3,
 }
+
+impl Health {
+    /// Unknown outranks a warning, since what cannot be seen may be critical.
+    pub fn weight(self) -> u8 {
+        match self {
+            Self::Ok => 0,
+            Self::Warning => 1,
+            Self::Unknown => 2,
+            Self::Critical => 3,
+        }
+    }
+}

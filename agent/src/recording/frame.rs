@@ -72,7 +72,7 @@ fn importance(event: &Event) -> u8 {
     match (event.kind, event.labels.get("severity")) {
         (EventKind::Finding, Some("critical")) => 3,
         (EventKind::Finding, Some("warning")) => 2,
-        (EventKind::Finding, _) => 0,
+        (EventKind::Finding | EventKind::PeerFinding, _) => 0,
         (EventKind::Log | EventKind::Leader | EventKind::Isr, _) => 1,
         _ => 4,
     }

@@ -22,7 +22,7 @@ fn rank(event: &Event) -> u8 {
         EventKind::Finding | EventKind::Action => 3,
         EventKind::AgentStart | EventKind::AgentStop | EventKind::Gap => 3,
         EventKind::Log if ["FATAL", "ERROR"].contains(&&*label("level").to_uppercase()) => 4,
-        EventKind::Leader | EventKind::Isr => 4,
+        EventKind::Leader | EventKind::Isr | EventKind::PeerFinding => 4,
         _ => 5,
     }
 }

@@ -9,6 +9,7 @@ mod html;
 mod importance;
 mod line;
 mod markdown;
+mod peers;
 mod period;
 mod plots;
 mod strip;
@@ -113,7 +114,13 @@ impl Report {
         let extents = surveys.iter().filter_map(|survey| survey.extent(asked));
         let period = extents.reduce(Period::joined).ok_or(Error::NothingRecorded)?;
 
-        let sources = Vec::from_iter(surveys.iter().map(Survey::for_timeline));
+        let peers = peers::findings(&surveys);
+        let mut sources = Vec::from_iter(surveys.iter().map(Survey::for_timeline));
+        sources.extend(peers.iter().map(|(name, events)| timeline::Host {
+            name,
+            events,
+            ..Default::default()
+        }));
         let mut incidents = timeline::incidents(&sources);
         incidents.retain(|incident| incident.has_finding_until(period.from));
         incidents.sort_by_key(seriousness);
@@ -140,6 +147,7 @@ impl Report {
             notes: Vec::new(),
         };
         report.notes = words::notes(&report, request, &surveys, cut);
+        report.notes.extend(peers::note(peers.keys()));
         Ok(report)
     }
 
@@ -177,6 +185,7 @@ fn hosts(surveys: &[Survey], incidents: &[Incident]) -> Vec<Host> {
     let mains = incidents.iter().take(DETAILED_INCIDENTS).map(|incident| &incident.main);
     let spans = mains.chain(incidents.iter().flat_map(|incident| &incident.others));
     let names = spans.map(|span| &span.host).chain(surveys.iter().map(|survey| &survey.name));
+    let names = names.filter(|name| surveys.iter().any(|survey| survey.name == **name));
     let coloured = Vec::from_iter(names.unique().take(COLOURS));
     let mut colours = 0..COLOURS;
     let host = |survey: &Survey| Host {

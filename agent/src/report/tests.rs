@@ -345,3 +345,23 @@ fn what_cannot_make_a_report_is_refused() {
     let refused = one_round.between(0, 9);
     assert!(matches!(refused, Err(Error::Recording(_, recording::Error::NotARecording))));
 }
+
+#[test]
+fn one_host_tells_of_the_other_nodes_findings_unless_they_have_their_own_recording() {
+    let mut own = rounds(1, 0..100);
+    add_finding(&mut own[20..50], "broker-down", &[("node", "broker 2")], "It was killed");
+    for event in own.iter_mut().flat_map(|frame| &mut frame.events) {
+        event.kind = EventKind::PeerFinding;
+    }
+    let report = Recordings::of([own.clone()]).report();
+    let incident = &report.incidents[0].incident;
+    assert_eq!((&*incident.main.host, incident.ended), ("broker 2", Some(at(49))));
+    assert!(report.markdown().contains("Of broker 2, the report has only the findings"));
+    assert!(report.html().contains("broker-down on broker 2"));
+    assert!(Recordings::of([own.clone(), rounds(2, 0..100)]).report().incidents.is_empty());
+
+    own[49].events.clear();
+    add_event(&mut own[30], EventKind::AgentStart, &[], "The agent started");
+    let ended = Recordings::of([own]).report().incidents[0].incident.main.ended;
+    assert_eq!(ended, Some((at(30), timeline::End::Withdrawn)));
+}

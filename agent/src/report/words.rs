@@ -138,7 +138,7 @@ pub(super) fn seen_on(entry: &Entry) -> String {
 }
 
 /// Such as `brokers 1, 2 and 10`.
-fn names<'a>(hosts: impl IntoIterator<Item = &'a String>) -> String {
+pub(super) fn names<'a>(hosts: impl IntoIterator<Item = &'a String>) -> String {
     let hosts = hosts.into_iter().sorted_by_key(|&name| (name.len(), name)).dedup().collect_vec();
     let ids: Option<Vec<_>> = hosts.iter().map(|name| name.strip_prefix("broker ")).collect();
     match ids {

@@ -61,7 +61,8 @@ pub fn run(plugin: Plugin, config: Config, mut recording: Reader<impl BufRead>) 
             }
         }
         // The replay makes its own findings and actions.
-        let is_own = |kind| matches!(kind, EventKind::Finding | EventKind::Action);
+        let is_own =
+            |kind| matches!(kind, EventKind::Finding | EventKind::PeerFinding | EventKind::Action);
         events.extend(frame.events.iter().filter(|event| !is_own(event.kind)).cloned());
         limit_events(&mut events);
         // The policy sees an agent with a longer interval, and never a value that was not read.

@@ -72,7 +72,7 @@ fn of_host(host: &Host) -> Vec<Entry> {
         |event: Event, text| Entry { at: event.at, text, hosts: vec![host.name.to_owned()], event };
     let mut entries = Vec::new();
     let mut is_agent_running = false;
-    for event in host.events {
+    for event in host.events.iter().filter(|event| event.kind != EventKind::PeerFinding) {
         let text = match event.kind {
             EventKind::Finding => describe_finding(event),
             EventKind::AgentStart if is_agent_running => format!(

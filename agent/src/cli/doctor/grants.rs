@@ -84,6 +84,15 @@ pub(super) fn for_acting(kinds: &Kinds, mut missing: Vec<Acl>, grantee: &Grantee
     CheckResult { commands: commands(&missing, grantee), ..Component::Acls.fail(text) }
 }
 
+/// `feature` is the section of the config that needs a topic of its own.
+pub(super) fn for_topic(feature: &str, missing: &[Acl], grantee: &Grantee) -> CheckResult {
+    if missing.is_empty() {
+        return Component::Acls.pass(format!("the agent has the grants for {feature}"));
+    }
+    let text = format!("for {feature}, the agent lacks {}; grant that:", list(missing));
+    CheckResult { commands: commands(missing, grantee), ..Component::Acls.fail(text) }
+}
+
 /// One for each resource.
 fn commands(acls: &[Acl], grantee: &Grantee) -> Vec<String> {
     let mut by_resource = BTreeMap::<_, String>::new();

@@ -5,6 +5,7 @@ use super::{
     cluster,
     grants::{self, Grantee},
     report::{CheckResult, Component},
+    summaries,
 };
 use crate::{
     config::{self, Config},
@@ -50,6 +51,7 @@ pub(super) async fn examine(
         Err(error @ Error::NoZooKeeper(_)) => items.push(Component::Acls.skip(error.to_string())),
         Err(error) => return [items, failed(error)].concat(),
     }
+    items.extend(summaries::examine(config, &client, &grantee).await);
     // A controller's agent does not know whether the broker that it asks has its ZooKeeper session.
     if node.broker {
         items.extend(cluster::examine(&client, &cluster, &grantee.broker).await);

@@ -14,6 +14,7 @@ mod limits;
 mod listeners;
 mod log_dirs;
 mod report;
+mod summaries;
 
 use std::{path::Path, process::ExitCode};
 

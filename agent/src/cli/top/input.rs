@@ -11,19 +11,14 @@ use std::{
 use ratatui::crossterm::event::{self, Event};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{
-    daemon::{
-        Status,
-        control::{self, Unanswered},
-    },
-    runtime,
-};
+use super::Shown;
+use crate::{daemon::control::Unanswered, runtime};
 
-/// An answer is the last round's, so asking costs the broker nothing.
+/// An answer is the last round's, so asking costs the broker nothing. The cluster's costs one fetch.
 pub(super) const ASK_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) enum Input {
-    Answer(Result<Box<Status>, Unanswered>),
+    Answer(Result<Shown, Unanswered>),
     Terminal(Event),
     Stop,
 }
@@ -51,11 +46,11 @@ impl InputThreads {
         Ok(Self { sender, receiver })
     }
 
-    pub(super) fn listen(self, socket: PathBuf) -> io::Result<Receiver<Input>> {
+    pub(super) fn listen(self, socket: PathBuf, is_cluster: bool) -> io::Result<Receiver<Input>> {
         self.repeat(|| event::read().map_or(Input::Stop, Input::Terminal))?;
         self.repeat(move || {
             thread::sleep(ASK_EVERY);
-            Input::Answer(control::status(&socket).map(Box::new))
+            Input::Answer(Shown::ask(&socket, is_cluster))
         })?;
         Ok(self.receiver)
     }

@@ -24,9 +24,12 @@ use super::{
     status::{self, Options},
     view::{Extent, View, ViewOptions},
 };
-use crate::daemon::{
-    Broker, Status,
-    control::{self, Unanswered},
+use crate::{
+    cluster::ClusterStatus,
+    daemon::{
+        Broker, Status,
+        control::{self, Unanswered},
+    },
 };
 
 /// An answer older than this is no longer shown as the present.
@@ -36,16 +39,16 @@ pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<()> {
     if options.ask.output.json || !status::has_screen() {
         return status::run(socket, options);
     }
-    let mut top = Top::new(control::status(socket)?, options.all, Instant::now());
+    let mut top = Top::new(Shown::ask(socket, options.cluster)?, options.all, Instant::now());
     let threads = InputThreads::catch_signals()?;
     let mut screen =
         Screen::take().context("cannot use this terminal; try `brokerguard status`")?;
-    let input = threads.listen(socket.into())?;
+    let input = threads.listen(socket.into(), options.cluster)?;
     loop {
         screen.draw(|frame| top.draw(frame, status::has_colour(), Instant::now()))?;
         match input.recv_timeout(ASK_EVERY) {
             Ok(Input::Stop) => return Ok(()),
-            Ok(Input::Answer(answer)) => top.update(answer.map(|status| *status), Instant::now()),
+            Ok(Input::Answer(answer)) => top.update(answer, Instant::now()),
             Ok(Input::Terminal(Event::Key(KeyEvent { code, modifiers, .. }))) => {
                 match (code, modifiers.contains(KeyModifiers::CONTROL)) {
                     (KeyCode::Char('q') | KeyCode::Esc, false) => return Ok(()),
@@ -60,8 +63,29 @@ pub(super) fn run(socket: &Path, options: &Options) -> anyhow::Result<()> {
     }
 }
 
+enum Shown {
+    Node(Box<Status>),
+    Cluster(Box<ClusterStatus>),
+}
+
+impl Shown {
+    fn ask(socket: &Path, is_cluster: bool) -> Result<Self, Unanswered> {
+        if is_cluster {
+            return Ok(Self::Cluster(control::cluster_status(socket)?.into()));
+        }
+        Ok(Self::Node(control::status(socket)?.into()))
+    }
+
+    fn view(&self, options: ViewOptions) -> View {
+        match self {
+            Self::Node(status) => View::new(status, options),
+            Self::Cluster(status) => View::of_cluster(status, options),
+        }
+    }
+}
+
 struct Top {
-    last: Status,
+    last: Shown,
     answered_at: Instant,
     /// Why the latest question got no answer.
     failure: Option<String>,
@@ -72,11 +96,11 @@ struct Top {
 }
 
 impl Top {
-    fn new(last: Status, all: bool, answered_at: Instant) -> Self {
+    fn new(last: Shown, all: bool, answered_at: Instant) -> Self {
         Self { last, answered_at, failure: None, all, scroll: 0, page: 1 }
     }
 
-    fn update(&mut self, answer: Result<Status, Unanswered>, now: Instant) {
+    fn update(&mut self, answer: Result<Shown, Unanswered>, now: Instant) {
         match answer {
             Ok(status) => {
                 self.last = status;
@@ -101,15 +125,21 @@ impl Top {
     }
 
     /// What to show in place of the last answer, once that is too old to trust.
-    fn stale_notice(&self, now: Instant) -> Option<Status> {
+    fn stale_notice(&self, now: Instant) -> Option<Shown> {
         let age = now.duration_since(self.answered_at);
         let silence = (age > TRUSTED_FOR).then_some("the agent does not answer");
         let why = self.failure.as_deref().or(silence)?;
-        let (verdict, age) =
-            (self.last.health, human::duration(Duration::from_secs(age.as_secs())));
-        let error = Some(format!("The last verdict was {verdict}, {age} ago. Still trying: {why}"));
-        let broker = Broker { up: false, error, ..self.last.broker.clone() };
-        Some(Status { broker, ..Status::default() })
+        let age = human::duration(Duration::from_secs(age.as_secs()));
+        let notice =
+            |verdict| format!("The last verdict was {verdict}, {age} ago. Still trying: {why}");
+        Some(match &self.last {
+            Shown::Node(last) => {
+                let broker =
+                    Broker { up: false, error: Some(notice(last.health)), ..last.broker.clone() };
+                Shown::Node(Status { broker, ..Status::default() }.into())
+            }
+            Shown::Cluster(last) => Shown::Cluster(last.outdated(notice(last.health)).into()),
+        })
     }
 
     fn draw(&mut self, frame: &mut Frame, colour: bool, now: Instant) {
@@ -118,7 +148,7 @@ impl Top {
         self.page = body.height.into();
         let extent = if self.all { Extent::All } else { Extent::Screen(self.page) };
         let options = ViewOptions { width: body.width.into(), extent, colour, sparklines: true };
-        let view = View::new(self.stale_notice(now).as_ref().unwrap_or(&self.last), options);
+        let view = self.stale_notice(now).as_ref().unwrap_or(&self.last).view(options);
 
         let rows = view.lines.len();
         self.scroll = self.scroll.min(rows.saturating_sub(self.page));
@@ -141,7 +171,7 @@ mod tests {
     use ratatui::{Terminal, backend::TestBackend};
 
     use super::*;
-    use crate::engine::Health;
+    use crate::{cluster::NodeStatus, engine::Health};
 
     fn drawn(top: &mut Top, (width, height): (u16, u16), now: Instant) -> Terminal<TestBackend> {
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
@@ -156,19 +186,33 @@ mod tests {
     #[test]
     fn an_agent_that_hangs_is_not_shown_as_healthy() {
         let (healthy, start) = (Status { health: Health::Ok, ..Status::default() }, Instant::now());
-        let (mut top, late) = (Top::new(healthy.clone(), false, start), start + 2 * TRUSTED_FOR);
+        let (mut top, late) =
+            (Top::new(Shown::Node(healthy.clone().into()), false, start), start + 2 * TRUSTED_FOR);
         assert!(shown(&mut top, start + TRUSTED_FOR).starts_with("\"OK"));
         let text = shown(&mut top, late);
         assert!(text.starts_with("\"UNKNOWN") && text.contains("was ok, 10s ago"), "{text}");
-        top.update(Ok(healthy), late);
+        top.update(Ok(Shown::Node(healthy.into())), late);
         assert!(shown(&mut top, late).starts_with("\"OK"));
+    }
+
+    #[test]
+    fn no_node_stays_healthy_once_the_agent_hangs() {
+        let node = NodeStatus { node_id: 7, health: Health::Ok, ..NodeStatus::default() };
+        let healthy =
+            ClusterStatus { health: Health::Ok, nodes: vec![node], ..ClusterStatus::default() };
+        let start = Instant::now();
+        let mut top = Top::new(Shown::Cluster(healthy.into()), false, start);
+        assert!(shown(&mut top, start).contains("1 node: 1 ok"));
+        let text = shown(&mut top, start + 2 * TRUSTED_FOR);
+        assert!(text.contains("UNKNOWN  1 node: 1 unknown") && text.contains("was ok"), "{text}");
     }
 
     #[test]
     fn scrolling_reaches_every_row_and_no_further() {
         let warnings = (0..100).map(|n| format!("warning {n}.")).collect();
         let now = Instant::now();
-        let mut top = Top::new(Status { warnings, ..Status::default() }, false, now);
+        let mut top =
+            Top::new(Shown::Node(Status { warnings, ..Status::default() }.into()), false, now);
         assert!(shown(&mut top, now).contains("rows left out"));
         for key in [KeyCode::Char('a'), KeyCode::End, KeyCode::Down] {
             top.press(key);

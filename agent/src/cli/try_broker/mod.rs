@@ -92,7 +92,7 @@ pub(super) fn run(config_path: &Path, options: &Options) -> anyhow::Result<ExitC
         return Ok(INTERRUPTED.into());
     }
     let ask = Ask { output: Output { json: options.output.json }, socket: None };
-    let view = status::Options { all: options.all || !is_live, ask };
+    let view = status::Options { all: options.all || !is_live, cluster: false, ask };
     let user = Credentials { uid: trial.agent.uid, gid: trial.agent.gid, groups: Vec::new() };
     user.act(|| top::run(&agent.socket, &view))??;
     if is_live {

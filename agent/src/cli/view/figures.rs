@@ -203,7 +203,7 @@ fn show(figure: Figure, unit: fn(f64) -> String) -> String {
     }
 }
 
-fn milliseconds(value: f64) -> String {
+pub(super) fn milliseconds(value: f64) -> String {
     seconds(value / 1000.0)
 }
 

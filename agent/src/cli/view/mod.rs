@@ -1,18 +1,23 @@
 //! The one view that `status` prints and `top` keeps live. It does no I/O and reads no clock.
 
+mod cluster;
 mod figures;
 mod fit;
 mod summary;
 mod table;
 mod text;
 
-use fit::{Space, fit};
+use fit::{Section, Space, fit};
 use ratatui::{
     style::{Color, Style},
     text::Line,
 };
 
-use crate::{daemon::Status, model::Severity};
+use crate::{
+    cluster::ClusterStatus,
+    daemon::Status,
+    model::{Health, Severity},
+};
 
 /// Past this, a row's name and its figures are too far apart to be read together.
 const WIDEST: usize = 140;
@@ -48,7 +53,15 @@ impl View {
         let mut sections = summary::before_the_figures(status, options);
         sections.extend(figures::sections(status, options));
         sections.extend(summary::after_the_figures(status, options));
+        Self::of_sections(sections, options)
+    }
 
+    pub(super) fn of_cluster(status: &ClusterStatus, options: ViewOptions) -> Self {
+        let options = ViewOptions { width: options.width.min(WIDEST), ..options };
+        Self::of_sections(cluster::sections(status, options), options)
+    }
+
+    fn of_sections(sections: Vec<Section>, options: ViewOptions) -> Self {
         let (lines, may_overflow) = match options.extent {
             Extent::Screen(lines) => (lines, false),
             Extent::Pipe(lines) => (lines, true),
@@ -93,6 +106,15 @@ impl ViewOptions {
     /// Where the gutter begins.
     fn margin(self) -> usize {
         self.width - self.gutter()
+    }
+}
+
+fn colour_of_health(health: Health) -> Color {
+    match health {
+        Health::Ok => Color::Green,
+        Health::Warning => Color::Yellow,
+        Health::Critical => Color::Red,
+        Health::Unknown => Color::Magenta,
     }
 }
 

@@ -5,19 +5,18 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use brokerguard_sdk::human;
 use itertools::Itertools;
 use ratatui::{
-    style::{Color, Style, Stylize},
+    style::{Style, Stylize},
     text::Line,
 };
 
 use super::{
-    Extent, ViewOptions, colour_of,
+    Extent, ViewOptions, colour_of, colour_of_health,
     fit::{Block, Rank, Section},
     text::{with_ellipsis, wrapped},
 };
 use crate::{
     cli::maintenance,
     daemon::Status,
-    engine::Health,
     model::{ActionState, Alert, AlertState, PolicyState, PolicyStatus, Stage},
     remedy,
     series::Timestamp,
@@ -25,8 +24,8 @@ use crate::{
 
 /// On a screen, no text may crowd out the others.
 const LINES_OF_ONE_TEXT: usize = 3;
-const ITEM: [usize; 2] = [2, 4];
-const DETAIL: [usize; 2] = [4, 4];
+pub(super) const ITEM: [usize; 2] = [2, 4];
+pub(super) const DETAIL: [usize; 2] = [4, 4];
 const PLAIN: Style = Style::new();
 
 pub(super) fn before_the_figures(status: &Status, options: ViewOptions) -> Vec<Section> {
@@ -51,12 +50,7 @@ pub(super) fn after_the_figures(status: &Status, options: ViewOptions) -> Vec<Se
 }
 
 fn verdict(status: &Status, options: ViewOptions) -> Section {
-    let colour = match status.health {
-        Health::Ok => Color::Green,
-        Health::Warning => Color::Yellow,
-        Health::Critical => Color::Red,
-        Health::Unknown => Color::Magenta,
-    };
+    let colour = colour_of_health(status.health);
     let word = status.health.to_string().to_uppercase();
     let node = wrapped(&status.broker.node.to_string(), usize::MAX, [2, 2]).concat();
     let first = Line::from(vec![word.fg(colour).bold(), node.into()]);
@@ -114,7 +108,7 @@ fn findings(status: &Status, options: ViewOptions) -> Section {
     list(heading("Findings", &count_words), blocks)
 }
 
-fn title(alert: &Alert, now: Option<Timestamp>) -> String {
+pub(super) fn title(alert: &Alert, now: Option<Timestamp>) -> String {
     let notes = [
         (alert.state == AlertState::Pending).then_some("pending"),
         alert.shadow.then_some("shadow"),
@@ -202,7 +196,7 @@ fn policies(status: &Status, options: ViewOptions) -> Section {
     list(heading, listed.into_iter().enumerate().map(block).collect())
 }
 
-fn rank(index: usize) -> Rank {
+pub(super) fn rank(index: usize) -> Rank {
     match index {
         0 => Rank::FirstProblem,
         1..3 => Rank::MoreProblems,
@@ -211,7 +205,7 @@ fn rank(index: usize) -> Rank {
 }
 
 /// Such as `2 critical, 1 warning`, in the order of their first appearance.
-fn count_words(words: impl Iterator<Item = String>) -> String {
+pub(super) fn count_words(words: impl Iterator<Item = String>) -> String {
     let words = Vec::from_iter(words);
     let counts = words.iter().counts();
     words.iter().unique().map(|word| format!("{} {word}", counts[word])).join(", ")
@@ -221,13 +215,19 @@ pub(super) fn heading(title: &'static str, note: &str) -> Line<'static> {
     Line::from(vec![format!("{title:<12}  ").bold(), note.to_owned().into()])
 }
 
-fn list(heading: Line<'static>, blocks: Vec<Block>) -> Section {
+pub(super) fn list(heading: Line<'static>, blocks: Vec<Block>) -> Section {
     let heading = (!blocks.is_empty()).then_some(heading);
     Section { heading, blocks, beyond: 0, is_essential: true }
 }
 
 impl ViewOptions {
-    fn paragraph(self, rank: Rank, text: &str, indents: [usize; 2], style: Style) -> Block {
+    pub(super) fn paragraph(
+        self,
+        rank: Rank,
+        text: &str,
+        indents: [usize; 2],
+        style: Style,
+    ) -> Block {
         let mut lines = wrapped(text, self.width, indents);
         let is_limited = matches!(self.extent, Extent::Screen(_));
         let cut = if is_limited { lines.len().saturating_sub(LINES_OF_ONE_TEXT) } else { 0 };

@@ -1,7 +1,6 @@
 use super::*;
 use crate::{
     daemon::{Broker, overview::tests::Rounds},
-    engine::Health,
     model::{ActionState, Alert, AlertState, Node, PolicyStatus, Stage},
     series::{Labels, Timestamp},
 };

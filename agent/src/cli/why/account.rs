@@ -260,7 +260,7 @@ fn importance(entry: &Entry) -> u8 {
         EventKind::Log if label("level") != Some("WARN") => 3,
         EventKind::Finding | EventKind::AgentStart | EventKind::AgentStop => 3,
         EventKind::Leader | EventKind::Isr => 2,
-        EventKind::Log | EventKind::Other => 1,
+        EventKind::Log | EventKind::PeerFinding | EventKind::Other => 1,
     }
 }
 

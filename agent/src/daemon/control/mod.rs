@@ -23,6 +23,7 @@ pub(super) use server::Socket;
 use super::{Status, sinks::MAX_RECORDERS};
 use crate::{
     alert::maintenance::{MaintenanceRequest, MaintenanceResult},
+    cluster::ClusterStatus,
     remedy,
     restart::{Answer, Gate},
     series::Labels,
@@ -38,6 +39,7 @@ type Result<T, E = Unanswered> = std::result::Result<T, E>;
 #[serde(tag = "command", rename_all = "kebab-case")]
 enum Request {
     Status,
+    ClusterStatus,
     Check { gate: Gate },
     Metrics { glob: String },
     Maintenance { order: MaintenanceRequest },
@@ -94,6 +96,10 @@ pub fn check(socket: &Path, gate: &Gate) -> Result<Answer> {
 
 pub fn status(socket: &Path) -> Result<Status> {
     ask(socket, &Request::Status)
+}
+
+pub fn cluster_status(socket: &Path) -> Result<ClusterStatus> {
+    ask(socket, &Request::ClusterStatus)
 }
 
 /// The series whose name matches `glob`, exported or not.

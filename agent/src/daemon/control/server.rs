@@ -22,7 +22,7 @@ use tokio::{
 
 use super::{Current, MAX_REQUEST, Refusal, Request, TIMEOUT, encode, peer};
 use crate::{
-    daemon::{Shared, Status, reload::Trigger},
+    daemon::{Shared, Status, cluster, reload::Trigger},
     model::Glob,
     remedy, restart,
     series::Reading,
@@ -112,6 +112,7 @@ async fn answer(mut stream: UnixStream, mut started: Started) -> io::Result<()> 
             status.maintenance = shared.alerts.maintenance().filter(|it| now < it.silenced_until);
             encode(Ok(status))
         }
+        Ok(Request::ClusterStatus) => encode(Ok(cluster::status(&shared).await)),
         Ok(Request::Check { gate }) => {
             let config = shared.last_round().config.clone();
             spawn_blocking(move || encode(Ok(restart::ask(&config, &gate)))).await?

@@ -18,11 +18,11 @@ pub(super) use node_file::NodeFile;
 pub(super) use prometheus::PrometheusSink;
 pub(super) use recorders::{MAX_RECORDERS, Recorders};
 
-use super::{Setup, actions::ReconcilerHandle};
+use super::{Setup, actions::ReconcilerHandle, cluster::ClusterSink};
 use crate::{
     config::{self, Config},
     engine::Outcome,
-    model::{DataSource, Maintenance, SelfReport, Snapshot},
+    model::{DataSource, Event, Maintenance, SelfReport, Snapshot},
     recording::{Frame, RoundStatus},
     series::{Reading, Store},
 };
@@ -37,6 +37,8 @@ pub(super) struct Round<'a> {
     /// The latest one, even if it has ended.
     pub maintenance: Option<Maintenance>,
     pub outcome: &'a Outcome,
+    /// The other nodes' findings that started or ended. They are only recorded.
+    pub peer_events: &'a [Event],
     /// Every series, with this round's values.
     pub store: &'a Store,
 }
@@ -59,7 +61,7 @@ impl Round<'_> {
             number: self.number,
             interval: self.config.interval,
             snapshot,
-            events: self.outcome.events.clone(),
+            events: [&self.outcome.events, self.peer_events].concat(),
             status: Some(RoundStatus::new(self.outcome, maintenance, warnings)),
             thinned: Vec::new(),
         }
@@ -98,6 +100,8 @@ pub(super) trait Sink {
 pub(super) struct Sinks {
     pub actions: Arc<ReconcilerHandle>,
     pub alerts: AlertSink,
+    /// It comes after `alerts`, whose claims of this round it publishes.
+    pub cluster: ClusterSink,
     pub export: ExportSink,
     pub history: HistorySink,
     pub node_file: NodeFile,
@@ -108,8 +112,8 @@ pub(super) struct Sinks {
 
 impl Sinks {
     /// The most urgent come first.
-    pub(super) fn all(&mut self) -> [&mut dyn Sink; 8] {
-        let Self { actions, alerts, export, history, node_file, prometheus, recorders, log } = self;
-        [actions, alerts, export, history, node_file, prometheus, recorders, log]
+    pub(super) fn all(&mut self) -> [&mut dyn Sink; 9] {
+        let Self { actions, alerts, cluster, export, history, node_file, prometheus, recorders, log } = self;
+        [actions, alerts, cluster, export, history, node_file, prometheus, recorders, log]
     }
 }

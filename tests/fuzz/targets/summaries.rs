@@ -1,0 +1,2 @@
+#![no_main]
+brokerguard_fuzz::target!(brokerguard::cluster::fuzz);

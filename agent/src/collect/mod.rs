@@ -106,6 +106,10 @@ impl Collector {
         self.process.as_ref()?.next_look()
     }
 
+    pub fn client(&self) -> Option<&Client> {
+        self.listener.as_ref().map(|listener| &listener.client)
+    }
+
     pub fn reconfigure(&mut self, config: &Config, catalog: Catalog) {
         self.jmx.reconfigure(&config.jmx, &catalog);
         if self.config.kafka != config.kafka {

@@ -100,7 +100,7 @@ impl Rounds {
     }
 
     fn round(&mut self, number: u64) {
-        self.sinks.cluster.begin_round();
+        self.sinks.cluster.begin_round(self.collector.client());
         let mut plan = self.engine.plan();
         plan.0.extend(self.sinks.recorders.demands());
         let mut snapshot = self.collector.collect(&plan, self.shared.clock.now());

@@ -18,7 +18,9 @@ use super::{
 };
 use crate::{
     cluster::{Figures, Own, OwnRound, PeerEvents},
-    config, locked,
+    config,
+    kafka::Client,
+    locked,
     model::{
         ClusterView, DataSource, Event, SelfReport, Snapshot, SourceHealth, StopLease, Summary,
     },
@@ -79,7 +81,8 @@ impl ClusterSink {
     }
 
     /// The read runs while the round collects, and is usually the first to end.
-    pub(super) fn begin_round(&self) {
+    pub(super) fn begin_round(&self, collector: Option<&Client>) {
+        *locked(&self.handle.surveys.collector) = collector.cloned();
         if let Some(task) = self.handle.task() {
             task.read();
         }

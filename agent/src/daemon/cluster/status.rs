@@ -1,6 +1,9 @@
 //! Answers `status --cluster`. However many ask, and however often, Kafka is asked seldom.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::{sync::watch, time::timeout};
 
@@ -30,6 +33,8 @@ const OVERDUE: Duration = Duration::from_secs(30);
 pub(super) struct Surveys {
     /// Whoever holds the lock is asking Kafka.
     client: Arc<tokio::sync::Mutex<Option<(config::Kafka, Client)>>>,
+    /// It knows the other brokers, for a first survey while this host's is down.
+    pub collector: Mutex<Option<Client>>,
     latest: watch::Sender<Option<Arc<Taken>>>,
 }
 
@@ -148,6 +153,8 @@ impl Surveys {
                     Some((earlier, client)) if earlier == kafka => client,
                     _ => task::client(&kafka, &state_dir).await,
                 };
+                let peers = locked(&surveys.collector).as_ref().map(Client::peers);
+                client.remember_peers(&peers.unwrap_or_default());
                 let result =
                     Survey::take(&client, with_partitions).await.map_err(|it| it.to_string());
                 let partitions = result.as_ref().map_or(0, |survey| survey.partitions) as u32;

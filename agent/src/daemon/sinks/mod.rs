@@ -113,7 +113,17 @@ pub(super) struct Sinks {
 impl Sinks {
     /// The most urgent come first.
     pub(super) fn all(&mut self) -> [&mut dyn Sink; 9] {
-        let Self { actions, alerts, cluster, export, history, node_file, prometheus, recorders, log } = self;
+        let Self {
+            actions,
+            alerts,
+            cluster,
+            export,
+            history,
+            node_file,
+            prometheus,
+            recorders,
+            log,
+        } = self;
         [actions, alerts, cluster, export, history, node_file, prometheus, recorders, log]
     }
 }

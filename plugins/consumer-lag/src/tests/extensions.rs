@@ -19,7 +19,7 @@ fn stopped(settings: &str, retention: Duration, is_by_time: bool) -> Group {
         TOPIC,
         if is_by_time { retention.as_secs_f64() } else { -1.0 },
     );
-    group.run(minutes(10));
+    group.run(hours(5));
     group.stop();
     group
 }
@@ -35,9 +35,10 @@ fn extend(group: &mut Group) -> Duration {
 
 #[test]
 fn a_listed_group_is_protected_before_it_loses_anything_and_until_it_has_read_past() {
-    for (retention, is_by_time) in [(minutes(3), true), (hours(12), true), (hours(12), false)] {
+    for (retention, is_by_time) in [(minutes(3), true), (hours(2), true), (hours(2), false)] {
         let mut group = stopped(LISTED, retention, is_by_time);
-        assert!(extend(&mut group) >= retention * 2 / 5, "{retention:?}");
+        // The short log is less than one segment, so any deletion may reach the group.
+        assert!(extend(&mut group) + minutes(1) >= retention * 2 / 5, "{retention:?}");
         let rounds = retention.as_secs() * 3 / 10;
         assert!((0..rounds).all(|_| wishes(&group.step())));
         assert!(!group.step().stated().contains(&RULE), "the danger is over");

@@ -53,7 +53,8 @@ impl Figure {
 }
 
 const GROUP: &[&str] = &["group", "topic"];
-const SLOW: &[&str] = &["request-latency", "latency-tail", "handlers-saturated", "broker-stuck"];
+const SLOW: &[&str] =
+    &["request-latency", "latency-tail", "handlers-saturated", "broker-stuck", "broker-slow"];
 
 /// Every report shows these for its whole period. The first two also open each incident.
 #[rustfmt::skip]
@@ -75,7 +76,7 @@ pub(super) static USUAL: [Figure; 12] = [
     figure("Heap used, old generation", Unit::Share, Formula::OldHeap)
         .explains(&["heap-exhaustion", "producer-ids-growing", "broker-down"]),
     figure("Time in GC pauses", Unit::Share, Formula::GcPauses)
-        .explains(&["heap-exhaustion", "request-latency", "latency-tail", "broker-stuck"]),
+        .explains(&["heap-exhaustion", "request-latency", "latency-tail", "broker-stuck", "broker-slow"]),
     figure("File descriptors used", Unit::Share,
         Formula::Share { used: all("jvm.file_descriptor.count"), limit: all("jvm.file_descriptor.limit") })
         .explains(&["descriptors-exhaustion", "connection-storm", "broker-down"]),
@@ -115,6 +116,9 @@ pub(super) static SPECIAL: &[Figure] = &[
     figure("Network threads busy", Unit::Share, Formula::Busy(all("kafka.listener.idle")))
         .explains(&["network-saturated", "accept-overflow"]).by(&["listener"]),
     highest("Disk busy, busiest log dir", Unit::Share, all("kafka.log_dir.disk.io_time")).explains(SLOW),
+    highest("Time for the JVM to answer", Unit::Seconds, all("jvm.answer.time")).explains(&["broker-slow"]),
+    sum("Bytes read from disk", Unit::BytesPerSecond, all("kafka.disk.read")).explains(&["broker-slow"]),
+    sum("TCP segments sent again", Unit::PerSecond, all("system.tcp.segments.retransmitted")).explains(&["broker-slow"]),
     sum("Connections dropped by the kernel", Unit::PerSecond, all("kafka.listener.accept.dropped"))
         .explains(&["accept-overflow"]),
     highest("Network link used", Unit::Share, all("system.network.bandwidth.utilization"))

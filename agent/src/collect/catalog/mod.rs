@@ -26,6 +26,7 @@ const FILES: &[&str] = &[
     include_str!("capacity.toml"),
     include_str!("host.toml"),
     include_str!("system.toml"),
+    include_str!("slowness.toml"),
     include_str!("groups.toml"),
     include_str!("jvm.toml"),
     include_str!("resources.toml"),

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 
 use super::{
     cgroup::Cgroup, disk_load::DiskLoad, kernel::Kernel, listeners::Listeners,
-    log_dir_space::SEARCH_INTERVAL, mounts, tcp::Tcp,
+    log_dir_space::SEARCH_INTERVAL, mounts, packets::Packets, scheduler::Scheduler, tcp::Tcp,
 };
 use crate::{
     collect::{Round, SourceOutput},
@@ -26,7 +26,9 @@ pub(in crate::collect) struct HostEvidence {
     kernel: Kernel,
     disks: DiskLoad,
     cgroup: Cgroup,
+    scheduler: Scheduler,
     tcp: Tcp,
+    packets: Packets,
     pub listeners: Listeners,
 }
 
@@ -42,11 +44,14 @@ impl HostEvidence {
         let process = self.process.find(round, proc);
         let mut output = self.kernel.read(round, proc).merge(self.disks.read(round));
         output = output.merge(self.listeners.read(round, process, client, interval, runtime));
+        output = output.merge(self.scheduler.read(round, proc, process));
         if let Some(process) = process {
             output = output.merge(self.cgroup.read(round, process));
-            output = output.merge(self.tcp.read(round, process));
-        } else if self.listeners.are_in_own_namespace() {
-            output = output.merge(self.tcp.read(round, &proc.join("self")));
+        }
+        let own = self.listeners.are_in_own_namespace().then(|| proc.join("self"));
+        if let Some(in_namespace) = process.or(own.as_deref()) {
+            output = output.merge(self.tcp.read(round, in_namespace));
+            output = output.merge(self.packets.read(round, in_namespace));
         }
         output
     }

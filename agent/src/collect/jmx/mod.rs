@@ -33,7 +33,7 @@ pub use one_shot::OneShotSession;
 use pending::PendingConnection;
 use scrape::Scrape;
 
-use super::{Round, catalog::Catalog, source_health::UnreadableCause};
+use super::{Round, catalog::Catalog, host::AnswerTimer, source_health::UnreadableCause};
 use crate::{
     backoff::Backoff,
     config,
@@ -104,8 +104,12 @@ impl JmxSource {
             binding.follow_requests(round.wanted);
         }
         self.reader.start_round(round.deadlines.allowance);
-        let connection = self.reuse_or_connect(round)?;
-        self.run(connection, round, |scrape| scrape.read_wanted())
+        let timer = self.connection.is_some().then(AnswerTimer::start);
+        let connection = self.reuse_or_connect(round);
+        if let Some(timer) = timer {
+            timer.stop(round);
+        }
+        self.run(connection?, round, |scrape| scrape.read_wanted())
     }
 
     /// Call it after the listener's readings have been added to `round`.

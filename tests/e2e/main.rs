@@ -40,6 +40,7 @@ mod rescue;
 mod sandbox;
 mod service;
 mod setup;
+mod slow;
 mod tiered_storage;
 mod view;
 mod why;

@@ -3,7 +3,7 @@
 
 use brokerguard_sdk::prelude::*;
 
-use crate::Saturation;
+use crate::{Saturation, slow};
 
 pub(crate) const DROPPED: &str = "kafka.listener.accept.dropped";
 pub(crate) const LIMIT: &str = "kafka.listener.accept.limit";
@@ -34,7 +34,7 @@ pub(crate) fn judge(policy: &Saturation, round: &Round) -> Judged {
     // A socket also drops packets for other reasons. If no queue overflowed, these are such drops.
     if !overflowing.is_empty() && round.query(OVERFLOWS).increase().answer().sum() != Some(0.0) {
         let sentences = Vec::from_iter(overflowing.iter().map(|it| sentence(round, it)));
-        round.report(Finding::new(sentences.join(". ")).advice(ADVICE));
+        slow::report_symptom(round, Finding::new(sentences.join(". ")).advice(ADVICE));
     } else if firing && listeners.is_empty() {
         round.withdraw([]);
     } else if firing && listeners.iter().any(|listener| listener.span < round.window()) {

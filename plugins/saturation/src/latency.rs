@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use brokerguard_sdk::prelude::*;
 
-use crate::{PHASES, REQUESTS, Saturation, has_history, millis, threads::HANDLERS};
+use crate::{
+    PHASES, REQUESTS, Saturation, has_history, millis,
+    slow::{self, Peers},
+    threads::HANDLERS,
+};
 
 const PRODUCE_FIRED: &str = "produce fired";
 
@@ -32,7 +36,7 @@ const ALL_PHASES: [Phase; 6] = [
         label: "remote",
         cause: "followers",
         spent: "waiting for followers",
-        advice: "A follower, or the network to it, is slow. Find the broker whose kafka.max.lag is high, and check its disks. If they are healthy, raise its num.replica.fetchers.",
+        advice: "A follower, or the network to it, is slow. Look for broker-slow on the other brokers, and then for one whose kafka.max.lag is high. If its disks and its link are healthy, raise its num.replica.fetchers.",
     },
     Phase {
         label: "throttle",
@@ -91,7 +95,7 @@ pub(crate) fn judge(policy: &Saturation, round: &Round) -> Judged {
         if time > policy.latency_limit.as_secs_f64()
             || (risen && time > policy.latency_floor.as_secs_f64())
         {
-            round.report(finding(requests, time, before, &phases));
+            report(round, finding(requests, time, before, &phases));
         } else if all_phases_are_known {
             let weight = round.interval().div_duration_f64(*policy.latency_memory).min(1.0);
             usual.insert(kind.into(), before.map_or(time, |usual| usual + (time - usual) * weight));
@@ -99,6 +103,21 @@ pub(crate) fn judge(policy: &Saturation, round: &Round) -> Judged {
     }
     round.remember("usual", &usual);
     Ok(())
+}
+
+fn report(round: &Round, mut finding: Finding) {
+    match finding.cause.as_deref() {
+        // A slow broker does not explain a quota.
+        Some("throttle") => return round.report(finding),
+        Some("followers") => {
+            let slow = Peers::read(round).slow;
+            if !slow.is_empty() {
+                finding.summary += &format!(". These brokers are slow: {}", human::list(slow, 5));
+            }
+        }
+        _ => {}
+    }
+    slow::report_symptom(round, finding);
 }
 
 /// Only completed requests have a time. If none completes for a window and the handlers are free,

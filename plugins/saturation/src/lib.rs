@@ -3,6 +3,7 @@
 mod accept;
 mod latency;
 mod shedding;
+mod slow;
 mod stalls;
 mod tail;
 mod threads;
@@ -26,6 +27,9 @@ struct Saturation {
     latency_limit: Period,
     latency_memory: Period,
     min_request_rate: f64,
+    stall_floor: Period,
+    slow_critical: Period,
+    warm_up: Period,
     tail_floor: Period,
     tail_stalls: u32,
     accept_drops: u32,
@@ -48,6 +52,9 @@ impl Default for Saturation {
             latency_limit: Period(seconds(1)),
             latency_memory: Period(hours(6)),
             min_request_rate: 1.0,
+            stall_floor: Period(std::time::Duration::from_millis(400)),
+            slow_critical: Period(seconds(10)),
+            warm_up: Period(minutes(1)),
             tail_floor: Period(std::time::Duration::from_millis(250)),
             tail_stalls: 3,
             accept_drops: 10,
@@ -65,6 +72,8 @@ impl Policy for Saturation {
         shedding::describe(policy);
         tail::describe(policy);
         accept::describe(policy);
+        // It runs first, so that the other rules can fold their findings into it.
+        slow::describe(policy);
         let mut rule = |name: &str, judge, summary: &str| {
             let runbook = format!("docs/policies/saturation.md#{name}");
             policy.rule(name, judge).summary(summary).runbook(runbook).never_muted();
@@ -90,6 +99,8 @@ impl Policy for Saturation {
             require(share > 0.0 && share <= 1.0, key, "must be above 0, and 1 at most")?;
         }
         require(self.shed_step <= self.shed_share, "shed_step", "must not be above shed_share")?;
+        require(!self.stall_floor.is_zero(), "stall_floor", "must be above 0")?;
+        require(!self.slow_critical.is_zero(), "slow_critical", "must be above 0")?;
         require(!self.tail_floor.is_zero(), "tail_floor", "must be above 0")?;
         require(self.tail_stalls >= 2, "tail_stalls", "must be 2 or more: a start makes one")?;
         require(self.accept_drops > 0, "accept_drops", "must be 1 or more")?;

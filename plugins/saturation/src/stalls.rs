@@ -48,10 +48,15 @@ impl Interval {
 /// Returns the intervals of the window, oldest first. It leaves out those that span a restart of
 /// the broker or a time without readings.
 pub(crate) fn intervals(round: &Round) -> Result<Vec<Interval>, Unknown> {
+    intervals_of(round, [COUNT, MEAN, DEVIATION])
+}
+
+/// Does the same for the count, the mean and the deviation of another phase.
+pub(crate) fn intervals_of(round: &Round, names: [&str; 3]) -> Result<Vec<Interval>, Unknown> {
     let points = |name| -> Result<Vec<Point>, Unknown> {
         Ok(round.query(name).points().rows()?.pop().map(|row| row.points).unwrap_or_default())
     };
-    let (counts, means, deviations) = (points(COUNT)?, points(MEAN)?, points(DEVIATION)?);
+    let (counts, means, deviations) = (points(names[0])?, points(names[1])?, points(names[2])?);
     let totals = Vec::from_iter(counts.iter().filter_map(|&Point { at, value: requests }| {
         let (mean, deviation) = (value_at(&means, at)?, value_at(&deviations, at)?);
         let squares = deviation * deviation * (requests - 1.0) + mean * mean * requests;

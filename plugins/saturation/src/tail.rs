@@ -5,7 +5,7 @@ use std::time::Duration;
 use brokerguard_sdk::prelude::*;
 
 use crate::{
-    Saturation, latency, millis,
+    Saturation, latency, millis, slow,
     stalls::{self, Interval},
     threads::{self, GC, HANDLERS},
 };
@@ -42,9 +42,9 @@ pub(crate) fn judge(policy: &Saturation, round: &Round) -> Judged {
         if stalls.is_empty() {
             return judge_without_stalls(policy, round, requests, covered);
         }
-        round.report(finding(round, &stalls, &intervals, covered));
+        slow::report_symptom(round, finding(round, &stalls, &intervals, covered));
     } else if has_traffic && recur(policy, round, &stalls) {
-        round.report(finding(round, &stalls, &intervals, covered));
+        slow::report_symptom(round, finding(round, &stalls, &intervals, covered));
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use brokerguard_sdk::prelude::*;
 use crate::{
     PHASES, REQUESTS, Saturation, has_history, millis,
     shedding::{self, Load},
+    slow,
 };
 
 pub(crate) const HANDLERS: &str = "kafka.request_handler.idle";
@@ -20,14 +21,14 @@ pub(crate) fn handlers(policy: &Saturation, round: &Round) -> Judged {
     let mut overload = None;
     for pool in saturated(policy, round, HANDLERS, policy.handler_idle)? {
         let (mut finding, load) = diagnose(policy, round, pool.value);
-        overload = if round.is_firing(&pool.labels) { load } else { None };
         let idleness = idleness(round, &pool);
         finding.summary = format!("The request handlers {idleness}. {}", finding.summary);
         // More threads do not help while the JVM is paused.
         if finding.cause.as_deref() != Some("gc-pauses") {
             finding.advice += &format!(" {}", more_threads(round, "num.io.threads"));
         }
-        round.report(finding);
+        let is_folded = slow::report_symptom(round, finding);
+        overload = if is_folded || round.is_firing(&pool.labels) { load } else { None };
     }
     shedding::steer(policy, round, overload);
     Ok(())
@@ -42,7 +43,7 @@ pub(crate) fn network(policy: &Saturation, round: &Round) -> Judged {
             "These threads do the TLS work and send fetched data. Look for clients that reconnect often or read old data. {}",
             more_threads(round, &key)
         );
-        round.report(Finding::new(summary).labels(&pool.labels).advice(advice));
+        slow::report_symptom(round, Finding::new(summary).labels(&pool.labels).advice(advice));
     }
     Ok(())
 }

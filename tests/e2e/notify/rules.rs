@@ -26,6 +26,7 @@ fn maintenance_mutes_only_the_rules_that_a_restart_sets_off() {
     let expected = [
         "at-min-isr",
         "broker-down",
+        "broker-slow",
         "broker-stuck",
         "controller",
         "leader-skew",

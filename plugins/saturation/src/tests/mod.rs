@@ -2,6 +2,7 @@ mod accept;
 mod evidence;
 mod month;
 mod shedding;
+mod slow;
 mod tail;
 
 use brokerguard_sdk::testing::{Bench, Outcome};

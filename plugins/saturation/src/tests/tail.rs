@@ -24,9 +24,15 @@ impl Histogram {
     }
 
     pub(super) fn show(&self, broker: &mut Broker) {
+        self.show_as(broker, [COUNT, MEAN, DEVIATION]);
+    }
+
+    pub(super) fn show_as(&self, broker: &mut Broker, names: [&str; 3]) {
         let mean = self.time / self.count;
         let variance = (self.squares - self.time * mean).max(0.0) / (self.count - 1.0);
-        broker.set(COUNT, [], self.count).set(MEAN, [], mean).set(DEVIATION, [], variance.sqrt());
+        for (name, value) in names.into_iter().zip([self.count, mean, variance.sqrt()]) {
+            broker.set(name, [], value);
+        }
     }
 }
 

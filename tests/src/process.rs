@@ -1,12 +1,13 @@
 //! Child processes that cannot outlive this one.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Output, Stdio},
-    sync::{Arc, LazyLock, Mutex, mpsc},
+    sync::{Arc, Mutex, mpsc},
     thread,
 };
 
@@ -192,9 +193,11 @@ pub fn errors(output: &Output) -> String {
 }
 
 /// The kernel kills a child when the *thread* that spawned it ends, so one thread spawns them all.
+/// A child joins that thread's network namespace, so each namespace has its own.
 fn spawn(mut command: Command) -> Child {
     type Request = (Command, mpsc::Sender<io::Result<Child>>);
-    static SPAWNER: LazyLock<mpsc::Sender<Request>> = LazyLock::new(|| {
+    static SPAWNERS: Mutex<BTreeMap<PathBuf, mpsc::Sender<Request>>> = Mutex::new(BTreeMap::new());
+    let start = || {
         let (sender, requests) = mpsc::channel::<Request>();
         thread::spawn(move || {
             for (mut command, reply) in requests {
@@ -202,10 +205,12 @@ fn spawn(mut command: Command) -> Child {
             }
         });
         sender
-    });
+    };
+    let namespace = fs::read_link("/proc/thread-self/ns/net").unwrap_or_default();
+    let spawner = locked(&SPAWNERS).entry(namespace).or_insert_with(start).clone();
     die_with_this_process(&mut command);
     let (program, (reply, spawned)) = (command.get_program().to_owned(), mpsc::channel());
-    SPAWNER.send((command, reply)).expect("the spawning thread");
+    spawner.send((command, reply)).expect("the spawning thread");
     spawned.recv().expect("the spawning thread").unwrap_or_else(|error| {
         panic!("cannot run {program:?}: {error}; scripts/setup installs what the lab needs")
     })

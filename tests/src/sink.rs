@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::Value;
 
-use crate::{free_port, locked, wait_until};
+use crate::{locked, wait_until};
 
 #[derive(Clone, Debug)]
 pub enum Answer {
@@ -43,8 +43,8 @@ struct State {
 
 impl Sink {
     pub fn start() -> Self {
-        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, free_port()));
-        let listener = TcpListener::bind(address).expect("a port for the sink");
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a port for the sink");
+        let address = listener.local_addr().expect("the sink's address");
         let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         thread::spawn(move || {

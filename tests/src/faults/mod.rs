@@ -5,12 +5,15 @@
 
 mod incidents;
 mod load;
+mod network;
 mod outcome;
 pub mod recording;
 mod replicas;
 mod run;
 mod tiering;
 mod watch;
+
+use std::any::Any;
 
 use brokerguard::model::Alert;
 pub use outcome::{Outcome, heading, score};
@@ -77,6 +80,11 @@ struct Fault {
     alone: bool,
     /// The agent has no `[kafka]`.
     jmx_alone: bool,
+    /// Its suite's config shortens nothing. It has two minutes, and every other node has an agent
+    /// whose notifications count too.
+    default_clocks: bool,
+    /// Its whole suite runs in a new network namespace.
+    own_network: bool,
     /// Why it cannot be caused on this machine, if it cannot.
     obstacle: fn() -> Option<String>,
     /// Sets up the healthy state.
@@ -94,6 +102,8 @@ impl Fault {
         says: "",
         alone: false,
         jmx_alone: false,
+        default_clocks: false,
+        own_network: false,
         obstacle: || None,
         prepare: |_| {},
         inject: |_| {},
@@ -130,6 +140,8 @@ struct Scene<'a> {
     transaction: Option<Transaction>,
     stall: Option<Hang>,
     process: Option<Process>,
+    /// Faults that last until they are dropped.
+    held: Vec<Box<dyn Any>>,
 }
 
 #[cfg(test)]

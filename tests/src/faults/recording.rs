@@ -27,7 +27,8 @@ pub(super) fn save(fault: &Fault, whole: &Path, config: &str, file: &Path) {
         }
         fs::create_dir_all(file.parent().unwrap_or(Path::new(".")))?;
         fs::write(file, bytes)?;
-        Ok(fs::write(file.with_extension("toml"), format!("interval = '1s'\n{config}"))?)
+        let interval = if fault.default_clocks { "" } else { "interval = '1s'\n" };
+        Ok(fs::write(file.with_extension("toml"), format!("{interval}{config}"))?)
     };
     write().unwrap_or_else(|error| panic!("cannot save {}: {error}", file.display()));
     check(file);

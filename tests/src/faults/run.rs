@@ -9,12 +9,15 @@ use std::{
 };
 
 use super::{
-    Fault, List, Outcome, Scene, Suite,
+    Fault, List, Outcome, Scene, Suite, network,
     outcome::{Ending, Trial},
     recording,
     watch::Watch,
 };
 use crate::{Cluster, PATIENCE, locked};
+
+/// This is how long a finding may take at the default clocks.
+const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Plan {
     pub list: List,
@@ -41,11 +44,13 @@ impl Plan {
     pub fn run(&self, show: impl Fn(&Outcome) + Sync) -> Vec<Outcome> {
         let outcomes = Mutex::new(Vec::new());
         let run = |(suite, version): (&Suite, &String)| {
-            self.run_suite(suite, version, &|fault, trial| {
+            let report = |fault: &Fault, trial| {
                 let outcome = Outcome::new(fault, version, trial);
                 show(&outcome);
                 locked(&outcomes).push(outcome);
-            });
+            };
+            // A thread that has entered a network namespace must run no later suite.
+            thread::scope(|scope| _ = scope.spawn(|| self.run_suite(suite, version, &report)));
         };
         let mut suites = self.list.suites();
         for Suite { faults, .. } in &mut suites {
@@ -74,7 +79,16 @@ impl Plan {
         if faults.is_empty() {
             return;
         }
-        let cluster = match attempt(|| (suite.cluster)(Cluster::builder(version)).start()) {
+        let start = || {
+            // This may download Kafka, so it comes first.
+            let cluster = (suite.cluster)(Cluster::builder(version)).stopped();
+            if faults.iter().any(|fault| fault.own_network) {
+                network::enter_new_namespace();
+            }
+            cluster.start();
+            cluster
+        };
+        let cluster = match attempt(start) {
             Ok(cluster) => cluster,
             Err(why) => return faults.iter().for_each(|it| report(it, Trial::Broken(why.clone()))),
         };
@@ -112,8 +126,8 @@ struct Wave<'a> {
 
 impl Wave<'_> {
     fn run(&self, fault: &Fault, report: Report) {
-        let (node, records) = (self.cluster.node(1), self.plan.record.is_some());
-        let start = || Watch::start(node, &self.suite.config, fault.jmx_alone, records);
+        let records = self.plan.record.is_some();
+        let start = || Watch::start(self.cluster, &self.suite.config, fault, records);
         let watch = match attempt(|| self.watches[usize::from(fault.jmx_alone)].get_or_init(start))
         {
             Ok(watch) => watch,
@@ -127,6 +141,7 @@ impl Wave<'_> {
             transaction: None,
             stall: None,
             process: None,
+            held: Vec::new(),
         };
         let trial = attempt(|| self.carry_out(fault, watch, &mut scene));
         report(fault, trial.unwrap_or_else(Trial::Broken));
@@ -138,15 +153,16 @@ impl Wave<'_> {
 
     fn carry_out(&self, fault: &Fault, watch: &Watch, scene: &mut Scene) -> Trial {
         let Plan { list, limit, record, .. } = self.plan;
+        let limit = if fault.default_clocks { DEFAULT_LIMIT } else { *limit };
         (fault.prepare)(scene);
         if *list == List::Incidents {
             watch.check_not_found_yet(fault);
         }
         (fault.inject)(scene);
-        let seen = watch.wait_for_finding(fault, *limit);
+        let seen = watch.wait_for_finding(fault, limit);
         if *list == List::Faults {
             (fault.heal)(scene);
-            let resolved = watch.wait_for_recovery(fault, *limit) && !seen.found.is_empty();
+            let resolved = watch.wait_for_recovery(fault, limit) && !seen.found.is_empty();
             return Trial::Done(seen, Ending::Resolved(resolved));
         }
         let sent = watch.wait_for_notifications(|alert| fault.answers_for(alert, self.faults));

@@ -12,27 +12,33 @@ use super::{
     Fault,
     outcome::{Seen, described, spelled},
 };
-use crate::{Agent, Node, Process, Sink};
+use crate::{Agent, Cluster, Process, Sink};
 
 const WEBHOOK: &str = "/findings";
 const RECORDING: &str = "whole.rec";
-/// An incident goes on for this long after its finding, so that its symptoms can notify too.
-const AFTERMATH: Duration = Duration::from_secs(10);
+/// An incident goes on for this many rounds after its finding, so that its symptoms can notify too.
+const AFTERMATH: u32 = 10;
 /// The agent holds a message back for up to 18 rounds.
-const DELIVERY: Duration = Duration::from_secs(30);
+const DELIVERY: u32 = 30;
 
 pub(super) struct Watch {
     _recorder: Option<Process>,
     pub agent: Agent,
+    /// The agents of the other nodes.
+    others: Vec<Agent>,
+    interval: Duration,
     sink: Sink,
 }
 
 impl Watch {
-    pub(super) fn start(node: &Node, config: &str, jmx_alone: bool, records: bool) -> Self {
+    pub(super) fn start(cluster: &Cluster, config: &str, fault: &Fault, records: bool) -> Self {
         let sink = Sink::start();
         let config = format!("{config}\n[[route]]\nwebhook_url = '{}'", sink.url(WEBHOOK));
-        let start = if jmx_alone { Agent::with_jmx_alone } else { Agent::beside };
-        let agent = start(node, &config);
+        let start = if fault.jmx_alone { Agent::with_jmx_alone } else { Agent::beside };
+        let others = cluster.nodes()[1..].iter().filter(|_| fault.default_clocks);
+        let others = others.map(|node| start(node, &config)).collect();
+        let agent = start(cluster.node(1), &config);
+        let interval = Duration::from_secs(if fault.default_clocks { 10 } else { 1 });
         let recorder = records.then(|| {
             let file = agent.folder().join(RECORDING).display().to_string();
             let command = agent.command(&["record", "--out", &file]);
@@ -40,7 +46,7 @@ impl Watch {
             recorder.wait_for_log("recording from the next round");
             recorder
         });
-        Self { _recorder: recorder, agent, sink }
+        Self { _recorder: recorder, agent, others, interval, sink }
     }
 
     pub(super) fn recording(&self) -> PathBuf {
@@ -88,12 +94,13 @@ impl Watch {
                 });
             Vec::from_iter(findings.filter(&count))
         };
-        thread::sleep(AFTERMATH);
-        let mut due = self.agent.status().findings;
+        thread::sleep(self.interval * AFTERMATH);
+        let agents = self.others.iter().chain([&self.agent]);
+        let mut due = Vec::from_iter(agents.flat_map(|agent| agent.status().findings));
         due.retain(|alert| {
             alert.should_notify() && alert.severity > Severity::Info && count(alert)
         });
-        comes_true(DELIVERY, || {
+        comes_true(self.interval * DELIVERY, || {
             let received = received();
             due.iter().all(|due| {
                 received

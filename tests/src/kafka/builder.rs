@@ -32,6 +32,7 @@ pub struct ClusterBuilder {
     pub(super) jmx: JmxSetup,
     pub(super) log_dirs: usize,
     pub(super) small_disks: Vec<(u32, u32)>,
+    pub(super) loop_disks: Vec<(u32, u32)>,
     pub(super) application_log_megabytes: Option<u32>,
     pub(super) listeners: Vec<(String, String)>,
     /// A node, its listener, and the address that clients are given for it.
@@ -53,6 +54,7 @@ impl ClusterBuilder {
             jmx: JmxSetup::default(),
             log_dirs: 1,
             small_disks: Vec::new(),
+            loop_disks: Vec::new(),
             application_log_megabytes: None,
             listeners: Vec::new(),
             advertised: Vec::new(),
@@ -94,6 +96,12 @@ impl ClusterBuilder {
     /// Puts the first log dir of `node` on a file system of its own, which outlasts restarts.
     pub fn small_disk(mut self, node: u32, megabytes: u32) -> Self {
         self.small_disks.push((node, megabytes));
+        self
+    }
+
+    /// Does the same on a block device, whose speed can be limited. It needs root.
+    pub fn loop_disk(mut self, node: u32, megabytes: u32) -> Self {
+        self.loop_disks.push((node, megabytes));
         self
     }
 

@@ -4,6 +4,7 @@ mod builder;
 mod cluster;
 mod disk;
 mod hanging;
+pub(crate) mod loop_disk;
 mod node;
 mod properties;
 mod release;

@@ -13,6 +13,7 @@ use super::{
     ClusterBuilder, Release, Role,
     disk::{self, SmallDisk},
     hanging,
+    loop_disk::{DiskLimit, Limit, LoopDisk},
     release::STARTED,
 };
 use crate::{JmxPort, Process, Scratch, Signal, free_port, locked, run, wait_for};
@@ -36,6 +37,7 @@ pub struct Node {
     ready_line: String,
     process: Mutex<Option<Arc<Process>>>,
     _small_disk: Option<SmallDisk>,
+    loop_disk: Option<LoopDisk>,
     folder: Scratch,
 }
 
@@ -51,6 +53,11 @@ impl Node {
                 log_dirs[0] = disk.path.clone();
                 disk
             });
+        let loop_disk = plan.loop_disks.iter().find(|&&(node, _)| node == id).map(|&(_, size)| {
+            let disk = LoopDisk::mount(&log_dirs[0], size);
+            log_dirs[0] = disk.path.clone();
+            disk
+        });
         let mut listeners = Vec::new();
         if role.is_broker() {
             listeners.push(PLAINTEXT);
@@ -75,6 +82,7 @@ impl Node {
             },
             process: Mutex::default(),
             _small_disk: small_disk,
+            loop_disk,
             folder,
         }
     }
@@ -180,6 +188,12 @@ impl Node {
     pub fn stall_writes(&self) -> hanging::Hang {
         assert!(self.preload.is_some(), "build the cluster with hanging_disks");
         hanging::Hang::begin(self.folder.join(STALL_MARKER))
+    }
+
+    /// Its first log dir's disk is this slow, until the result is dropped.
+    pub(crate) fn limit_disk(&self, limit: Limit) -> DiskLimit {
+        let disk = self.loop_disk.as_ref().expect("a cluster with a loop_disk");
+        disk.limit(self.process().pid(), limit)
     }
 
     /// The stack of each request handler that is inside a request, by the thread's name.

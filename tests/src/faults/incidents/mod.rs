@@ -3,6 +3,7 @@
 mod clients;
 mod logs;
 mod resources;
+mod slow;
 
 use std::process::Command;
 
@@ -24,6 +25,10 @@ window = '1h'
 /// The longest come first, so that the clusters which run at once end at about the same time.
 pub(super) fn suites() -> Vec<Suite> {
     vec![
+        slow::cold_reads(),
+        slow::network(),
+        slow::disk(),
+        slow::stalls(),
         lost_replicas(),
         resources::limits(),
         side_by_side(),

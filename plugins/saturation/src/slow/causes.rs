@@ -5,7 +5,7 @@ use std::time::Duration;
 use brokerguard_sdk::{Query, prelude::*};
 use serde::{Deserialize, Serialize};
 
-use super::signs::Sign;
+use super::{UPTIME, signs::Sign};
 use crate::{
     PHASES, REQUESTS, Saturation, millis,
     shedding::{FOLLOWED as REPLICATION, INTAKE as TRAFFIC},
@@ -40,6 +40,7 @@ const STOLEN_SHARE: f64 = 0.2;
 const STARVED_THREADS: f64 = 3.0;
 const RESENT_SHARE: f64 = 0.02;
 const DROPPED_SHARE: f64 = 0.01;
+const FAR_BEHIND: f64 = 1_000.0;
 /// Waiting for this share of the time is enough to explain a delay.
 const MUCH_WAITING: f64 = 0.25;
 
@@ -177,11 +178,13 @@ impl Parts<'_> {
         self.query(THREADS_WAITING, []).mean().answer().sum()
     }
 
-    /// Whether its own replicas are far behind, and gain fast enough to arrive within hours.
+    /// Whether it has restarted in the last hour, and its replicas are far behind but gaining.
     fn is_catching_up(&self) -> bool {
-        let lag = self.round.query(MAX_LAG).answer().sum().unwrap_or_default();
-        let trend = self.query(MAX_LAG, []).trend().answer().sum().unwrap_or_default();
-        lag >= 1_000.0 && -trend * hours(6).as_secs_f64() >= lag
+        let latest = |name| self.round.query(name).answer().sum();
+        let change = self.round.query(MAX_LAG).over(self.round.interval() * 3 / 2).increase();
+        latest(UPTIME).is_some_and(|uptime| uptime < hours(1).as_secs_f64())
+            && latest(MAX_LAG).is_some_and(|lag| lag >= FAR_BEHIND)
+            && change.answer().sum().is_some_and(|change| change < 0.0)
     }
 
     /// Whether a follower that is out of sync takes far more than the producers bring.

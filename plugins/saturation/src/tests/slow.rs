@@ -223,7 +223,10 @@ fn harmless_states_are_no_slow_broker() {
         ("a long queue", |it| phase(it, "Produce", "request_queue", 2.0)),
         ("many short pauses", |it| _ = it.ramp(GC, YOUNG, 0.3).ramp(GC_COUNT, YOUNG, 20)),
         ("few requests", |it| slow_disk(it.ramp(REQUESTS, [("type", "Produce")], 0.1))),
-        ("its own catch-up", |it| slow_disk(it.set(MAX_LAG, [], 1e8).ramp(MAX_LAG, [], -1e4))),
+        ("its own catch-up", |it| {
+            it.set(UPTIME, [], 0).ramp(UPTIME, [], 1);
+            slow_disk(it.set(MAX_LAG, [], 1e8).ramp(MAX_LAG, [], -1e4));
+        }),
         ("a follower's catch-up", |it| {
             slow_disk(it.set(UNDER_REPLICATED, [], 9).ramp(FOLLOWED, [("direction", "out")], 9e7));
         }),

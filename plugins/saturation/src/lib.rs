@@ -1,6 +1,7 @@
 //! Finds a node that has run out of threads or has grown slow, and says where the time goes.
 
 mod accept;
+mod demotion;
 mod latency;
 mod shedding;
 mod slow;
@@ -70,6 +71,7 @@ impl Policy for Saturation {
     fn describe(&self, policy: &mut Manifest<Self>) {
         policy.reads([threads::HANDLERS, threads::LISTENERS, threads::GC, REQUESTS, PHASES]);
         shedding::describe(policy);
+        demotion::describe(policy);
         tail::describe(policy);
         accept::describe(policy);
         // It runs first, so that the other rules can fold their findings into it.

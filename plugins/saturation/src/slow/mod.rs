@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use signs::{Samples, Sign, Tally};
 use usual::Usual;
 
-use crate::{Saturation, threads::HANDLERS};
+use crate::{Saturation, demotion, threads::HANDLERS};
 
 pub(crate) const UPTIME: &str = "jvm.uptime";
 pub(crate) const STATE: &str = "kafka.broker.state";
@@ -36,7 +36,6 @@ const MEMORY: &str = "slow";
 const RECOVERY: f64 = 2.0 / 3.0;
 
 /// What the rule makes of one round.
-#[allow(dead_code)]
 pub(crate) struct Assessment {
     pub state: State,
     pub peers: Peers,
@@ -90,7 +89,7 @@ pub(crate) fn describe(policy: &mut Manifest<Saturation>) {
 }
 
 fn judge(policy: &Saturation, round: &Round) -> Judged {
-    let _assessment = assess(policy, round);
+    demotion::steer(round, &assess(policy, round));
     Ok(())
 }
 

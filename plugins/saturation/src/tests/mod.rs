@@ -1,4 +1,5 @@
 mod accept;
+mod demotion;
 mod evidence;
 mod month;
 mod shedding;

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use brokerguard::model::{Alert, AlertState, Severity};
+use brokerguard::model::{Alert, AlertState, NodeFinding, Severity};
 
 use super::{
     Fault,
@@ -96,10 +96,19 @@ impl Watch {
         };
         thread::sleep(self.interval * AFTERMATH);
         let agents = self.others.iter().chain([&self.agent]);
-        let mut due = Vec::from_iter(agents.flat_map(|agent| agent.status().findings));
-        due.retain(|alert| {
-            alert.should_notify() && alert.severity > Severity::Info && count(alert)
-        });
+        let statuses = Vec::from_iter(agents.map(Agent::status));
+        let mut all = Vec::new();
+        for status in &statuses {
+            let node = status.broker.node.node_id;
+            all.extend(status.findings.iter().map(|alert| NodeFinding { node, alert }));
+        }
+        all.retain(|it| it.alert.should_notify() && it.alert.severity > Severity::Info);
+        // The agent does not send a symptom whose cause it sends.
+        let is_folded = |symptom: NodeFinding| {
+            all.iter().any(|it| it.explains(symptom) && it.alert.severity >= symptom.alert.severity)
+        };
+        let due = all.iter().filter(|it| count(it.alert) && !is_folded(**it));
+        let due = Vec::from_iter(due.map(|it| it.alert));
         comes_true(self.interval * DELIVERY, || {
             let received = received();
             due.iter().all(|due| {

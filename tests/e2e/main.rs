@@ -37,6 +37,7 @@ mod remedy;
 mod replica_health;
 mod report;
 mod rescue;
+mod right_to_stop;
 mod sandbox;
 mod service;
 mod setup;

@@ -19,6 +19,7 @@ mod rounds;
 mod setup;
 mod sinks;
 mod status;
+mod stops;
 mod systemd;
 
 use std::{
@@ -38,6 +39,7 @@ use rounds::{Message, Rounds};
 pub use setup::{Setup, known_series, own_metrics};
 use sinks::{AlertSink, ExportSink, HistorySink, NodeFile, PrometheusSink, Recorders, Sinks};
 pub use status::{Broker, Status, UndecidedRule};
+use stops::StopRights;
 use tokio::{
     runtime::Handle,
     signal::unix::{SignalKind, signal},
@@ -52,6 +54,7 @@ use crate::{
     engine::Engine,
     policy::PolicySet,
     remedy::{Journal, LiveCluster, Reconciler, ReconcilerConfig},
+    restart::{Load, Loads},
     runtime,
     series::Reading,
 };
@@ -73,6 +76,9 @@ struct Shared {
     reconciler: Arc<ReconcilerHandle>,
     reload_tickets: control::ReloadTickets,
     reload_triggers: Triggers,
+    stops: StopRights,
+    /// From `node.json`, for a command that comes before the first round has ended.
+    node_at_start: Option<i32>,
 }
 
 /// The last finished round. Each round replaces it as a whole.
@@ -87,6 +93,11 @@ struct Published {
 impl Shared {
     fn last_round(&self) -> Arc<Published> {
         self.published.borrow().clone()
+    }
+
+    fn loads(&self) -> Loads {
+        let summaries = self.cluster.summaries(self.clock.now());
+        summaries.iter().map(|summary| (summary.node_id, Load::of(summary))).collect()
     }
 }
 
@@ -176,15 +187,18 @@ fn assemble(
 
     let (reconciler, apply_actions) = actions::prepare(reconciler)?;
     let published = Published { config: config.clone(), ..Published::default() };
+    let alerts = AlertSink::new(notifier);
     let shared = Arc::new(Shared {
         clock,
         published: watch::Sender::new(Arc::new(published)),
-        alerts: AlertSink::new(notifier),
+        alerts: alerts.clone(),
         cluster: Arc::default(),
         recorders: Recorders::default(),
         reconciler,
         reload_tickets: control::ReloadTickets::default(),
         reload_triggers: reloader.triggers(),
+        stops: StopRights::new(clock, alerts, Handle::current()),
+        node_at_start: node.node_id,
     });
     let sinks = Sinks {
         actions: shared.reconciler.clone(),
@@ -195,6 +209,7 @@ fn assemble(
         node_file,
         prometheus: PrometheusSink::new(&config, &Handle::current()),
         recorders: shared.recorders.clone(),
+        stops: shared.stops.clone(),
         log: Default::default(),
     };
     let mut collector = Collector::new(&config, setup.catalog.clone(), node, Handle::current());

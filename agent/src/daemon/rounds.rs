@@ -104,6 +104,7 @@ impl Rounds {
         let mut plan = self.engine.plan();
         plan.0.extend(self.sinks.recorders.demands());
         let mut snapshot = self.collector.collect(&plan, self.shared.clock.now());
+        snapshot.stop_leases = self.sinks.stops.leases(snapshot.at);
         if number == 1 {
             snapshot.events.insert(0, agent_event(EventKind::AgentStart, snapshot.at));
         }

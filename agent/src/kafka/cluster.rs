@@ -145,13 +145,13 @@ impl Client {
         Ok(moves)
     }
 
-    /// The active controller's view, which the local broker fetches for us.
+    /// The active controller's view, which a broker fetches for us.
     pub async fn quorum(&self) -> Result<Quorum> {
         let log = describe_quorum_request::TopicData::default()
             .with_topic_name(text("__cluster_metadata"))
             .with_partitions(vec![Default::default()]);
         let request = DescribeQuorumRequest::default().with_topics(vec![log]);
-        let reply = self.call(Broker::Local, &request).await?;
+        let reply = self.call_any(&request).await?;
         Error::check(reply.error_code, || Acl::DescribeCluster)?;
         let log = reply.topics.first().and_then(|topic| topic.partitions.first());
         let log = log.ok_or(Error::OMITTED)?;

@@ -1,22 +1,27 @@
 //! Asks JMX and the Kafka listener for the facts that a gate needs.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io, thread,
     time::{Duration, Instant},
 };
 
-use tokio::{runtime::Runtime, time::timeout_at};
+use tokio::{
+    runtime::Runtime,
+    time::{timeout, timeout_at},
+};
 
 use super::{
     BrokerFacts, Facts, Gate, MIN_ISR, Replica, peers,
     quorum::{CAUGHT_UP_WITHIN, QuorumFacts},
     remote_metadata,
+    right::{self, LiveTopic, Rights, StopLog},
+    words::list,
 };
 use crate::{
     collect::{OneShotSession, RUNNING},
     config::Config,
-    kafka::{Client, Error, PartitionId, SettingSource, ZooKeeperSession},
+    kafka::{Client, Error, PartitionId, SettingSource, ZooKeeperSession, known_brokers},
     model::{Node, SourceHealth},
     runtime,
     series::WallTime,
@@ -30,7 +35,8 @@ const CONTROLLER_APPLIED: (&str, &str) =
     ("kafka.controller:type=KafkaController,name=LastAppliedRecordOffset", "Value");
 const TIERED: &str = "remote.storage.enable";
 
-/// This is well within the time that the control socket allows.
+/// Together these are within the time that the control socket allows.
+const RIGHTS_TIMEOUT: Duration = Duration::from_secs(8);
 const KAFKA_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
@@ -76,6 +82,20 @@ pub(super) enum GatherError {
         "there are tiered topics, but the agent cannot see __remote_log_metadata; Kafka is still creating it, an ACL hides it, or the broker uses another metadata manager"
     )]
     NoRemoteMetadata,
+    #[error("it is not known who holds the right to stop, since {0}")]
+    Rights(#[from] right::Error),
+    #[error("no live broker has broker.rack={rack}; {known}")]
+    NoSuchRack { rack: String, known: String },
+    #[error("the agent may not see every topic; allow it Describe on every topic")]
+    HiddenTopics,
+}
+
+impl GatherError {
+    /// The other brokers may still be able to answer.
+    pub(super) fn is_of_the_local_node(&self) -> bool {
+        use GatherError::{Jmx, NodeDown, NotKafka, Starting, Stopping};
+        matches!(self, NodeDown(_) | Starting | Stopping | Jmx(_) | NotKafka)
+    }
 }
 
 type Result<T> = std::result::Result<T, GatherError>;
@@ -90,11 +110,55 @@ struct Gatherer<'a> {
     gate: &'a Gate,
     client: &'a Client,
     runtime: &'a Runtime,
-    jmx: OneShotSession<'a>,
+    rights: &'a Rights,
+    /// It is `None` where the facts come from other brokers.
+    jmx: Option<OneShotSession<'a>>,
     deadline: Instant,
 }
 
-pub(super) fn facts(config: &Config, gate: &Gate) -> Result<Facts> {
+/// This only reads, so it has this host's clock to go by and not the log's.
+pub(super) fn rights(config: &Config, gate: &Gate) -> Result<Rights> {
+    if !config.cluster.enabled || *gate == Gate::Ready {
+        return Ok(Rights::default());
+    }
+    let topic = LiveTopic(any_broker(config)?);
+    let runtime = runtime::new()?;
+    let mut log = StopLog::default();
+    let read = runtime.block_on(async { timeout(RIGHTS_TIMEOUT, log.read(&topic)).await });
+    runtime.shutdown_background();
+    read.unwrap_or(Err(right::Error::TimedOut))?;
+    let now = WallTime::now().max(log.table.now);
+    if !log.table.is_complete(now) {
+        return Err(right::Error::NewerFormat.into());
+    }
+    Ok(log.table.rights(now))
+}
+
+fn any_broker(config: &Config) -> Result<Client> {
+    let client = config.kafka.as_ref().map(Client::with_failover).ok_or(GatherError::NoListener)?;
+    client.remember_peers(&known_brokers::load(&config.state_dir));
+    Ok(client)
+}
+
+/// Needs nothing of the local node.
+pub(super) fn facts_from_others(
+    config: &Config,
+    gate: &Gate,
+    id: i32,
+    rights: &Rights,
+) -> Result<Facts> {
+    let (client, runtime) = (&any_broker(config)?, runtime::new()?);
+    let deadline = Instant::now() + KAFKA_TIMEOUT;
+    let facts =
+        Gatherer { gate, client, runtime: &runtime, rights, jmx: None, deadline }.others(id);
+    runtime.shutdown_background();
+    facts
+}
+
+pub(super) fn facts(config: &Config, gate: &Gate, rights: &Rights) -> Result<Facts> {
+    if matches!(gate, Gate::RackSafeToStop { .. }) {
+        return facts_from_others(config, gate, -1, rights);
+    }
     let client = &config.kafka.as_ref().map(Client::new).ok_or(GatherError::NoListener)?;
     let runtime = runtime::new()?;
     let is_silent = || matches!(runtime.block_on(client.ping()), Err(Error::Unreachable { .. }));
@@ -105,7 +169,7 @@ pub(super) fn facts(config: &Config, gate: &Gate) -> Result<Facts> {
         Err(health) => Err(health.into()),
         Ok(jmx) => {
             let deadline = Instant::now() + KAFKA_TIMEOUT;
-            Gatherer { gate, client, runtime: &runtime, jmx, deadline }.facts()
+            Gatherer { gate, client, runtime: &runtime, rights, jmx: Some(jmx), deadline }.facts()
         }
     };
     // A name lookup that hangs must not delay the answer.
@@ -113,9 +177,39 @@ pub(super) fn facts(config: &Config, gate: &Gate) -> Result<Facts> {
     facts
 }
 
-impl Gatherer<'_> {
+impl<'a> Gatherer<'a> {
+    fn jmx(&mut self) -> Result<&mut OneShotSession<'a>> {
+        self.jmx.as_mut().ok_or(GatherError::NotKafka)
+    }
+
+    fn others(&mut self, id: i32) -> Result<Facts> {
+        let racks = self.wait(self.client.cluster())??.racks;
+        let mut leaving = BTreeSet::from([id]);
+        if let Gate::RackSafeToStop { rack, .. } = self.gate {
+            leaving = racks.iter().filter(|(_, it)| *it == rack).map(|(&id, _)| id).collect();
+            if leaving.is_empty() {
+                let known = match list(BTreeSet::from_iter(racks.values())) {
+                    none if none.is_empty() => "none has a rack".into(),
+                    racks => format!("the racks are {racks}"),
+                };
+                return Err(GatherError::NoSuchRack { rack: rack.clone(), known });
+            }
+        }
+        // No broker's own count of its replicas can show that some are hidden.
+        if !self.wait(self.client.may_describe_any_topic())?? {
+            return Err(GatherError::HiddenTopics);
+        }
+        let quorum = match self.quorum(None) {
+            // Only a broker under ZooKeeper lacks this request.
+            Err(GatherError::Kafka(Error::Unsupported { .. })) => None,
+            quorum => Some(quorum?),
+        };
+        let broker = self.wait(self.broker_facts(&leaving, None))??;
+        Ok(Facts { id, leaving, is_from_others: true, quorum, broker: Some(broker) })
+    }
+
     fn facts(&mut self) -> Result<Facts> {
-        let node = self.jmx.node.clone();
+        let node = self.jmx()?.node.clone();
         let id = self.serving_id(&node)?;
         if node.broker {
             self.client.set_local_id(id);
@@ -131,18 +225,19 @@ impl Gatherer<'_> {
         }
 
         // The quorum comes first, so that the replicas are read from metadata known to be current.
-        let mut facts = Facts { id, quorum: None, broker: None };
+        let mut facts =
+            Facts { id, leaving: [id].into(), is_from_others: false, quorum: None, broker: None };
         if node.is_kraft() {
-            facts.quorum = Some(self.quorum(&node)?);
+            facts.quorum = Some(self.quorum(Some(&node))?);
         }
         if node.broker {
-            let mut broker = self.wait(broker_facts(self.client, &node, id, self.gate))??;
+            let mut broker = self.wait(self.broker_facts(&facts.leaving, Some(&node)))??;
             broker.registered = registered;
-            let count = self.jmx.value(REPLICA_COUNT, "Value")?.as_number();
+            let count = self.jmx()?.value(REPLICA_COUNT, "Value")?.as_number();
             broker.count = count.ok_or(GatherError::MissingBean(REPLICA_COUNT))? as usize;
             for (&partition, lag) in &mut broker.metadata_lag {
                 let bean = remote_metadata::lag_bean(id, partition);
-                let read = self.jmx.value(&bean, "records-lag")?;
+                let read = self.jmx()?.value(&bean, "records-lag")?;
                 *lag = read.as_number().filter(|lag| lag.is_finite());
             }
             facts.broker = Some(broker);
@@ -153,7 +248,7 @@ impl Gatherer<'_> {
     /// Returns the id of a node that runs and is connected to ZooKeeper, if it uses ZooKeeper.
     fn serving_id(&mut self, node: &Node) -> Result<i32> {
         if node.broker {
-            match self.jmx.value(STATE, "Value")?.as_number() {
+            match self.jmx()?.value(STATE, "Value")?.as_number() {
                 Some(RUNNING) => {}
                 None | Some(..RUNNING) => return Err(GatherError::Starting),
                 Some(_) => return Err(GatherError::Stopping),
@@ -166,7 +261,7 @@ impl Gatherer<'_> {
             return Err(GatherError::UnknownMode);
         }
         if node.is_zookeeper() {
-            let session = self.jmx.zookeeper_session()?;
+            let session = self.jmx()?.zookeeper_session()?;
             self.client.set_zookeeper_session(session);
             if session != ZooKeeperSession::Connected {
                 return Err(GatherError::NoZooKeeper(id));
@@ -175,18 +270,21 @@ impl Gatherer<'_> {
         Ok(id)
     }
 
-    /// Polls until every voter has fetched and this node has applied the metadata, or for as long
+    /// Polls until every voter has fetched and the node, if one is given, has applied the metadata, or for as long
     /// as that may take in a healthy cluster.
-    fn quorum(&mut self, node: &Node) -> Result<QuorumFacts> {
-        let (bean, attribute) = if node.broker { BROKER_APPLIED } else { CONTROLLER_APPLIED };
+    fn quorum(&mut self, node: Option<&Node>) -> Result<QuorumFacts> {
         let mut facts = QuorumFacts::new(self.wait(self.client.quorum())??);
         let started = Instant::now();
         loop {
-            let applied = self.jmx.value(bean, attribute)?.as_number();
-            facts.applied_offset = applied.map(|offset| offset as i64);
+            if let Some(node) = node {
+                let (bean, attribute) =
+                    if node.broker { BROKER_APPLIED } else { CONTROLLER_APPLIED };
+                let applied = self.jmx()?.value(bean, attribute)?.as_number();
+                facts.applied_offset = applied.map(|offset| offset as i64);
+            }
             let voters_proven = facts.latest.voters.iter().all(|voter| facts.is_proven(voter));
-            let is_complete =
-                facts.unapplied() == Some(0) && (voters_proven || *self.gate == Gate::Ready);
+            let is_complete = (node.is_none() || facts.unapplied() == Some(0))
+                && (voters_proven || *self.gate == Gate::Ready);
             if is_complete || started.elapsed() >= CAUGHT_UP_WITHIN {
                 return Ok(facts);
             }
@@ -203,54 +301,82 @@ impl Gatherer<'_> {
         let bounded = async { timeout_at(self.deadline.into(), work).await };
         self.runtime.block_on(bounded).map_err(|_| GatherError::TimedOut)
     }
-}
 
-async fn broker_facts(client: &Client, node: &Node, id: i32, gate: &Gate) -> Result<BrokerFacts> {
-    // A topic that cannot be described shows as replicas that are missing from the count.
-    let topics = client.topics(None).await?.into_iter();
-    let mut topics: BTreeMap<_, _> =
-        topics.filter_map(|(name, topic)| Some((name, topic.ok()?))).collect();
-    let metadata_partitions = topics.get(remote_metadata::TOPIC).map(|it| it.partitions.len());
-    topics.retain(|_, topic| {
-        topic.partitions.retain(|_, partition| partition.replicas.contains(&id));
-        !topic.partitions.is_empty()
-    });
-    let names = Vec::from_iter(topics.keys().map(|name| &**name));
-    let settings = client.topic_settings(&names, &[MIN_ISR, TIERED]).await?;
-
-    let mut broker = BrokerFacts::default();
-    for (name, settings) in settings {
-        let settings = settings?;
-        let Some(topic) = topics.remove(&name) else { continue };
-        let setting = |key| settings.get(key).and_then(|setting| setting.value.as_deref());
-        let min_isr = setting(MIN_ISR).and_then(|value| value.parse().ok());
-        let min_isr = min_isr.ok_or_else(|| GatherError::NoMinIsr(name.clone()))?;
-        let topic_sets_min_isr =
-            settings.get(MIN_ISR).is_some_and(|it| it.source == SettingSource::Topic);
-        for (index, partition) in topic.partitions {
-            if *gate == Gate::Ready && node.tiered && setting(TIERED) == Some("true") {
-                let count = metadata_partitions.ok_or(GatherError::NoRemoteMetadata)?;
-                let needed = remote_metadata::partition_for(topic.id, index, count);
-                broker.metadata_lag.insert(needed, None);
+    /// `node` is the local one, if it is the one that leaves and it answers.
+    async fn broker_facts(
+        &self,
+        leaving: &BTreeSet<i32>,
+        node: Option<&Node>,
+    ) -> Result<BrokerFacts> {
+        let Self { client, gate, rights, .. } = *self;
+        let leaves = |ids: &[i32]| ids.iter().any(|id| leaving.contains(id));
+        let mut broker = BrokerFacts::default();
+        // A topic that cannot be described shows as replicas that are missing from the count.
+        let topics = client.topics(None).await?.into_iter();
+        let mut topics: BTreeMap<_, _> =
+            topics.filter_map(|(name, topic)| Some((name, topic.ok()?))).collect();
+        let metadata_partitions = topics.get(remote_metadata::TOPIC).map(|it| it.partitions.len());
+        topics.retain(|name, topic| {
+            for (index, partition) in topic.partitions.extract_if(.., |_, it| !leaves(&it.replicas))
+            {
+                if rights.held.iter().any(|holder| partition.leader == Some(holder.node_id)) {
+                    let id = PartitionId::new(name.clone(), index);
+                    let replica = Replica {
+                        id,
+                        partition,
+                        min_isr: 1,
+                        topic_sets_min_isr: false,
+                        is_new: false,
+                    };
+                    broker.led_by_holders.push(replica);
+                }
             }
-            let id = PartitionId::new(name.clone(), index);
-            let replica = Replica { id, partition, min_isr, topic_sets_min_isr, is_new: false };
-            broker.replicas.push(replica);
-        }
-    }
+            !topic.partitions.is_empty()
+        });
+        let names = Vec::from_iter(topics.keys().map(|name| &**name));
+        let settings = client.topic_settings(&names, &[MIN_ISR, TIERED]).await?;
 
-    let in_sync = broker.replicas.iter().map(|replica| &replica.partition.isr);
-    if *gate != Gate::Ready {
-        let others = in_sync.flatten().copied().filter(|&peer| peer != id).collect();
-        broker.peers = peers::ask(client, others).await;
-        if node.is_zookeeper() {
-            peers::confirm_in_sync(client, &mut broker).await?;
+        for (name, settings) in settings {
+            let settings = settings?;
+            let Some(topic) = topics.remove(&name) else { continue };
+            let setting = |key| settings.get(key).and_then(|setting| setting.value.as_deref());
+            let min_isr = setting(MIN_ISR).and_then(|value| value.parse().ok());
+            let min_isr = min_isr.ok_or_else(|| GatherError::NoMinIsr(name.clone()))?;
+            let topic_sets_min_isr =
+                settings.get(MIN_ISR).is_some_and(|it| it.source == SettingSource::Topic);
+            for (index, partition) in topic.partitions {
+                if *gate == Gate::Ready
+                    && node.is_some_and(|it| it.tiered)
+                    && setting(TIERED) == Some("true")
+                {
+                    let count = metadata_partitions.ok_or(GatherError::NoRemoteMetadata)?;
+                    let needed = remote_metadata::partition_for(topic.id, index, count);
+                    broker.metadata_lag.insert(needed, None);
+                }
+                let id = PartitionId::new(name.clone(), index);
+                let replica = Replica { id, partition, min_isr, topic_sets_min_isr, is_new: false };
+                broker.replicas.push(replica);
+            }
         }
-    } else if !in_sync.into_iter().all(|isr| isr.contains(&id)) {
-        let moves = client.reassignments().await?;
-        for replica in &mut broker.replicas {
-            replica.is_new = moves.get(&replica.id).is_some_and(|it| it.adding.contains(&id));
+
+        let in_sync = broker.replicas.iter().map(|replica| &replica.partition.isr);
+        if *gate != Gate::Ready {
+            let others = in_sync.flatten().copied().filter(|peer| !leaving.contains(peer));
+            // A holder counts as gone, and may be too frozen to answer.
+            let others = others.filter(|&peer| rights.held.iter().all(|it| it.node_id != peer));
+            let others = others.collect();
+            broker.peers = peers::ask(client, others).await;
+            // Of two peers, at least one is not the broker that gave the metadata.
+            let witnesses = node.map_or(2, |node| usize::from(node.is_zookeeper()));
+            for peer in Vec::from_iter(broker.peers.keys().copied().take(witnesses)) {
+                peers::confirm_in_sync(client, &mut broker, peer).await?;
+            }
+        } else if !in_sync.into_iter().all(|isr| leaves(isr)) {
+            let moves = client.reassignments().await?;
+            for replica in &mut broker.replicas {
+                replica.is_new = moves.get(&replica.id).is_some_and(|it| leaves(&it.adding));
+            }
         }
+        Ok(broker)
     }
-    Ok(broker)
 }

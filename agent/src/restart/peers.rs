@@ -34,9 +34,12 @@ pub(super) async fn ask(client: &Client, ids: BTreeSet<i32>) -> BTreeMap<i32, Op
 }
 
 /// Under ZooKeeper no offset shows how old a broker's metadata is. So a replica counts as in sync
-/// only if a second broker says so too.
-pub(super) async fn confirm_in_sync(client: &Client, broker: &mut BrokerFacts) -> Result<()> {
-    let Some(&peer) = broker.peers.keys().next() else { return Ok(()) };
+/// only if this peer says so too. The same holds where the local node cannot be asked.
+pub(super) async fn confirm_in_sync(
+    client: &Client,
+    broker: &mut BrokerFacts,
+    peer: i32,
+) -> Result<()> {
     let topics = BTreeSet::from_iter(broker.replicas.iter().map(|replica| &*replica.id.topic));
     let seen = client.partitions_seen_by(Broker::Id(peer), &Vec::from_iter(topics)).await?;
     for replica in &mut broker.replicas {

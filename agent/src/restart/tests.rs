@@ -1,6 +1,7 @@
 use super::*;
 use crate::{
     kafka::{Quorum, QuorumMember},
+    model::StopLease,
     series::WallTime,
 };
 
@@ -25,7 +26,7 @@ fn hosting(replicas: &[Replica], change: impl FnOnce(&mut BrokerFacts)) -> Facts
     let mut broker =
         BrokerFacts { registered: true, count, replicas, peers, ..BrokerFacts::default() };
     change(&mut broker);
-    Facts { id: 1, quorum: None, broker: Some(broker) }
+    Facts { id: 1, leaving: [1].into(), is_from_others: false, quorum: None, broker: Some(broker) }
 }
 
 /// Controller 1. The voters count from 1, each so many milliseconds behind the last, who leads.
@@ -38,7 +39,7 @@ fn voting(behind: &[u64]) -> Facts {
     let latest = Quorum { leader, high_watermark: 500, voters, observers: Vec::new() };
     let asked_at = Some(WallTime::from_millis(97_000));
     let quorum = QuorumFacts { latest, asked_at, high_watermark: 500, applied_offset: Some(499) };
-    Facts { id: 1, quorum: Some(quorum), broker: None }
+    Facts { id: 1, leaving: [1].into(), is_from_others: false, quorum: Some(quorum), broker: None }
 }
 
 /// Broker and voter 1, in a sound quorum of three.
@@ -48,9 +49,14 @@ fn combined(replicas: &[Replica], change: impl FnOnce(&mut QuorumFacts)) -> Fact
     Facts { quorum: Some(quorum), ..hosting(replicas, |_| ()) }
 }
 
+fn answer(facts: &Facts, gate: &Gate) -> Answer {
+    let rights = &Rights::default();
+    decide::answer(facts, &Question { gate, rights, loads: None, is_for_a_right: false })
+}
+
 #[track_caller]
 fn expect(facts: &Facts, gate: &Gate, verdict: Health, words: &str) {
-    let answer = decide::answer(facts, gate);
+    let answer = answer(facts, gate);
     assert!(answer.verdict == verdict && answer.reasons.join("\n").contains(words), "{answer:?}");
 }
 
@@ -259,15 +265,109 @@ fn hiding_an_input_never_turns_another_answer_into_yes() {
         for gate in [STOP, Gate::Ready] {
             let random = &mut fastrand::Rng::with_seed(seed);
             let mut facts = random_facts(random);
-            let mut was_yes = decide::answer(&facts, &gate).verdict == Health::Ok;
+            let mut was_yes = answer(&facts, &gate).verdict == Health::Ok;
             seen[usize::from(was_yes)] += 1;
             for _ in 0..4 {
                 hide_one_input(&mut facts, random);
-                let is_yes = decide::answer(&facts, &gate).verdict == Health::Ok;
+                let is_yes = answer(&facts, &gate).verdict == Health::Ok;
                 assert!(was_yes || !is_yes, "seed {seed}, {gate:?}: {facts:?}");
                 was_yes = is_yes;
             }
         }
     }
     assert!(seen.iter().all(|&count| count > 500), "{seen:?}");
+}
+
+fn holder(node_id: i32) -> StopLease {
+    StopLease { node_id, who: format!("ops@kafka-{node_id}"), ..StopLease::default() }
+}
+
+fn holding(ids: &[i32]) -> Rights {
+    Rights { held: ids.iter().copied().map(holder).collect(), over: Vec::new() }
+}
+
+#[track_caller]
+fn expect_right(facts: &Facts, rights: &Rights, verdict: Health, words: &str) {
+    let question = Question { gate: &STOP, rights, loads: None, is_for_a_right: true };
+    let answer = decide::answer(facts, &question);
+    let text = [&answer.reasons[..], &answer.warnings].concat().join("\n");
+    assert!(answer.verdict == verdict && text.contains(words), "{answer:?}");
+}
+
+#[test]
+fn a_holder_counts_as_gone_and_is_named_first() {
+    let facts = hosting(&[replica("t", &[1, 2, 3], &[1, 2, 3], 2)], |_| ());
+    let rights = &holding(&[4, 2]);
+    let question = Question { gate: &STOP, rights, loads: None, is_for_a_right: false };
+    let Answer { verdict, reasons, .. } = decide::answer(&facts, &question);
+    assert_eq!((verdict, reasons.len()), (Health::Critical, 2));
+    assert!(reasons[0].starts_with("node 2 holds") && reasons[0].contains("ops@kafka-2"));
+    expect_right(&facts, &holding(&[1, 4]), Health::Ok, "node 4 holds the right to stop, and");
+    expect_right(&voting(&[0, 0, 0]), &holding(&[3]), Health::Critical, "wait for voter 3");
+    expect_right(&voting(&[0; 5]), &holding(&[3]), Health::Ok, "would have 3");
+}
+
+#[test]
+fn a_right_that_is_over_blocks_only_while_its_node_is_away() {
+    let over = Rights { held: Vec::new(), over: vec![holder(2)] };
+    let with = |isr: &[i32], silent| {
+        hosting(&[replica("t", &[1, 2, 3], isr, 2)], |it| it.peers.retain(|&id, _| id != silent))
+    };
+    expect_right(&with(&[1, 3], 0), &over, Health::Critical, "node 2 is not back in sync");
+    expect_right(&with(&[1, 2, 3], 2), &over, Health::Critical, "node 2 is not back in sync");
+    expect_right(&with(&[1, 2, 3], 0), &over, Health::Ok, "holds");
+}
+
+#[test]
+fn what_can_never_spare_a_node_lets_one_go_and_no_second() {
+    let facts = hosting(&[replica("t", &[1, 2], &[1, 2], 2), replica("u", &[1], &[1], 1)], |_| ());
+    expect_right(&facts, &holding(&[]), Health::Ok, "(t-0, u-0) will be under min ISR");
+    expect_right(&facts, &holding(&[2]), Health::Critical, "node 2 holds");
+    expect_right(&voting(&[0]), &holding(&[]), Health::Ok, "it takes three voters");
+    expect_right(&voting(&[0, 0]), &holding(&[2]), Health::Critical, "wait for voter 2");
+}
+
+#[test]
+fn the_agents_own_topics_never_block_a_restart_for_good() {
+    let with = |topic| hosting(&[replica(topic, &[1], &[1], 1)], |_| ());
+    expect(&with(right::TOPIC), &STOP, Health::Ok, "holds");
+    expect(&with("__brokerguard_leases"), &STOP, Health::Critical, "can never spare");
+}
+
+#[test]
+fn a_rack_may_stop_only_if_the_other_racks_suffice() {
+    let gate = Gate::RackSafeToStop { rack: "a".into(), except: Vec::new() };
+    let rack = |facts| Facts { id: -1, leaving: [1, 4].into(), is_from_others: true, ..facts };
+    let with = |replicas: &[i32], isr: &[i32]| {
+        rack(hosting(&[replica("t", replicas, isr, 2)], |it| it.count = 0))
+    };
+    expect(&with(&[4, 2, 3], &[4, 2, 3]), &gate, Health::Ok, "rack a has broker 1, 4");
+    expect(&with(&[4, 2, 3], &[4, 2]), &gate, Health::Critical, "wait for broker 3");
+    expect(&with(&[1, 4, 3], &[1, 4, 3]), &gate, Health::Critical, "can never spare this rack");
+    expect(&rack(voting(&[0; 5])), &gate, Health::Ok, "would have 3");
+    expect(&rack(voting(&[0; 4])), &gate, Health::Critical, "half of the voters");
+}
+
+#[test]
+fn load_that_would_not_fit_is_a_warning_and_still_a_yes() {
+    let led = [&[1, 2, 3], &[1, 2, 3], &[1, 2, 3], &[1, 3, 2], &[2, 1, 3]];
+    let facts = hosting(&led.map(|order| replica("t", order, order, 1)), |_| ());
+    let answer = |handlers: &[f64], link, rights: &Rights| {
+        let loads = (1..).zip(handlers).map(|(id, busy)| (id, Load([Some(*busy), None, link])));
+        let loads = Loads::from_iter(loads);
+        let question = Question { gate: &STOP, rights, loads: Some(&loads), is_for_a_right: false };
+        let answer = decide::answer(&facts, &question);
+        assert_eq!(answer.verdict, Health::Ok);
+        answer
+    };
+    let nobody = &holding(&[]);
+    let busy = answer(&[0.6; 3], None, nobody).warnings;
+    assert!(
+        busy.len() == 1 && busy[0].contains("2 would use about 105% of its request"),
+        "{busy:?}"
+    );
+    assert!(answer(&[0.4; 3], None, nobody).warnings.is_empty());
+    assert!(answer(&[0.4; 3], None, &holding(&[2])).warnings[0].contains("3 would use about 120%"));
+    assert!(answer(&[0.1; 3], Some(0.6), nobody).warnings[0].contains("outgoing link"));
+    assert!(answer(&[0.1; 2], None, nobody).reasons.concat().contains("not judged for broker 3"));
 }

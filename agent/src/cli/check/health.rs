@@ -42,7 +42,12 @@ pub(super) fn of(status: &Status) -> Answer {
         reasons.truncate(REASONS);
         reasons.push(format!("and {more} more"));
     }
-    Answer { verdict: status.health, summary: status.broker.node.to_string(), reasons }
+    Answer {
+        verdict: status.health,
+        summary: status.broker.node.to_string(),
+        reasons,
+        warnings: Vec::new(),
+    }
 }
 
 /// Reads and judges as the daemon does, but exports, notifies and changes nothing.

@@ -18,7 +18,7 @@ use crate::{
     config::{self, Config, units::parse_duration},
     daemon::{Setup, control},
     engine::Health,
-    restart::{self, Answer, Gate},
+    restart::{self, Answer, Gate, Loads},
 };
 
 /// A gate reads the metadata of the whole cluster, so a long wait asks less often.
@@ -31,6 +31,9 @@ pub(super) struct Options {
     /// Ask only whether min ISR and the quorum would hold without this node
     #[arg(long, conflicts_with = "ready")]
     safe_to_stop: bool,
+    /// Ask about all the brokers of this rack, in place of this node
+    #[arg(long, value_name = "RACK", requires = "safe_to_stop", conflicts_with = "ready")]
+    rack: Option<String>,
     /// Accept an outage of the topics that match; may be given several times
     #[arg(long, value_name = "GLOB", requires = "safe_to_stop", conflicts_with = "ready")]
     except: Vec<String>,
@@ -86,8 +89,11 @@ pub(super) fn run(path: &Path, options: &Options) -> anyhow::Result<ExitCode> {
 
 impl<'a> Checker<'a> {
     fn new(path: &'a Path, options: &Options) -> Result<Self, config::Error> {
-        let stop =
-            options.safe_to_stop.then(|| Gate::SafeToStop { except: options.except.clone() });
+        let except = options.except.clone();
+        let stop = options.safe_to_stop.then(|| match options.rack.clone() {
+            Some(rack) => Gate::RackSafeToStop { rack, except },
+            None => Gate::SafeToStop { except },
+        });
         let (socket, config) = match &options.ask.socket {
             Some(socket) => (socket.clone(), None),
             None => (Config::load_usable(path)?.socket, Some(path)),
@@ -112,7 +118,7 @@ impl<'a> Checker<'a> {
 
     fn read_the_broker(&mut self, path: &Path) -> Result<Answer, config::Error> {
         if let Some(gate) = &self.gate {
-            return Ok(restart::ask(&Config::load_usable(path)?, gate));
+            return Ok(restart::ask(&Config::load_usable(path)?, gate, &Loads::new()));
         }
         let local_rounds = match self.local_rounds.take() {
             Some(local_rounds) => Ok(local_rounds),
@@ -126,5 +132,7 @@ impl<'a> Checker<'a> {
 
 fn lines(CheckOutput { answer, .. }: &CheckOutput) -> Vec<String> {
     let head = format!("{}: {}", answer.verdict.to_string().to_uppercase(), answer.summary);
-    [head].into_iter().chain(answer.reasons.iter().map(|reason| format!("  {reason}"))).collect()
+    let reasons = answer.reasons.iter().map(|reason| format!("  {reason}"));
+    let warnings = answer.warnings.iter().map(|warning| format!("  warning: {warning}"));
+    [head].into_iter().chain(reasons).chain(warnings).collect()
 }

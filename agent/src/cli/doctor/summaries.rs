@@ -1,4 +1,4 @@
-//! Checks that the agent can share its summary, without writing one.
+//! Checks that the agent can share its summary and its right to stop, without writing.
 
 use super::{
     grants::{self, Grantee},
@@ -7,7 +7,8 @@ use super::{
 use crate::{
     cluster::{Error, LiveTopic},
     config::Config,
-    kafka::{Acl, Client},
+    kafka::{self, Acl, Client},
+    restart::right,
 };
 
 pub(super) async fn examine(
@@ -19,7 +20,13 @@ pub(super) async fn examine(
         return Vec::new();
     }
     let (topic, link) = (&config.cluster.topic, Component::Cluster);
-    let acls = match client.missing_write_acls(topic).await {
+    let missing = async {
+        let for_summaries = client.missing_write_acls(topic).await?;
+        Ok::<_, kafka::Error>(
+            [for_summaries, client.missing_write_acls(right::TOPIC).await?].concat(),
+        )
+    };
+    let acls = match missing.await {
         Ok(mut missing) => {
             missing.retain(|acl| {
                 matches!(acl, Acl::CreateTopic(_) | Acl::ReadTopic(_) | Acl::WriteTopic(_))

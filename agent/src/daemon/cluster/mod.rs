@@ -42,7 +42,6 @@ impl ClusterHandle {
     }
 
     /// The summaries that are current, this node's own included. Without `[cluster]` there are none.
-    #[allow(dead_code)]
     pub(super) fn summaries(&self, now: Timestamp) -> Vec<Arc<Summary>> {
         let Some(task) = self.task() else { return Vec::new() };
         let known = task.known();

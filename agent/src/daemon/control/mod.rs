@@ -1,5 +1,6 @@
 //! The control socket. A client writes one request as a line of JSON, and reads JSON to the end.
 
+mod maintenance;
 mod peer;
 mod record;
 mod reload;
@@ -13,6 +14,7 @@ use std::{
     time::Duration,
 };
 
+pub use maintenance::{MaintenanceAnswer, RightAnswer, RightRequest, RightState, maintenance};
 pub use peer::current_user;
 pub use record::RecordingStream;
 pub(super) use reload::{ReloadResult, ReloadTickets};
@@ -22,7 +24,7 @@ pub(super) use server::Socket;
 
 use super::{Status, sinks::MAX_RECORDERS};
 use crate::{
-    alert::maintenance::{MaintenanceRequest, MaintenanceResult},
+    alert::maintenance::MaintenanceRequest,
     cluster::ClusterStatus,
     remedy,
     restart::{Answer, Gate},
@@ -40,13 +42,27 @@ type Result<T, E = Unanswered> = std::result::Result<T, E>;
 enum Request {
     Status,
     ClusterStatus,
-    Check { gate: Gate },
-    Metrics { glob: String },
-    Maintenance { order: MaintenanceRequest },
-    Actions { order: remedy::ActionsCommand },
-    Record { series: Vec<Arc<str>> },
+    Check {
+        gate: Gate,
+    },
+    Metrics {
+        glob: String,
+    },
+    Maintenance {
+        order: MaintenanceRequest,
+        #[serde(default)]
+        right: RightRequest,
+    },
+    Actions {
+        order: remedy::ActionsCommand,
+    },
+    Record {
+        series: Vec<Arc<str>>,
+    },
     Reload,
-    Reloaded { ticket: u64 },
+    Reloaded {
+        ticket: u64,
+    },
 }
 
 /// Why the agent refuses a request. The client gets the text.
@@ -107,19 +123,18 @@ pub fn metrics(socket: &Path, glob: &str) -> Result<Vec<Current>> {
     ask(socket, &Request::Metrics { glob: glob.into() })
 }
 
-/// Returns once the disk and each Alertmanager have it, or have failed to take it.
-pub fn maintenance(socket: &Path, order: MaintenanceRequest) -> Result<MaintenanceResult> {
-    ask(socket, &Request::Maintenance { order })
-}
-
 pub fn actions(socket: &Path, order: remedy::ActionsCommand) -> Result<remedy::ActionsOverview> {
     ask(socket, &Request::Actions { order })
 }
 
 fn ask<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T> {
+    ask_within(socket, request, TIMEOUT)
+}
+
+fn ask_within<T: DeserializeOwned>(socket: &Path, request: &Request, limit: Duration) -> Result<T> {
     let exchange = || -> io::Result<T> {
         let mut stream = UnixStream::connect(socket)?;
-        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_read_timeout(Some(limit))?;
         stream.set_write_timeout(Some(TIMEOUT))?;
         stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes())?;
         serde_json::from_reader::<_, Result<T, String>>(BufReader::new(stream))?

@@ -114,13 +114,13 @@ async fn answer(mut stream: UnixStream, mut started: Started) -> io::Result<()> 
         }
         Ok(Request::ClusterStatus) => encode(Ok(cluster::status(&shared).await)),
         Ok(Request::Check { gate }) => {
-            let config = shared.last_round().config.clone();
-            spawn_blocking(move || encode(Ok(restart::ask(&config, &gate)))).await?
+            let (config, loads) = (shared.last_round().config.clone(), shared.loads());
+            spawn_blocking(move || encode(Ok(restart::ask(&config, &gate, &loads)))).await?
         }
-        Ok(Request::Maintenance { order }) => {
-            let now = shared.clock.now();
-            let done = shared.alerts.with_notifier(|notifier| notifier.set_maintenance(order, now));
-            encode(Ok(done.await))
+        // Taking the right to stop may outlast the deadline of a request, and has its own.
+        Ok(Request::Maintenance { order, right }) => {
+            tokio::spawn(super::maintenance::serve(stream, shared, order, right));
+            return Ok(());
         }
         Ok(Request::Actions { mut order }) => {
             if let remedy::ActionsCommand::Change { by, .. } = &mut order {

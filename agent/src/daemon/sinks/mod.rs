@@ -18,7 +18,7 @@ pub(super) use node_file::NodeFile;
 pub(super) use prometheus::PrometheusSink;
 pub(super) use recorders::{MAX_RECORDERS, Recorders};
 
-use super::{Setup, actions::ReconcilerHandle, cluster::ClusterSink};
+use super::{Setup, actions::ReconcilerHandle, cluster::ClusterSink, stops::StopRights};
 use crate::{
     config::{self, Config},
     engine::Outcome,
@@ -107,12 +107,13 @@ pub(super) struct Sinks {
     pub node_file: NodeFile,
     pub prometheus: PrometheusSink,
     pub recorders: Recorders,
+    pub stops: StopRights,
     pub log: LogSink,
 }
 
 impl Sinks {
     /// The most urgent come first.
-    pub(super) fn all(&mut self) -> [&mut dyn Sink; 9] {
+    pub(super) fn all(&mut self) -> [&mut dyn Sink; 10] {
         let Self {
             actions,
             alerts,
@@ -122,8 +123,9 @@ impl Sinks {
             node_file,
             prometheus,
             recorders,
+            stops,
             log,
         } = self;
-        [actions, alerts, cluster, export, history, node_file, prometheus, recorders, log]
+        [actions, alerts, cluster, export, history, node_file, prometheus, recorders, stops, log]
     }
 }

@@ -21,15 +21,16 @@ use crate::{
         target::quota::METER,
         target::{Target, Value},
     },
+    restart::simulation::{Stops, Tally},
 };
 
 #[test]
 fn the_six_promises_hold_in_every_schedule() {
     let (mut writes, mut raced, mut failed) = (0, 0, Vec::new());
-    let count = seeds().count();
+    let (count, mut stops) = (seeds().count(), Tally::default());
     for seed in seeds() {
         let mut schedule = Schedule::new(seed);
-        let played = schedule.play();
+        let played = schedule.play(&mut stops);
         if count == 1 {
             schedule.print_histories();
         }
@@ -39,6 +40,7 @@ fn the_six_promises_hold_in_every_schedule() {
         }
     }
     println!("{count} schedules, {writes} writes; in {raced}, a write raced a person's edit");
+    println!("rights to stop: {stops:?}");
     assert!(
         failed.is_empty(),
         "{} failed:\n{}",
@@ -46,6 +48,7 @@ fn the_six_promises_hold_in_every_schedule() {
         failed[..failed.len().min(20)].join("\n")
     );
     assert!(writes > count, "the agents hardly acted");
+    assert!(count < 100 || stops.has_every_case(), "the right to stop was hardly tried");
 }
 
 fn seeds() -> Range<u64> {
@@ -56,6 +59,7 @@ fn seeds() -> Range<u64> {
 
 struct Schedule {
     fleet: Fleet,
+    stops: Stops,
     rng: fastrand::Rng,
     /// A lease is lost only if the topic and every journal that has it are, so it is one or the other.
     may_lose_topic: bool,
@@ -94,6 +98,7 @@ impl Schedule {
 
         Self {
             fleet,
+            stops: Stops::new(!seed),
             may_lose_topic: is_disturbed && rng.u8(..4) == 0,
             rng,
             has_lost_topic: false,
@@ -104,11 +109,17 @@ impl Schedule {
     }
 
     /// Returns how many writes the agents made, and whether one raced a person.
-    fn play(&mut self) -> Result<(usize, bool), String> {
+    fn play(&mut self, stops: &mut Tally) -> Result<(usize, bool), String> {
         for _ in 0..self.rng.u32(10..40) {
             self.take_random_step();
-            self.fleet.run(self.rng.u64(..6));
+            self.stops.take_random_step();
+            self.fleet.world().out_of_sync = self.stops.away();
+            let seconds = self.rng.u64(..6);
+            self.fleet.run(seconds);
+            self.stops.run(seconds);
         }
+        stops.add(self.stops.finish()?);
+        self.fleet.world().out_of_sync = None;
         self.end_faults();
         self.the_strictest_live_wish_is_in_force()?;
         for host in 0..3 {
@@ -142,7 +153,10 @@ impl Schedule {
             0..8 => fleet.agent(host).wishes = (0..rng.u8(..3)).map(|_| any_wish(rng)).collect(),
             8 => fleet.agent(host).is_blind = rng.bool(),
             9 => fleet.agent(host).must_stop = true,
-            10 => fleet.kill(host),
+            10 => {
+                fleet.kill(host);
+                self.stops.kill_agent(host);
+            }
             11 => fleet.world().hosts[host].disk.state().tears_after = Some(rng.usize(..3000)),
             12 => fleet.world().controller_down = rng.bool(),
             13 if host > 0 && !self.may_lose_topic && !fleet.is_running(host) => {
@@ -219,7 +233,8 @@ impl Schedule {
             agent.orders.clear();
         }
         let deadline = fleet.world().now + 5 * LEASE;
-        while (0..3).any(|host| self.fleet.is_frozen(host)) {
+        let has_late_writes = |fleet: &Fleet| !fleet.world().late.is_empty();
+        while has_late_writes(&self.fleet) || (0..3).any(|host| self.fleet.is_frozen(host)) {
             self.run_with_restarts(5);
         }
         self.run_with_restarts(5);

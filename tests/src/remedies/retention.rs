@@ -49,6 +49,7 @@ pub fn play(cluster: &Cluster, agent: &Agent, clocks: Clocks) {
     clocks.wait_for_action(agent, KIND, Stage::Active, |_| true);
     let extended = wait_until("both limits", limits, |it| it[0].is_some() && it[1] != before[1]);
     clocks.note(began, &format!("the limits are {extended:?}"));
+    thread::sleep(retention.saturating_sub(began.elapsed()));
     agent.stop();
     assert_eq!(limits(), extended, "a stop deletes unread data");
     agent.start();

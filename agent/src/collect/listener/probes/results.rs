@@ -1,6 +1,6 @@
 //! What the probes have found, as series.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use tokio::time::Instant;
 
@@ -33,6 +33,7 @@ struct Tally {
     /// How many probes in a row have been refused, and when the last of them began.
     refusals: Option<(u32, Instant)>,
     has_moved: bool,
+    /// These count since the last round.
     passed: u32,
     failed: u32,
 }
@@ -64,8 +65,7 @@ impl Results {
 
     pub(super) fn record(&mut self, broker: i32, began: Instant, outcome: Outcome) {
         let tally = self.brokers.entry(broker).or_default();
-        let had_moved =
-            std::mem::replace(&mut tally.has_moved, matches!(outcome, Outcome::Moved(..)));
+        let had_moved = mem::replace(&mut tally.has_moved, matches!(outcome, Outcome::Moved(..)));
         let outcome = match outcome {
             Outcome::Moved(cause, text) if had_moved => Outcome::Failed(cause, text),
             Outcome::Moved(..) => Outcome::Unknown(None),
@@ -91,16 +91,16 @@ impl Results {
         tally.latest = Some(outcome);
     }
 
-    pub(super) fn read(&self, round: &Round, now: Instant) -> SourceOutput {
+    pub(super) fn read(&mut self, round: &Round, now: Instant) -> SourceOutput {
         let (mut up, mut durations, mut counts, mut failures) = (vec![], vec![], vec![], vec![]);
         let mut warnings = Vec::new();
         let mut is_complete = self.knows_peers;
-        for (id, tally) in &self.brokers {
+        for (id, tally) in &mut self.brokers {
             let broker = id.to_string();
             let alone = || Labels::new([("broker", broker.as_str())]);
             let with = |key, value: &str| Labels::new([("broker", broker.as_str()), (key, value)]);
-            counts.push((with("outcome", "ok"), f64::from(tally.passed)));
-            counts.push((with("outcome", "failed"), f64::from(tally.failed)));
+            counts.push((with("outcome", "ok"), f64::from(mem::take(&mut tally.passed))));
+            counts.push((with("outcome", "failed"), f64::from(mem::take(&mut tally.failed))));
             match &tally.latest {
                 Some(Outcome::Passed { write, read }) => {
                     up.push((alone(), 1.0));

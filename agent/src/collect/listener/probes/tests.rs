@@ -110,7 +110,9 @@ fn only_a_probe_that_says_something_of_the_broker_has_a_value() {
     assert_eq!(after(Outcome::Failed(Cause::NoAnswer, String::new())), [Some(0.0), Some(20.0)]);
     assert_eq!(after(Outcome::Answered(SECOND)), [None, None]);
     assert_eq!(after(Outcome::Unknown(Some("no ACL".into()))), [None, None]);
-    assert_eq!(round.value("kafka.probe.count", &[("outcome", "failed")]), Some(2.0));
+    assert_eq!(after(PASSED), [Some(1.0), None]);
+    let counted = ["ok", "failed"].map(|it| round.value("kafka.probe.count", &[("outcome", it)]));
+    assert_eq!(counted, [Some(1.0), Some(0.0)], "a counter's reading is its increase");
 }
 
 #[test]

@@ -107,6 +107,17 @@ impl Client {
     /// What the agent lacks to change the cluster and to keep a log in `topic`, which need not
     /// exist. The broker lists what its caller may do, so no write is tried.
     pub async fn missing_write_acls(&self, topic: &str) -> Result<Vec<Acl>> {
+        self.missing_acls_for(topic, false).await
+    }
+
+    /// The probe topic is made again when brokers come or go, so it always needs Create.
+    pub async fn missing_probe_acls(&self) -> Result<Vec<Acl>> {
+        let mut missing = self.missing_acls_for(super::PROBE_TOPIC, true).await?;
+        missing.retain(|acl| !matches!(acl, Acl::AlterCluster | Acl::AlterClusterConfigs));
+        Ok(missing)
+    }
+
+    async fn missing_acls_for(&self, topic: &str, is_made_again: bool) -> Result<Vec<Acl>> {
         // Kafka's codes for operations, which are also their bits in such a list.
         const READ: u8 = 3;
         const WRITE: u8 = 4;
@@ -123,11 +134,11 @@ impl Client {
 
         let on_cluster = |code: u8| cluster & (1 << code) != 0;
         let on_log = |code: u8| log.topic_authorized_operations & (1 << code) != 0;
-        let exists = log.error_code == 0;
+        let stays = log.error_code == 0 && !is_made_again;
         let held = [
             (Acl::AlterCluster, on_cluster(ALTER)),
             (Acl::AlterClusterConfigs, on_cluster(ALTER_CONFIGS)),
-            (Acl::CreateTopic(topic.into()), exists || on_log(CREATE) || on_cluster(CREATE)),
+            (Acl::CreateTopic(topic.into()), stays || on_log(CREATE) || on_cluster(CREATE)),
             (Acl::ReadTopic(topic.into()), on_log(READ)),
             (Acl::WriteTopic(topic.into()), on_log(WRITE)),
             (Acl::DeleteTopic(topic.into()), on_log(DELETE)),

@@ -4,6 +4,7 @@ use super::{
     broker::Broker,
     cluster,
     grants::{self, Grantee},
+    probe,
     report::{CheckResult, Component},
     summaries,
 };
@@ -52,6 +53,7 @@ pub(super) async fn examine(
         Err(error) => return [items, failed(error)].concat(),
     }
     items.extend(summaries::examine(config, &client, &grantee).await);
+    items.extend(probe::examine(config, &client, &grantee).await);
     // A controller's agent does not know whether the broker that it asks has its ZooKeeper session.
     if node.broker {
         items.extend(cluster::examine(&client, &cluster, &grantee.broker).await);

@@ -13,6 +13,7 @@ mod kafka;
 mod limits;
 mod listeners;
 mod log_dirs;
+mod probe;
 mod report;
 mod summaries;
 

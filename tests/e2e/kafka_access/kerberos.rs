@@ -59,6 +59,7 @@ impl Realm {
             .set("sasl.kerberos.service.name", "kafka")
             .set("listener.name.login.gssapi.sasl.jaas.config", &jaas)
             .set("listener.name.both.gssapi.sasl.jaas.config", &jaas)
+            .set("quota.window.num", 2)
             .set("connections.max.reauth.ms", 2_000)
             .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
             .set("super.users", "User:ANONYMOUS;User:agent;User:operator")
@@ -168,7 +169,10 @@ fn init_finds_the_brokers_files_and_the_commands_name_faults(realm: &Realm) {
     assert_eq!(kafka.krb5_file.as_ref(), Some(&realm.kdc.krb5_file));
     wait_for("a login with what init wrote", || block_on(Client::new(&kafka).ping()));
 
-    let agent = Agent::stopped(&realm.toml(&properties("stranger", &realm.operator_keytab)));
+    // A start leaves the policies compiled, which spares each command that work.
+    let agent = Agent::running(&realm.toml(&realm.as_operator()));
+    agent.stop();
+    agent.configure(&realm.toml(&properties("stranger", &realm.operator_keytab)));
     let refusal = errors(&agent.run(&["validate"]));
     assert!(refusal.contains("has no key for the principal stranger@LAB.TEST"), "{refusal}");
 
@@ -190,6 +194,9 @@ fn lag_and_an_action_outlast_tickets_keys_and_the_kdc(realm: &Realm) {
     let (kdc, driver) = (&realm.kdc, realm.cluster.driver());
     driver.create_topic("orders");
     driver.commit("billing", "orders", 0, 0);
+    driver.create_topic("bulk");
+    let _heavy =
+        driver.start_producer(Producer::to("bulk").client_id("batch").size(10_000).rate(40));
     let sources = realm.toml(&properties(AGENT, &kdc.export(AGENT, "agent.keytab")));
     let wishing = |wishes: &str| {
         format!(
@@ -221,8 +228,8 @@ fn lag_and_an_action_outlast_tickets_keys_and_the_kdc(realm: &Realm) {
     agent.configure(&wishing(
         "{ kind = 'throttle-producer', target.client_id = 'batch', value = 200000 }",
     ));
-    wait_for("the throttle", || quota() == Some(200_000.0));
     let_the_ticket_end();
+    wait_for("the throttle", || quota() == Some(200_000.0));
     lag_follows();
 
     kdc.process.freeze();

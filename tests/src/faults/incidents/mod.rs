@@ -2,6 +2,7 @@
 
 mod clients;
 mod logs;
+mod probe;
 mod resources;
 mod slow;
 
@@ -29,6 +30,7 @@ pub(super) fn suites() -> Vec<Suite> {
         slow::network(),
         slow::disk(),
         slow::stalls(),
+        probe::dropped_listener(),
         lost_replicas(),
         resources::limits(),
         side_by_side(),

@@ -15,8 +15,10 @@ from pathlib import Path
 
 CHECKOUT, WORK = Path(os.environ["checkout"]), Path(os.environ["work"])
 MANIFESTS, HERE = CHECKOUT / "packaging/kubernetes", WORK / "pod"
+DEBIAN, CGROUP = HERE / "debian", f"/brokerguard-{os.getpid()}"
 PODMAN = ["podman", "--root", HERE / "images", "--runroot", HERE / "run", "--tmpdir", HERE / "tmp"]
-PODMAN += ["--runtime=crun", "--cgroup-manager=cgroupfs", "--events-backend=none"]
+# Unlike crun, runc also works on a host that has both versions of cgroups.
+PODMAN += ["--runtime=runc", "--cgroup-manager=cgroupfs", "--events-backend=none"]
 KUBECTL = ["kubectl", "--server=https://127.0.0.1:6443", "--token=lab", "--cache-dir", HERE]
 KUBECTL += ["--certificate-authority", HERE / "apiserver.crt", "--kubeconfig=/dev/null"]
 
@@ -24,7 +26,7 @@ KUBECTL += ["--certificate-authority", HERE / "apiserver.crt", "--kubeconfig=/de
 def run(*words, stdin=None):
     done = subprocess.run(words, input=stdin, text=True, capture_output=True, check=False)
     if done.returncode != 0:
-        raise OSError(f"{' '.join(map(str, words))}: {done.stderr}")
+        raise OSError(f"{done.stderr.strip()}\nfrom: {' '.join(map(str, words))}")
     return done.stdout
 
 
@@ -120,14 +122,22 @@ def admitted_pods():
 def load_images():
     (archive,) = Path(os.environ["packages"]).glob("*-amd64.oci.tar")
     run(*PODMAN, "load", "--input", archive)
-    root = HERE / "debian"
-    root.mkdir()
-    run("mount", "-o", "loop,ro,noload", Path(os.environ["image"]) / "root.img", root)
-    unused = [f"--exclude=./{it}" for it in ["boot", "var", "dev/*", "usr/lib/modules", "mnt"]]
-    disk = ["-C", WORK, "--transform=s|^disk|mnt|", "disk"]
-    run("tar", "-cf", HERE / "kafka.tar", *unused, "-C", root, ".", *disk)
-    run(*PODMAN, "import", HERE / "kafka.tar", "localhost/kafka")
-    (HERE / "kafka.tar").unlink()
+    DEBIAN.mkdir()
+    run("mount", "-o", "loop,ro,noload", Path(os.environ["image"]) / "root.img", DEBIAN)
+
+
+def source_of(image):
+    """A broker runs on the files of the guest, which spares making an image of them."""
+    if image == "localhost/kafka":
+        return [f"--volume={WORK}/disk:/mnt:ro", "--rootfs", f"{DEBIAN}:O"]
+    return [image]
+
+
+def remove_cgroups():
+    tops = [Path("/sys/fs/cgroup"), *Path("/sys/fs/cgroup").iterdir()]
+    for cgroup in [f"{top}{CGROUP}" for top in tops]:
+        if Path(cgroup).is_dir():
+            eventually(lambda at=cgroup: run("find", at, "-type", "d", "-print", "-delete"))
 
 
 class Pod:
@@ -141,8 +151,9 @@ class Pod:
             run("mount", "-t", "tmpfs", "-o", "size=200M,mode=777", "tmpfs", folder)
             for file, text in config.items() if "configMap" in volume else []:
                 (folder / file).write_text(text)
+        stack.callback(remove_cgroups)
         assert spec["shareProcessNamespace"]
-        self.run("--name=pause", "localhost/kafka", "sleep", "infinity")
+        self.run("--name=pause", *source_of("localhost/kafka"), "sleep", "infinity")
         stack.callback(run, *PODMAN, "rm", "--force", "--depend", "--time=0", "pause")
         stack.push(self.show_logs)
 
@@ -152,7 +163,7 @@ class Pod:
 
     @staticmethod
     def run(*words):
-        usual = ["--detach", "--pull=never", "--network=host", "--cgroups=disabled"]
+        usual = ["--detach", "--pull=never", "--network=host", f"--cgroup-parent={CGROUP}"]
         limits = ["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"]
         run(*PODMAN, "run", *usual, *limits, "--log-driver=k8s-file", *words)
 
@@ -170,7 +181,7 @@ class Pod:
             source.chmod(0o777)
             mode = "ro" if mount.get("readOnly") else "rw"
             options.append(f"--volume={source}:{mount['mountPath']}:{mode}")
-        self.run(*options, container["image"], *container["args"])
+        self.run(*options, *source_of(container["image"]), *container["args"])
 
     @staticmethod
     def ask(*words):

@@ -86,12 +86,11 @@ impl FollowedUnit {
         // Unlike a pipe, a socket has a timeout.
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(TIMEOUT))?;
-        // A cursor does not combine with --lines in the same way in every version.
+        // With --lines, systemd 239 would begin that far from the end. So `parse` sets the limit.
         let since = self.last.as_ref().map(|(_, time)| (*time).min(now).as_millis() / 1_000);
         let mut child = Command::new(&self.program)
             .arg(format!("--unit={}", self.unit))
             .args(["--reverse", "--all", "--no-pager", "--output=json", "--output-fields=MESSAGE"])
-            .arg(format!("--lines={}", MAX_LINES + 1))
             .args(since.map(|seconds| format!("--since=@{seconds}")))
             .env("LC_ALL", "C")
             .env("SYSTEMD_LOG_TARGET", "console")

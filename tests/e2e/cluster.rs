@@ -12,6 +12,7 @@ use brokerguard::{
 use brokerguard_lab::*;
 
 const TOPIC: &str = "__brokerguard_summaries";
+const IDLE: &str = "kafka.peer.request_handler.idle";
 /// Whether this machine is short of disk or of CPU is left aside.
 const QUIET: &str = "[policy_defaults]\nhold = '1s'\n\
     [policy.capacity]\nmode = 'shadow'\n[policy.saturation]\nmode = 'shadow'\n";
@@ -82,8 +83,11 @@ fn every_host_shows_the_cluster_through_garbage_silence_and_a_dead_broker() {
         all_report(it) && it.health == Health::Ok
     });
     assert!(!whole.nodes[0].broker && whole.nodes[2].figures.contains_key("request_handler.idle"));
-    second.wait_for_value("kafka.peer.slow", &[("broker", "3")], |_| true);
-    assert_eq!(second.value("kafka.peer.slow", &[("broker", "2")]), None);
+    let recording = second.folder().join("peers.rec").display().to_string();
+    let record = second.command(&["record", "--series", IDLE, "--out", &recording]);
+    let recorder = Process::spawn(record, &second.folder().join("record.log"));
+    second.wait_for_value(IDLE, &[("broker", "3")], |idle| idle > 0.0);
+    assert_eq!(second.metrics(IDLE).len(), 1);
     let json = json_of(&third.run(&["status", "--cluster", "--json"]));
     let node = &json["nodes"][1];
     assert!(
@@ -96,7 +100,11 @@ fn every_host_shows_the_cluster_through_garbage_silence_and_a_dead_broker() {
     terminal.enter("brokerguard top --cluster");
     third.process().freeze();
     terminal.wait_for_text(&["UNKNOWN  3 nodes", "agent silent for"]);
-    wait_for("no stale figure", || second.value("kafka.peer.slow", &[("broker", "3")]).is_none());
+    wait_for("no stale figure", || second.metrics(IDLE).is_empty());
+    recorder.signal(Signal::INT);
+    assert!(recorder.wait().success(), "{}", recorder.log());
+    let replay = second.run(&["plugin", "replay", "saturation", &recording]);
+    assert!(replay.status.success(), "{}", errors(&replay));
     write(&second, &[("3", b"\xff\x1b[2J"), ("9", b"{}"), ("junk", &[b'['; 16_000])]);
     let spoilt = wait_for_view(&first, "garbage", |status| status.nodes[2].agent == Unreadable);
     assert_eq!((spoilt.nodes.len(), spoilt.nodes[2].health), (3, Health::Unknown));

@@ -72,7 +72,8 @@ pub(crate) fn run(options: &Options) {
     let config = Config::load(&agent.folder().join("brokerguard.toml")).expect("a config");
     let mut others = others(&config, options.agents);
 
-    others.play(2);
+    // An agent slows its pace only once it has seen the others.
+    others.play(7);
     let bytes = |direction| {
         let labels = [("topic", &*config.cluster.topic), ("direction", direction)];
         agent.value("kafka.topic.io", &labels).expect("the topic's traffic")

@@ -58,6 +58,7 @@ fn a_new_finding_is_seen_at_the_next_read_even_in_a_large_cluster() {
     assert_eq!(agents[0].now().since(seen.findings[0].since).as_secs(), 30);
 }
 
+/// `docs/cluster.md` states these bounds.
 #[test]
 fn a_steady_agent_writes_and_reads_little_at_any_size() {
     for (nodes, most_written, most_read) in [(3, 150, 450), (40, 150, 6_000), (200, 30, 6_000)] {
@@ -80,8 +81,9 @@ fn a_storm_of_findings_on_200_nodes_stays_within_the_bound() {
     };
     let (agent, read) = among(200, 25, storm);
     // Three that were saved up, and one for each period of five rounds.
-    assert!(agent.traffic.written.get() <= (3 + 5) * (record::MAX_BYTES + BATCH_BYTES));
-    assert!(read[5..].iter().sum::<usize>() / 200 <= 34_000, "{read:?}");
+    let most = (3 + 5) * (record::MAX_BYTES + BATCH_BYTES);
+    assert!(agent.traffic.written.get() <= most);
+    assert!(read.iter().sum::<usize>() <= 200 * most, "{read:?}");
     assert_eq!(agent.view().summaries().count(), 199);
 }
 

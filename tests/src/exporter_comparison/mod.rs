@@ -24,8 +24,10 @@ use crate::{
 
 const REQUIRED_SHARE: f64 = 0.95;
 /// The answers are compared over this many seconds at the end.
-const COMPARED: u64 = 90;
+const COMPARED: u64 = 120;
 const STEP: u64 = 10;
+/// It is the Prometheus Operator's default. On a busy machine, jmx_exporter needs much of it.
+const SCRAPE: &str = "30s";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,7 +37,7 @@ pub struct Options {
     #[arg(long, default_value = crate::KAFKA_4_4)]
     kafka: String,
     /// How long both are scraped. The queries look back 5 minutes
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u64).range(3..1000))]
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u64).range(4..1000))]
     minutes: u64,
 }
 
@@ -59,12 +61,15 @@ pub fn run(options: &Options) -> ExitCode {
     let section = format!("listen = '127.0.0.1:{agent_port}'\nnames = 'jmx_exporter'");
     let _agent =
         Agent::beside(cluster.node(1), &format!("interval = '10s'\n[prometheus]\n{section}"));
-    let job = json!({ "scrape_interval": "10s", "scrape_timeout": "10s" });
+    let job = json!({ "scrape_interval": SCRAPE, "scrape_timeout": SCRAPE });
     let scrapers = ports.map(|port| Scraper::running(port, strimzi::target_labels(), job.clone()));
 
     progress(format_args!("scraping for {} minutes", options.minutes));
     thread::sleep(Duration::from_secs(options.minutes * 60));
     let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a time after 1970").as_secs();
+    let always_up = format!("min_over_time(up[{}s])", COMPARED + 60);
+    let is_reference_whole = scrapers[0].value(&always_up) == Some(1.0);
+    assert!(is_reference_whole, "a scrape of jmx_exporter failed; run this on a quieter machine");
     let shares = [("Kafka dashboard and alerts", kafka), ("KRaft dashboard", kraft)]
         .map(|(title, queries)| compare(title, &queries, &scrapers, now - STEP));
     compare_names(ports);

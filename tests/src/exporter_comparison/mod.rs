@@ -36,8 +36,8 @@ pub struct Options {
     /// The Kafka version
     #[arg(long, default_value = crate::KAFKA_4_4)]
     kafka: String,
-    /// How long both are scraped. The queries look back 5 minutes
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u64).range(4..1000))]
+    /// How long both are scraped. With less than 8, the queries look back to before the first scrape
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(4..1000))]
     minutes: u64,
 }
 

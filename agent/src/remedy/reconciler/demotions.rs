@@ -1,11 +1,9 @@
-//! When the batches of a demotion take their steps, and when their leases may close.
-
-use std::collections::BTreeSet;
+//! When the batches of a demotion take their steps.
 
 use super::store::StateStore;
 use crate::{
     model::ActionKind,
-    remedy::{Cluster, DesiredState, LeaseTable, Phase, Target, target::demotion},
+    remedy::{Cluster, DesiredState, Phase, Target, target::demotion},
 };
 
 /// Batches that nobody claims return this share of a lease apart, which is 30 seconds by default.
@@ -50,13 +48,4 @@ pub(super) fn needs_no_step(store: &StateStore<impl Cluster>, target: &Target) -
             && other.lease.phase == Phase::Restored
             && store.topic_time().since(other.lease.at) < lease.watch / STEPS_A_LEASE
     })
-}
-
-/// An agent that did not know of this batch may have taken a demoted order for the original one. It
-/// will put that order back, so the batch stays watched until its lease has closed.
-pub(super) fn is_overlaid(table: &LeaseTable, target: &Target) -> bool {
-    let Some(lease) = target.as_demotion().and_then(|_| table.lease(target)) else { return false };
-    let own = BTreeSet::from_iter(target.partitions());
-    let later = table.leases.iter().filter(|other| other.lease.original_at > lease.original_at);
-    later.flat_map(|other| other.target.partitions()).any(|id| own.contains(&id))
 }

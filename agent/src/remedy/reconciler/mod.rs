@@ -9,6 +9,7 @@ mod demotions;
 mod first_step;
 mod hooks;
 mod journal_undo;
+mod overlaps;
 mod overview;
 mod report;
 mod retention;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    demotions, retention,
+    demotions, overlaps, retention,
     store::StateStore,
     writer::{TargetWriter, WriterState},
 };
@@ -53,6 +53,10 @@ impl<C: Cluster> TargetWriter<'_, C> {
         {
             self.watch_extension(&blank.request).await?;
         }
+        if self.may_meet_an_undo() {
+            self.state.is_busy = true;
+            return Ok(());
+        }
         if demotions::needs_no_step(self.store, target) {
             return Ok(());
         }
@@ -96,7 +100,7 @@ impl<C: Cluster> TargetWriter<'_, C> {
                         break;
                     }
                 }
-                Step::Close if demotions::is_overlaid(self.store.table(), target) => break,
+                Step::Close if overlaps::is_overlaid(self.store.table(), target) => break,
                 Step::Close => {
                     self.log(None, None).await?;
                 }
@@ -124,6 +128,18 @@ impl<C: Cluster> TargetWriter<'_, C> {
             }
         }
         Ok(())
+    }
+
+    /// These targets are claimed again with the value that they still show. An undo that another
+    /// agent has just begun would then land afterwards, and pass for a person's change.
+    fn may_meet_an_undo(&self) -> bool {
+        let Self { store, target, .. } = self;
+        (target.as_demotion().is_some() || target.as_retention().is_some())
+            && store.table().is_claimed(target)
+            && store.table().lease(target).is_some_and(|lease| {
+                lease.phase == Phase::Restoring
+                    && store.topic_time().since(lease.at) < step::READ_BACK
+            })
     }
 
     /// Only a newer agent can undo a target of an unknown type. It has one lease to do that.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{retention::RetentionWatch, store::StateStore};
+use super::{overlaps, retention::RetentionWatch, store::StateStore};
 use crate::{
     kafka::{self, PartitionId},
     remedy::{
@@ -70,7 +70,9 @@ impl<C: Cluster> TargetWriter<'_, C> {
     /// Only the controller lists the moves, and it may be slow or away, so a pass asks it once.
     pub(super) async fn read(&mut self) -> Result<Observed> {
         let cluster = &self.store.cluster;
-        let mut observed = target::read_all(cluster, &[self.target]).await?.remove(0);
+        let setting = overlaps::without_reversals(self.store.table(), self.target);
+        let mut observed = target::read_all(cluster, &[&setting]).await?.remove(0);
+        overlaps::correct(self.store.table(), self.target, &mut observed);
         if let Some(order) = self.target.as_order() {
             let (moving, _) = match &self.state.moving {
                 Some(listed) => listed,
@@ -144,12 +146,13 @@ impl<C: Cluster> TargetWriter<'_, C> {
         if is_order && let Some((_, listed_at)) = state.moving {
             store.cluster.sleep((listed_at + METADATA_LAG).since(store.now())).await;
         }
-        let again = read_fresh(&store.cluster, target).await?;
+        let setting = overlaps::without_reversals(store.table(), target).into_owned();
+        let again = read_fresh(&store.cluster, &setting).await?;
         if again.must_wait || again.value != observed.value || store.now() > deadline {
             return Ok(());
         }
         let value = lease.intended();
-        if let Some(demotion) = target.as_demotion() {
+        if let Some(demotion) = setting.as_demotion() {
             if let Some(id) = demotion.reorder(&store.cluster, value).await?.first() {
                 let what =
                     format!("{id} was reordered, and just afterwards a reassignment is moving it");
@@ -166,7 +169,7 @@ impl<C: Cluster> TargetWriter<'_, C> {
         let deadline = store.now() + READ_BACK;
         let unread = |error| kafka::Error::Unapplied(format!("it cannot be read back: {error}"));
         loop {
-            let after = read_fresh(&store.cluster, target).await.map_err(unread)?;
+            let after = read_fresh(&store.cluster, &setting).await.map_err(unread)?;
             // The topic was deleted just now, which is no collision.
             if after.is_gone || (is_order && after.value == Value::Unset) {
                 return Ok(());

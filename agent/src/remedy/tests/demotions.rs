@@ -196,3 +196,33 @@ fn a_stored_target_with_a_field_of_a_newer_release_is_left_alone() {
     let newer = stored(r#"{"retention":{"topic":"a","limit":"time","more":1}}"#);
     assert!(matches!(newer, Target::Pool(_)));
 }
+
+/// Broker 2's agent never saw the first lease, and takes the order that it wrote for the original.
+#[test]
+fn two_leases_on_one_partition_end_at_the_true_original_after_the_topic_is_lost() {
+    let shed = || wish("shed-leaders", &[], 9);
+    for (first, second) in
+        [(demote(100), shed()), (shed(), demote(100)), (demote(100), demote(100))]
+    {
+        for stopping in [1, 3] {
+            let mut fleet = cluster(6);
+            let before = fleet.values();
+            fleet.agent(0).stopping = [3].into();
+            fleet.wish(0, [first.clone()]);
+            fleet.kill(0);
+            fleet.world().topic = None;
+            fleet.agent(1).stopping = [stopping].into();
+            fleet.start(1);
+            fleet.wish(1, [second.clone()]);
+            assert!(fleet.written(&order(0)).len() >= 2, "the two do not overlap");
+
+            fleet.start(0);
+            fleet.wish(0, []);
+            fleet.wish(1, []);
+            fleet.run(60);
+            let writes = fleet.world().writes.len();
+            fleet.run(120);
+            assert_eq!((fleet.values(), fleet.world().writes.len()), (before, writes));
+        }
+    }
+}

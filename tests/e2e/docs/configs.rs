@@ -24,6 +24,9 @@ fn furnished() -> Agent {
         ("truststore.p12", &Pki::shared().truststore_p12),
         ("agent.pem", &Pki::agent().cert_pem),
         ("agent.key", &Pki::agent().key_pem),
+        ("metrics.crt", &Pki::agent().cert_pem),
+        ("metrics.key", &Pki::agent().key_pem),
+        ("metrics.password", &JmxPort::password_file()),
     ] {
         agent.folder().write(name, fs::read(source).unwrap());
     }

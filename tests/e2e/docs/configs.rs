@@ -34,6 +34,8 @@ fn furnished() -> Agent {
     agent.folder().write("client.properties", properties.replace("...", STORE_PASSWORD));
     agent.folder().write("otlp.headers", "Name: value");
     agent.folder().write("payments-slack.url", "https://hooks.example/secret\n");
+    agent.folder().write("teams.url", "https://teams.example/secret\n");
+    agent.folder().write("pagerduty.key", "secret\n");
     agent
 }
 

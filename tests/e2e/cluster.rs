@@ -80,9 +80,10 @@ fn every_host_shows_the_cluster_through_garbage_silence_and_a_dead_broker() {
     let all_report =
         |status: &ClusterStatus| agents_of(status) == [1, 2, 3].map(|id| (id, Reporting)).into();
     let whole = wait_for_view(&first, "three healthy nodes", |it| {
-        all_report(it) && it.health == Health::Ok
+        let has_figures = || it.nodes[2].figures.contains_key("request_handler.idle");
+        all_report(it) && it.health == Health::Ok && has_figures()
     });
-    assert!(!whole.nodes[0].broker && whole.nodes[2].figures.contains_key("request_handler.idle"));
+    assert!(whole.nodes[0].controller && !whole.nodes[0].broker, "{whole:?}");
     let recording = second.folder().join("peers.rec").display().to_string();
     let record = second.command(&["record", "--series", IDLE, "--out", &recording]);
     let recorder = Process::spawn(record, &second.folder().join("record.log"));
@@ -114,6 +115,7 @@ fn every_host_shows_the_cluster_through_garbage_silence_and_a_dead_broker() {
     wait_for_view(&first, "its return", all_report);
 
     // An agent goes on through the other broker, even if it starts while its own is dead.
+    driver.create_topic(Topic::new("orders").assignment(&[&[2, 3]]));
     three.kill();
     third.restart();
     for agent in [&second, &third] {
@@ -125,7 +127,7 @@ fn every_host_shows_the_cluster_through_garbage_silence_and_a_dead_broker() {
     }
     terminal.wait_for_text(&["CRITICAL", "broker-down", "not listed by Kafka"]);
     wait_for("a report that has the other node's finding", || {
-        let page = second.run(&["report", "--out", "-", "--format", "markdown"]).stdout;
+        let page = second.run(&["report", "--out", "-"]).stdout;
         String::from_utf8_lossy(&page).contains("broker-down on broker 3")
     });
     third.stop();

@@ -21,7 +21,7 @@ use crate::{
     locked,
 };
 
-const STOP_WITHIN: Duration = Duration::from_secs(1);
+const STOP_WITHIN: Duration = Duration::from_secs(2);
 const FILE_WITHIN: Duration = Duration::from_secs(1);
 
 /// A change of any of these starts a new task.

@@ -14,6 +14,9 @@ use crate::sandbox::probe;
 
 /// The policies that the examples take a reader to have written.
 const THEIRS: [&str; 2] = ["hot-topics", "my-policy"];
+/// It has an entry, with no key, for brokerguard/kafka-1.example@EXAMPLE.COM.
+const KEYTAB: &[u8] =
+    b"\x05\x02\0\0\0\x2d\0\x02\0\x0bEXAMPLE.COM\0\x0bbrokerguard\0\x0fkafka-1.example";
 
 /// An agent's folder, with the files that the examples name.
 fn furnished() -> Agent {
@@ -32,6 +35,7 @@ fn furnished() -> Agent {
     }
     let properties = Page::named("docs/kafka-access.md").example("The properties file");
     agent.folder().write("client.properties", properties.replace("...", STORE_PASSWORD));
+    agent.folder().write("brokerguard.keytab", KEYTAB);
     agent.folder().write("otlp.headers", "Name: value");
     agent.folder().write("payments-slack.url", "https://hooks.example/secret\n");
     agent.folder().write("teams.url", "https://teams.example/secret\n");
@@ -103,7 +107,7 @@ fn every_properties_and_headers_file_is_taken() {
     let otlp = "[otlp]\nendpoint = 'https://collector.example'\nheaders_file = 'example'\n";
     for (language, config) in [("properties", kafka), ("http", otlp)] {
         all_hold(examples(language).map(|block| {
-            let file = block.body.replace("...", STORE_PASSWORD);
+            let file = block.body.replace("...", STORE_PASSWORD).replace("/etc/brokerguard/", "");
             (block.place, validate(config, &[("example", &file)]))
         }));
         assert!(validate(config, &[("example", "wrong\nsecurity.protocol=wrong")]).is_err());

@@ -21,8 +21,9 @@ const QUOTE_LIMIT: usize = 400;
 
 #[derive(Default)]
 pub(super) struct Folding {
-    /// By team and identity, when each symptom last had a cause that the receiver was sent.
-    explained_at: BTreeMap<(String, String), Timestamp>,
+    /// By team and identity, when each symptom last had a cause that the receiver was sent, and
+    /// how severe the symptom was then.
+    explained_at: BTreeMap<(String, String), (Timestamp, Severity)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,8 +62,11 @@ impl Folding {
                 let cause = causes.strongest(team, alert);
                 let aftermath = if is_critical { CRITICAL_AFTERMATH } else { AFTERMATH };
                 let explained_at = match cause {
-                    Some(Cause::Sent) => Some(now),
-                    _ => before.get(&key).copied().filter(|&at| now.since(at) < aftermath),
+                    Some(Cause::Sent) => Some((now, alert.severity)),
+                    // A symptom that has risen since may be more severe than its cause was.
+                    _ => before.get(&key).copied().filter(|&(at, severity)| {
+                        now.since(at) < aftermath && severity >= alert.severity
+                    }),
                 };
                 if let Some(at) = explained_at {
                     self.explained_at.insert(key, at);

@@ -221,6 +221,21 @@ fn a_warning_hides_no_page_but_the_page_quotes_it() {
 }
 
 #[test]
+fn a_folded_warning_that_rises_above_its_cause_pages_even_if_it_ends_soon() {
+    for_each_fleet(1, |mut fleet, _| {
+        fleet.has_cluster = false;
+        let slow = Alert { severity: Severity::Warning, ..about("broker-slow", 0) };
+        let page = Alert { severity: Severity::Critical, ..warning("replica-lagging") };
+        let rise = START + 5 * MINUTE;
+        fleet.sees(0, slow, START..FOR_EVER);
+        fleet.sees(0, warning("replica-lagging"), START + MINUTE..rise);
+        fleet.sees(0, page, rise..rise + 4);
+        fleet.run_until(rise + 2 * MINUTE);
+        assert_eq!(fleet.outline()[..2], ["firing broker-slow", "firing replica-lagging"]);
+    });
+}
+
+#[test]
 fn a_nodes_own_symptom_folds_into_its_cause_without_the_cluster() {
     for_each_fleet(1, |mut fleet, _| {
         fleet.has_cluster = false;

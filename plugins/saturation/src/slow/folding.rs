@@ -27,13 +27,17 @@ pub(super) fn note(round: &Round, state: State) {
     }
 }
 
-/// Reports another rule's finding, unless a slow broker explains it. Returns whether that is so.
+/// Reports another rule's finding, unless it is no page and a slow broker explains it.
+/// Returns whether a slow broker explains it.
 ///
 /// The symptom stays folded until the slow time has left its rule's window.
 pub(crate) fn report_symptom(round: &Round, finding: Finding) -> bool {
     let last: Last = round.recall(MEMORY);
     let is_explained = last.firing + round.window() > round.now();
-    if is_explained {
+    // A warning must not hide a page. The agent folds this one if `broker-slow` pages too.
+    if round.severity_for(&finding.labels) == Some(Severity::Critical) {
+        round.report(finding);
+    } else if is_explained {
         if round.alerts().iter().any(|alert| alert.labels == finding.labels) {
             round.withdraw(finding.labels);
         }

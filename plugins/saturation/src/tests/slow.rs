@@ -346,6 +346,14 @@ fn its_symptoms_fold_into_it_but_leaders_are_still_shed_and_a_quota_is_still_tol
 }
 
 #[test]
+fn a_symptom_that_the_operator_has_made_critical_is_not_folded() {
+    let (mut broker, listener) = (running(), [("listener", "CLIENTS")]);
+    broker.severity_for("network-saturated", listener, Severity::Critical);
+    slow_disk(broker.set(LISTENERS, listener, 0.05));
+    assert_eq!(broker.run(minutes(20)).firing(), [RULE, "network-saturated"]);
+}
+
+#[test]
 fn without_clients_the_part_tells_whether_it_has_recovered() {
     let mut broker = running();
     slow_disk(&mut broker);

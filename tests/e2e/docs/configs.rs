@@ -36,6 +36,7 @@ fn furnished() -> Agent {
     let properties = Page::named("docs/kafka-access.md").example("The properties file");
     agent.folder().write("client.properties", properties.replace("...", STORE_PASSWORD));
     agent.folder().write("brokerguard.keytab", KEYTAB);
+    agent.folder().write("krb5.conf", "[libdefaults]\ndefault_realm = EXAMPLE.COM\n");
     agent.folder().write("otlp.headers", "Name: value");
     agent.folder().write("payments-slack.url", "https://hooks.example/secret\n");
     agent.folder().write("teams.url", "https://teams.example/secret\n");
@@ -103,7 +104,7 @@ fn every_config_is_valid_and_every_scenario_passes() {
 
 #[test]
 fn every_properties_and_headers_file_is_taken() {
-    let kafka = "[kafka]\nbootstrap = '127.0.0.1:9093'\nproperties_file = 'example'\n";
+    let kafka = "[kafka]\nbootstrap = '127.0.0.1:9093'\nproperties_file = 'example'\nkrb5_file = 'krb5.conf'\n";
     let otlp = "[otlp]\nendpoint = 'https://collector.example'\nheaders_file = 'example'\n";
     for (language, config) in [("properties", kafka), ("http", otlp)] {
         all_hold(examples(language).map(|block| {

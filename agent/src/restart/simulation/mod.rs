@@ -275,22 +275,23 @@ impl World {
 
     /// The nodes that an agent which began to ask at `began` must count as gone.
     ///
-    /// A crash or a forced stop counts only if it could be seen by then. For a renewal, which is
-    /// not checked, only the nodes that were themselves checked count.
-    fn gone(&self, began: u64, is_renewal: bool) -> BTreeSet<i32> {
+    /// A crash counts if it came before then, and a forced right if its record came before the
+    /// agent's own at `taken`. For a renewal, only the nodes that were themselves checked count.
+    fn gone(&self, began: u64, taken: u64, is_renewal: bool) -> BTreeSet<i32> {
         let is_gone = |&id: &i32| {
             let broker = self.cluster.broker(id);
             let permit = self.hosts[id as usize - 1].permit.filter(|it| self.now < it.until);
             let is_planned = permit.is_some_and(|it| it.is_binding) || broker.is_planned;
             let was_away = broker.away_since.is_some_and(|since| since < began);
-            let was_recorded = permit.is_some_and(|it| self.topic.had(id, it.id, began));
+            let was_recorded = permit.is_some_and(|it| self.topic.had(id, it.id, taken));
             is_planned || (!is_renewal && (was_away || was_recorded))
         };
         self.cluster.ids().filter(is_gone).collect()
     }
 
-    fn check_grant(&mut self, node: i32, began: u64, is_renewal: bool) {
-        let gone = self.gone(began, is_renewal);
+    fn check_grant(&mut self, node: i32, id: WallTime, began: u64, is_renewal: bool) {
+        let taken = self.topic.taken_at(node, id).unwrap_or(began);
+        let gone = self.gone(began, taken, is_renewal);
         self.tally.granted_beside_another += u64::from(gone.iter().any(|&id| id != node));
         // A broker that is catching up already votes.
         let has_vote = |id: &i32| {
@@ -299,7 +300,7 @@ impl World {
             let is_binding = permit.is_some_and(|it| it.is_binding);
             !is_binding
                 && (broker.state == BrokerState::CatchingUp || broker.voted_until >= began)
-                && !(permit.is_some_and(|it| !is_renewal && self.topic.had(*id, it.id, began)))
+                && !(permit.is_some_and(|it| !is_renewal && self.topic.had(*id, it.id, taken)))
                 && !(broker.is_planned && broker.state != BrokerState::CatchingUp)
         };
         let without_vote = gone.iter().copied().filter(|id| !has_vote(id)).collect();
@@ -317,7 +318,7 @@ impl World {
         let gate = Gate::RackSafeToStop { rack: rack.to_string(), except: Vec::new() };
         let rights = self.topic.table().rights(WallTime::from_millis(EPOCH + self.now));
         if self.cluster.answer(&gate, leaving.clone(), &rights, self.now).verdict == Health::Ok {
-            let gone = self.gone(self.now, false);
+            let gone = self.gone(self.now, self.now, false);
             let is_down =
                 |id: &&i32| matches!(self.cluster.broker(**id).state, BrokerState::Down { .. });
             let holds = |id: &&i32| {
@@ -407,7 +408,7 @@ async fn start(link: &Link, keeper: &mut Keeper, length: u64, force: bool) {
             world.tally.granted += 1;
             is_binding = world.topic.is_whole_since(began, grant.check.is_none());
             if is_binding && world.now < until {
-                world.check_grant(node, began, grant.check.is_none());
+                world.check_grant(node, id, began, grant.check.is_none());
             }
         }
         Ok(Outcome::Granted(_)) => world.tally.forced += 1,

@@ -74,6 +74,10 @@ impl Topic {
         self.takes.iter().any(|take| (take.0, take.1) == (node, id) && take.2 < time)
     }
 
+    pub(super) fn taken_at(&self, node: i32, id: WallTime) -> Option<u64> {
+        self.takes.iter().find(|take| (take.0, take.1) == (node, id)).map(|take| take.2)
+    }
+
     /// A renewal rests on a record that may be older than the loss.
     pub(super) fn is_whole_since(&self, time: u64, is_renewal: bool) -> bool {
         self.lost_at.is_none_or(|at| at < time && !is_renewal)

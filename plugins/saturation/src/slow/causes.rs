@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{UPTIME, signs::Sign};
 use crate::{
     PHASES, REQUESTS, Saturation, millis,
-    shedding::{FOLLOWED as REPLICATION, INTAKE as TRAFFIC},
+    shedding::{FOLLOWED as REPLICATION, INTAKE as TRAFFIC, LEADERS},
     tail::{DISK_OPERATIONS, DISK_TIME},
     threads::{self, GC},
 };
@@ -28,6 +28,7 @@ pub(crate) const RESENT: &str = "system.tcp.segments.retransmitted";
 pub(crate) const PACKETS: &str = "system.network.packet.count";
 pub(crate) const DROPPED: &str = "system.network.packet.dropped";
 pub(crate) const MAX_LAG: &str = "kafka.max.lag";
+pub(crate) const REPLICAS: &str = "kafka.partition.count";
 pub(crate) const UNDER_REPLICATED: &str = "kafka.partition.under_replicated";
 
 // The runbook gives each of these figures.
@@ -48,7 +49,7 @@ pub(super) fn describe(policy: &mut Manifest<Saturation>) {
     policy.reads([DISK_BUSY, DISK_READ, FLUSHES, FLUSH_TIME, PRESSURE]);
     policy.reads([PERIODS, THROTTLED, HOST_CPU, JVM_CPU, THREADS_WAITING]);
     policy.reads([SENT, RESENT, PACKETS, DROPPED, MAX_LAG]);
-    policy.reads_latest([UNDER_REPLICATED]);
+    policy.reads_latest([REPLICAS, UNDER_REPLICATED]);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -187,11 +188,14 @@ impl Parts<'_> {
             && change.answer().sum().is_some_and(|change| change < 0.0)
     }
 
-    /// Whether a follower that is out of sync takes far more than the producers bring.
+    /// Whether a follower is out of sync, and the followers take far more than is normal.
     fn serves_catch_up(&self) -> bool {
-        let (sent, taken) = ([("direction", "out")], [("direction", "in")]);
-        self.round.query(UNDER_REPLICATED).answer().sum().is_some_and(|count| count > 0.0)
-            && self.rate(REPLICATION, sent) > self.rate(TRAFFIC, taken) * 3.0
+        let latest = |name| self.round.query(name).answer().sum().unwrap_or_default();
+        // Each follower takes what the producers bring. Uneven leaderships can hide some of them.
+        let followers = (share(latest(REPLICAS), latest(LEADERS)) - 1.0).max(2.0);
+        let normal = self.rate(TRAFFIC, [("direction", "in")]) * followers;
+        latest(UNDER_REPLICATED) > 0.0
+            && self.rate(REPLICATION, [("direction", "out")]) > normal * 1.5
     }
 
     fn gc(&self) -> Option<Evidence> {

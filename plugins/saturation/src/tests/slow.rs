@@ -240,6 +240,17 @@ fn harmless_states_are_no_slow_broker() {
 }
 
 #[test]
+fn the_normal_replication_of_five_replicas_is_no_catch_up() {
+    for (replicated, is_slow) in [(4e6, true), (7e6, false)] {
+        let mut broker = running();
+        broker.set(REPLICAS, [], 500).set(LEADERS, [], 100).set(UNDER_REPLICATED, [], 1);
+        slow_disk(broker.ramp(FOLLOWED, [("direction", "out")], replicated));
+        broker.run(minutes(2));
+        assert_eq!(has_fired(&broker), is_slow);
+    }
+}
+
+#[test]
 fn one_long_pause_a_start_and_an_idle_broker_are_not_slow() {
     let mut broker = running();
     broker.set(ANSWER_TIME, [], 5).unreadable(UPTIME).step();

@@ -101,22 +101,20 @@ pub(super) fn network() -> Suite {
         cause: "network",
         own_network: true,
         obstacle: network::obstacle,
-        // The broker sends 200 kB a second to its follower, and as much to each of three consumers.
         prepare: |scene| {
-            let driver = scene.cluster.driver();
-            driver.create_topic(Topic::new(scene.topic).assignment(&[&[1, 2], &[2, 1]]));
-            scene
-                .clients
-                .push(driver.start_producer(Producer::to(scene.topic).rate(40).size(10_000)));
-            for group in ["first", "second", "third"] {
-                scene.clients.push(driver.start_consumer(Consumer::new(group, scene.topic)));
-            }
+            scene.write_to_both(scene.topic.into(), 2);
+            let backlog = Producer::to(scene.topic).partition(0).size(100_000);
+            scene.cluster.driver().produce(backlog, 600);
             scene.warm_up();
         },
+        // Three new applications read the backlog, from the page cache, and so reach the cap.
         inject: |scene| {
             let port = scene.cluster.node(1).address().port();
             let cap = format!("tcp sport {port} limit rate over 500 kbytes/second drop");
             scene.held.push(Box::new(Filter::new(&cap)));
+            let (driver, topic) = (scene.cluster.driver(), scene.topic);
+            let start = |group| driver.start_consumer(Consumer::new(group, topic));
+            scene.clients.extend(["first", "second", "third"].map(start));
         },
         ..SLOW
     };

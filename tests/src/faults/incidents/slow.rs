@@ -102,9 +102,11 @@ pub(super) fn network() -> Suite {
         own_network: true,
         obstacle: network::obstacle,
         prepare: |scene| {
-            scene.write_to_both(scene.topic.into(), 2);
-            let backlog = Producer::to(scene.topic).partition(0).size(100_000);
-            scene.cluster.driver().produce(backlog, 600);
+            let driver = scene.cluster.driver();
+            driver.create_topic(Topic::new(scene.topic).assignment(&[&[1, 2], &[2, 1]]));
+            driver.produce(Producer::to(scene.topic).partition(0).size(100_000), 600);
+            let producer = Producer::to(scene.topic).rate(4).size(50_000);
+            scene.clients.push(driver.start_producer(producer));
             scene.warm_up();
         },
         // Three new applications read the backlog, from the page cache, and so reach the cap.

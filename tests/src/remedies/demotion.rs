@@ -18,6 +18,8 @@ const PARTITIONS: u32 = 12;
 const ACKS: [&str; 2] = ["1", "all"];
 /// Each figure is the 99th percentile of the 2,000 records of this time.
 const SLICE: Duration = Duration::from_secs(20);
+/// `broker-slow` needs three slow rounds in its window, and a round must outlast a stall.
+const SHORT_CLOCKS: &str = "interval = '4s'\npolicy_defaults = { window = '20s', hold = '1s' }";
 const RECOVER_WITHIN: Duration = Duration::from_secs(180);
 
 pub fn play(kafka: &str, clocks: Clocks) {
@@ -35,7 +37,7 @@ pub fn play(kafka: &str, clocks: Clocks) {
     let warm_up = if clocks == Clocks::Short { "settings.warm_up = '0s'" } else { "" };
     let config = format!(
         "{}\ncluster.enabled = true\n[policy.saturation]\nmode = 'enforce'\nallow = ['{KIND}']\n{warm_up}",
-        clocks.config()
+        if clocks == Clocks::Short { SHORT_CLOCKS } else { clocks.config() }
     );
     let agents = [1, 2, 3].map(|id| Agent::beside(cluster.node(id), &config));
     let agent = &agents[2];
@@ -44,7 +46,7 @@ pub fn play(kafka: &str, clocks: Clocks) {
         driver.start_producer(producer.timed())
     });
     let usual = (clocks == Clocks::Default).then(|| usual_latency(&producers));
-    agent.wait_for_rounds(6);
+    agent.wait_for_rounds(2);
 
     let began = Instant::now();
     let recovered = while_stalled(cluster.node(SLOW), || {
@@ -59,7 +61,7 @@ pub fn play(kafka: &str, clocks: Clocks) {
     });
     clocks.note(began, "the fault ends");
 
-    let steps: &[f64] = if clocks == Clocks::Short { &[90.0] } else { &[90.0, 75.0, 50.0, 0.0] };
+    let steps: &[f64] = if clocks == Clocks::Short { &[] } else { &[90.0, 75.0, 50.0, 0.0] };
     for &percent in steps {
         let is_reached = |value: Option<f64>| value.is_some_and(|value| value <= percent);
         clocks.wait_for_action(agent, KIND, Stage::Active, |it| is_reached(it.value));

@@ -252,7 +252,9 @@ impl Client {
         });
         let security = loaded.await.map_err(|error| Error::Config(error.to_string()))??;
         let name = if pool.is_local { self.0.config.server_name.as_ref() } else { None };
-        let connection = Connection::open(&pool.address, name, &security, &self.0.logins).await?;
+        // Unboxed, the handshakes would make the future of every request large.
+        let open = Box::pin(Connection::open(&pool.address, name, &security, &self.0.logins));
+        let connection = open.await?;
         if pool.is_local {
             *locked(&self.0.broker_certificate) = connection.certificate.clone();
         }

@@ -100,6 +100,12 @@ impl Error {
         codes.iter().any(|code| *self == Self::Failed(code.code()))
     }
 
+    /// The partition's leader is changing, which takes a moment.
+    pub fn is_leader_changing(&self) -> bool {
+        use ResponseError::*;
+        [NotLeaderOrFollower, OffsetNotAvailable].iter().any(|it| *self == Self::Failed(it.code()))
+    }
+
     /// The partition has got another leader, or its topic has just been made or deleted.
     pub fn has_moved(&self) -> bool {
         use ResponseError::*;

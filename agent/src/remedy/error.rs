@@ -25,4 +25,8 @@ impl Error {
     pub(super) fn is_final(&self) -> bool {
         matches!(self, Self::Kafka(error) if error.is_final())
     }
+
+    pub(super) fn is_leader_changing(&self) -> bool {
+        matches!(self, Self::Kafka(error) if error.is_leader_changing())
+    }
 }

@@ -132,7 +132,10 @@ impl<C: Cluster> Reconciler<C> {
             self.reconcile().await;
             // With no daemon to see a hook to its end, only its own timeout bounds the wait.
             let awaits_hook = self.desired.is_none() && self.hooks.is_running();
-            if !self.is_busy() || (tries >= SETTLE_TRIES && !awaits_hook) {
+            // The undo of a demotion can move the lease topic's own leader.
+            let mut errors = self.writer.failures.values().chain(&self.store.topic_error);
+            let awaits_leader = errors.any(super::Error::is_leader_changing);
+            if !(self.is_busy() || awaits_leader) || (tries >= SETTLE_TRIES && !awaits_hook) {
                 break;
             }
             self.store.cluster.sleep(Duration::from_millis(500)).await;

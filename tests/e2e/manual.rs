@@ -14,7 +14,7 @@ fn bash_completes_commands_and_their_options() {
         run(Command::new("bash").args(["-c", ask]).arg(&script).args(words))
     };
     assert_eq!(complete(&["mai"]), "maintenance\n");
-    assert_eq!(complete(&["maintenance", "start", "--f"]), "--for\n");
+    assert_eq!(complete(&["maintenance", "start", "--f"]), "--for --force\n");
 }
 
 #[test]

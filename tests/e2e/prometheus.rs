@@ -159,7 +159,7 @@ fn with_no_broker_the_port_waits_for_its_turn_passes_its_probes_and_renews_its_c
     let jmx = JmxPort::new(JmxSetup::default()).toml();
     let open = format!(
         "{jmx}\n[policy.agent]\nhold = '0s'\n\
-         [prometheus]\nlisten = '127.0.0.1:{port}'\nnames = 'jmx_exporter'"
+         [prometheus]\nlisten = '127.0.0.1:{port}'\nnames = 'jmx_exporter'\nfail_without_broker = false"
     );
     let agent = Agent::running(&open);
     assert_eq!(agent.wait_for_firing("config-refused").cause.as_deref(), Some("port-taken"));

@@ -28,8 +28,7 @@ pub struct Prometheus {
     /// Whether jmx_exporter's names come with those of kafka_exporter.
     #[default(true)]
     pub kafka_exporter: bool,
-    /// A scrape fails while the broker cannot be read, so that `up` is 0.
-    pub fail_without_broker: bool,
+    pub fail_without_broker: Option<bool>,
     /// Counters carry the time of their round. Gauges never do, since Prometheus would then go on
     /// showing one that has ended.
     pub timestamps: bool,
@@ -64,6 +63,12 @@ pub enum PartitionDetail {
 impl Prometheus {
     pub fn serves_exporter_names(&self) -> bool {
         self.metrics && self.names == Names::JmxExporter
+    }
+
+    /// Whether a scrape fails while the broker cannot be read. jmx_exporter dies with its broker,
+    /// and its users' alerts rely on `up` being 0 then.
+    pub fn fails_without_broker(&self) -> bool {
+        self.fail_without_broker.unwrap_or(self.names == Names::JmxExporter)
     }
 
     pub(super) fn check(&self) -> Result<(), Invalid> {

@@ -107,7 +107,7 @@ impl Client {
         if self.is_round_overdue(TOO_OLD) {
             return unavailable("the last round is too old; see `brokerguard status`\n");
         }
-        if config.fail_without_broker && !page.is_broker_read {
+        if config.fails_without_broker() && !page.is_broker_read {
             return unavailable("the broker cannot be read; see `brokerguard status`\n");
         }
         let is_gzip = accepts_gzip(headers);

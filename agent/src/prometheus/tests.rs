@@ -71,6 +71,7 @@ fn an_old_round_is_not_served_and_only_stuck_rounds_end_liveness() {
 fn a_broker_that_is_down_fails_no_probe() {
     let down = || Some(page("", SourceHealth::Unreachable { reason: "refused".into() }));
     assert_eq!(statuses(&client("", down(), 0)), [200, 200, 200]);
+    assert_eq!(statuses(&client("names = 'jmx_exporter'", down(), 0)), [503, 200, 200]);
     assert_eq!(statuses(&client("fail_without_broker = true", down(), 0)), [503, 200, 200]);
     assert_eq!(statuses(&client("fail_without_broker = true", Some(healthy()), 0)), [200; 3]);
 }

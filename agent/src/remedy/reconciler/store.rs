@@ -1,6 +1,9 @@
 //! The durable state: the journal and the lease topic, each kept able to stand in for the other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use crate::{
     kafka::Client,
@@ -318,10 +321,24 @@ impl<C: Cluster> StateStore<C> {
         (is_lost && self.takes_part()).then_some(pause)
     }
 
+    /// The others may have watched for this agent's write while it stood still. The write may be
+    /// landing only now, so their watch must begin again.
+    fn with_watch_for_late_write(&self, target: &Target, lease: Lease) -> Lease {
+        let is_late = lease.phase == Phase::Writing && self.unconfirmed.contains(target);
+        match self.table().lease(target).filter(|it| is_late && it.is_watched()) {
+            Some(watched) => {
+                let at = self.topic_time().max(watched.at + Duration::from_millis(1));
+                Lease { at, ..lease }
+            }
+            None => lease,
+        }
+    }
+
     /// Gives the topic what it has lost or never got, and moves its time on.
     async fn recover_topic(&mut self) -> Result<()> {
         for (target, lease) in self.state().leases.clone() {
             if self.is_journal_ahead(&target) {
+                let lease = self.with_watch_for_late_write(&target, lease);
                 self.append(LeaseOp::Recover { target: target.clone(), lease }).await?;
                 if let Some(merged) = self.table().lease(&target) {
                     self.save_lease(&target, Some(merged.clone()));

@@ -1,7 +1,7 @@
 //! Seeded schedules of wishes, faults and people's edits, with the six promises of docs/leases.md.
 //!
 //! `BROKERGUARD_SCHEDULES` is how many to run, or a range of seeds. One alone, as in `7..8`,
-//! also prints each agent's history.
+//! also prints each agent's history, and the lease topic.
 
 use std::{collections::BTreeSet, env, ops::Range};
 
@@ -49,6 +49,13 @@ fn the_six_promises_hold_in_every_schedule() {
     );
     assert!(writes > count, "the agents hardly acted");
     assert!(count < 100 || stops.has_every_case(), "the right to stop was hardly tried");
+}
+
+#[test]
+fn a_write_that_lands_as_the_watch_of_the_others_ends_is_undone() {
+    for seed in [42_486, 661_911, 696_392, 790_467, 965_071] {
+        assert_eq!(Schedule::new(seed).play(&mut Tally::default()).err(), None, "seed {seed}");
+    }
 }
 
 fn seeds() -> Range<u64> {
@@ -142,6 +149,9 @@ impl Schedule {
             for event in each.disk.open().history().unwrap_or_default() {
                 println!("host {host} at {}: {event}", event.at);
             }
+        }
+        for record in self.fleet.world().topic.iter().flat_map(|topic| &topic.records) {
+            println!("record at {}: {}", record.at, String::from_utf8_lossy(&record.value));
         }
         println!("gone: {:?}; topic lost: {}", self.is_gone, self.has_lost_topic);
     }

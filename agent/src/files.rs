@@ -80,6 +80,25 @@ pub fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// The paths that a pattern matches, by name. Only its last part may have `*` and `?`.
+/// If its folder cannot be listed, the pattern itself is returned, so that a read says why.
+pub fn matching(pattern: &Path) -> Vec<PathBuf> {
+    let name = pattern.file_name().unwrap_or_default().to_string_lossy();
+    let folder = pattern.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let entries = match fs::read_dir(folder.unwrap_or(Path::new("."))) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Vec::new(),
+        Err(_) => return vec![pattern.into()],
+        Ok(entries) => entries,
+    };
+    let glob = wildmatch::WildMatch::new(&name);
+    let is_match = |own: &str| own == name || (!own.starts_with('.') && glob.matches(own));
+    let names = entries.flatten().map(|entry| entry.file_name());
+    let found = names.filter(|own| is_match(&own.to_string_lossy()));
+    let mut paths = Vec::from_iter(found.map(|own| pattern.with_file_name(own)));
+    paths.sort();
+    paths
+}
+
 /// Replaces `path` in one step, so that no reader ever sees part of it.
 pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -13,6 +13,7 @@ pub mod files;
 pub mod history;
 pub mod kafka;
 pub mod model;
+pub mod names;
 pub mod outbound;
 pub mod policy;
 pub mod prometheus;

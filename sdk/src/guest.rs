@@ -5,8 +5,11 @@ use std::time::Duration;
 use bindings::brokerguard::policy::{evidence, host, manifest, verdict};
 
 use crate::{
-    Action, ActionState, Alert, Answer, Event, EventKind, Finding, Gap, Labels, Level, Manifest,
-    Point, Policy, Row, Severity, Wish, host::Host, query::QuerySpec, round, settings,
+    Action, ActionState, Alert, Answer, Event, EventKind, File, Finding, Gap, Labels, Level,
+    Loading, Manifest, Point, Policy, Row, Series, Severity, Wish,
+    host::{Host, Reduce},
+    query::{Condition, QuerySpec},
+    round, settings,
 };
 
 #[allow(missing_docs, unsafe_code, clippy::all)]
@@ -23,17 +26,16 @@ pub fn describe<P: Policy>(name: &str, version: &str, summary: &str) -> Result<(
     manifest::identify(&name.replace('_', "-"), version);
     manifest::summary(summary);
     // `check-settings` reports bad settings, so this falls back to the defaults.
-    let declared = Manifest::of(&configured::<P>().unwrap_or_default());
+    let mut policy = configured::<P>().unwrap_or_default();
+    let prepared = policy.prepare(&Agent);
+    manifest::prepare(&prepared);
+    policy.take_prepared(&prepared);
+    let declared = Manifest::of(&policy);
     manifest::default_settings(&serde_json::Value::Object(settings::defaults::<P>()).to_string());
     for kind in &declared.actions {
         manifest::action(kind.name());
     }
-    for (name, history) in &declared.inputs {
-        let input = manifest::Input::new(name);
-        if let Some(history) = *history {
-            input.history(millis(history));
-        }
-    }
+    declare_inputs(&declared);
     for each in &declared.outputs {
         let output = manifest::Output::new(&each.name);
         output.kind(each.kind);
@@ -49,11 +51,50 @@ pub fn describe<P: Policy>(name: &str, version: &str, summary: &str) -> Result<(
         rule.severity(severity_name(each.severity));
         rule.window(millis(each.window));
         rule.hold(millis(each.hold));
+        if let Some(time) = each.keep_firing {
+            rule.keep_firing(millis(time));
+        }
         rule.owner(each.owner);
         rule.muting(each.muting);
         rule.runbook(&each.runbook);
     }
     Ok(())
+}
+
+fn declare_inputs<P>(declared: &Manifest<P>) {
+    for (name, history) in &declared.inputs {
+        let input = manifest::Input::new(name);
+        if let Some(history) = *history {
+            input.history(millis(history));
+        }
+    }
+    for (name, history) in &declared.detailed_inputs {
+        let input = manifest::Input::new(name);
+        input.history(millis(*history));
+        input.every_point();
+    }
+    for each in &declared.beans {
+        let bean = manifest::Bean::new(&each.series, &each.pattern, &each.attribute);
+        bean.kind(each.kind);
+        if let Some(member) = &each.member {
+            bean.member(member);
+        }
+        for (key, value) in &each.labels {
+            bean.label(key, value);
+        }
+        if let Some(factor) = each.scale {
+            bean.scale(factor);
+        }
+        if each.is_optional {
+            bean.optional();
+        }
+    }
+    for key in &declared.topic_keys {
+        manifest::topic_setting(key);
+    }
+    for key in &declared.broker_keys {
+        manifest::broker_setting(key);
+    }
 }
 
 pub fn configured<P: Policy>() -> Result<P, String> {
@@ -62,7 +103,10 @@ pub fn configured<P: Policy>() -> Result<P, String> {
 }
 
 pub fn evaluate<P: Policy>() -> Result<(), String> {
-    configured::<P>().map(|policy| round::evaluate(&policy, &Agent))
+    let mut policy = configured::<P>()?;
+    policy.take_prepared(&host::prepared());
+    round::evaluate(&policy, &Agent);
+    Ok(())
 }
 
 fn millis(duration: Duration) -> u64 {
@@ -95,7 +139,69 @@ fn parse_gap(name: String) -> Gap {
     }
 }
 
+/// `finish` gets each row and a way to fetch its points. It may change or drop the row.
+fn ask(
+    spec: &QuerySpec,
+    mut finish: impl FnMut(Row, &dyn Fn() -> Vec<Point>) -> Option<Row>,
+) -> Answer {
+    let query = evidence::Query::new(&spec.name);
+    query.matching(&spec.matching.0);
+    for (condition, key, text) in &spec.conditions {
+        match condition {
+            Condition::Like => query.like(key, text),
+            Condition::Unlike => query.unlike(key, text),
+            Condition::NotMatching => query.not_matching(key, text),
+        }
+    }
+    query.reduce(spec.reduction, millis(spec.window));
+    if let Some(keys) = &spec.sum_by {
+        query.sum_by(keys);
+    }
+    if let Some(threshold) = spec.above {
+        query.above(threshold);
+    }
+    if let Some(threshold) = spec.below {
+        query.below(threshold);
+    }
+    if let Some(count) = spec.top {
+        query.top(count);
+    }
+    let answer = query.run();
+    match answer.presence() {
+        evidence::Presence::Absent => return Answer::Absent,
+        evidence::Presence::Unreadable => return Answer::Unreadable,
+        evidence::Presence::Present => {}
+    }
+    let point = |(at, value)| Point { at: Duration::from_millis(at), value };
+    let columns = answer.labels().into_iter().zip(answer.values()).zip(answer.spans());
+    let rows = columns.zip(0..).filter_map(|(((labels, value), span), number)| {
+        let (labels, span) = (Labels(labels), Duration::from_millis(span));
+        let row = Row { labels, value, span, points: Vec::new() };
+        finish(row, &|| answer.points(number).into_iter().map(point).collect())
+    });
+    Answer::Values { rows: rows.collect(), partial: answer.partial() }
+}
+
 struct Agent;
+
+impl Loading for Agent {
+    fn files(&self) -> Vec<File> {
+        manifest::files().into_iter().map(|(path, text)| File { path, text }).collect()
+    }
+
+    fn prometheus_series(&self, name: &str) -> Result<Vec<Series>, String> {
+        let found = manifest::prometheus_series(name)?;
+        Ok(found.into_iter().map(|(name, labels)| Series { name, labels }).collect())
+    }
+
+    fn previous(&self) -> Vec<u8> {
+        host::prepared()
+    }
+
+    fn warn(&self, text: &str) {
+        manifest::warn(text);
+    }
+}
 
 impl Host for Agent {
     fn now(&self) -> Duration {
@@ -127,6 +233,14 @@ impl Host for Agent {
         (values, gap.map(parse_gap))
     }
 
+    fn broker_setting(&self, key: &str) -> Result<Option<String>, Gap> {
+        evidence::broker_setting(key).map_err(parse_gap)
+    }
+
+    fn watched(&self, series: &str, window: Duration) -> Duration {
+        Duration::from_millis(evidence::watched(series, millis(window)))
+    }
+
     fn gap(&self, series: &str) -> Option<Gap> {
         evidence::gap(series).map(parse_gap)
     }
@@ -146,37 +260,14 @@ impl Host for Agent {
     }
 
     fn answer(&self, spec: &QuerySpec) -> Answer {
-        let query = evidence::Query::new(&spec.name);
-        query.matching(&spec.matching.0);
-        query.reduce(spec.reduction, millis(spec.window));
-        if let Some(keys) = &spec.sum_by {
-            query.sum_by(keys);
-        }
-        if let Some(threshold) = spec.above {
-            query.above(threshold);
-        }
-        if let Some(count) = spec.top {
-            query.top(count);
-        }
-        let answer = query.run();
-        match answer.presence() {
-            evidence::Presence::Absent => return Answer::Absent,
-            evidence::Presence::Unreadable => return Answer::Unreadable,
-            evidence::Presence::Present => {}
-        }
-        let point = |(at, value)| Point { at: Duration::from_millis(at), value };
-        let points = |row| match spec.reduction {
-            "points" => answer.points(row).into_iter().map(point).collect(),
-            _ => Vec::new(),
-        };
-        let columns = answer.labels().into_iter().zip(answer.values()).zip(answer.spans());
-        let rows = columns.zip(0..).map(|(((labels, value), span), row)| Row {
-            labels: Labels(labels),
-            value,
-            span: Duration::from_millis(span),
-            points: points(row),
-        });
-        Answer::Values { rows: rows.collect(), partial: answer.partial() }
+        let has_points = spec.reduction == "points";
+        ask(spec, |row, points| {
+            Some(if has_points { Row { points: points(), ..row } } else { row })
+        })
+    }
+
+    fn reduce_points(&self, spec: &QuerySpec, reduce: Reduce) -> Answer {
+        ask(spec, |row, points| Some(Row { value: reduce(&points())?, ..row }))
     }
 
     fn alerts(&self, rule: &str) -> Vec<Alert> {

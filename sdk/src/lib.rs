@@ -44,6 +44,7 @@
 //! host, which is the agent, fires and resolves alerts and applies and undoes actions. If data is
 //! missing, `?` makes the rule undecided, and the host leaves its findings and wishes as they are.
 
+mod bean;
 mod events;
 mod finding;
 mod gap;
@@ -53,9 +54,11 @@ pub mod guest;
 mod host;
 pub mod human;
 mod labels;
+mod loading;
 mod manifest;
 mod memory;
 mod query;
+mod ratio;
 mod round;
 mod settings;
 #[cfg(not(target_arch = "wasm32"))]
@@ -66,12 +69,15 @@ mod units;
 mod wish;
 mod worst;
 
+pub use bean::Bean;
 pub use events::{Event, EventKind, Events};
 pub use finding::{Alert, Finding, Severity};
 pub use gap::Gap;
 pub use labels::Labels;
+pub use loading::{File, Loading, Series};
 pub use manifest::{Manifest, Output, Rule};
 pub use query::{Answer, Point, Query, Row};
+pub use ratio::Ratio;
 pub use round::{Judged, Level, Node, Round, Unknown};
 use serde::{Serialize, de::DeserializeOwned};
 pub use settings::{Invalid, require};
@@ -100,6 +106,15 @@ pub trait Policy: Default + Serialize + DeserializeOwned {
     fn check(&self) -> Result<(), Invalid> {
         Ok(())
     }
+
+    /// Does work that is too slow for every round, such as parsing files. It runs each time the
+    /// policy is loaded, and its result may have up to 1 MiB.
+    fn prepare(&self, _loading: &dyn Loading) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Takes the result of [`Self::prepare`], before [`Self::describe`] and before every round.
+    fn take_prepared(&mut self, _prepared: &[u8]) {}
 }
 
 /// Makes a [`Policy`] the crate's plugin, under the name, version and description in `Cargo.toml`.

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{ActionKind, Judged, Policy, Round, Severity, minutes, seconds};
+use crate::{ActionKind, Bean, Judged, Policy, Round, Severity, minutes, seconds};
 
 /// What a policy declares. The host refuses a query, value or wish that is not declared here.
 ///
@@ -26,6 +26,11 @@ use crate::{ActionKind, Judged, Policy, Round, Severity, minutes, seconds};
 pub struct Manifest<P> {
     /// Each input has the length of its history. `None` means the longest window.
     pub(crate) inputs: Vec<(String, Option<Duration>)>,
+    /// These inputs keep every point for this long.
+    pub(crate) detailed_inputs: Vec<(String, Duration)>,
+    pub(crate) beans: Vec<Bean>,
+    pub(crate) topic_keys: Vec<String>,
+    pub(crate) broker_keys: Vec<String>,
     pub(crate) outputs: Vec<Output>,
     pub(crate) actions: Vec<ActionKind>,
     pub(crate) rules: Vec<(Rule, Judge<P>)>,
@@ -35,7 +40,16 @@ type Judge<P> = fn(&P, &Round) -> Judged;
 
 impl<P: Policy> Manifest<P> {
     pub(crate) fn of(policy: &P) -> Self {
-        let mut manifest = Self { inputs: vec![], outputs: vec![], actions: vec![], rules: vec![] };
+        let mut manifest = Self {
+            inputs: vec![],
+            detailed_inputs: vec![],
+            beans: vec![],
+            topic_keys: vec![],
+            broker_keys: vec![],
+            outputs: vec![],
+            actions: vec![],
+            rules: vec![],
+        };
         policy.describe(&mut manifest);
         manifest
     }
@@ -59,6 +73,29 @@ impl<P: Policy> Manifest<P> {
         self.inputs.extend(names.into_iter().map(|name| (name.into(), Some(history))));
     }
 
+    /// Declares a series for [`Query::reduce_points`](crate::Query::reduce_points). The agent keeps
+    /// all its points for this long, up to 750,000. Of other series it thins the older points.
+    pub fn reads_every_point(&mut self, history: Duration, name: &str) {
+        self.detailed_inputs.push((name.into(), history));
+    }
+
+    /// Declares a series that the agent reads from the beans that match `pattern`. It is a gauge by
+    /// default. Query it like any other series.
+    pub fn bean(&mut self, series: &str, pattern: &str, attribute: &str) -> &mut Bean {
+        let (series, pattern, attribute) = (series.into(), pattern.into(), attribute.into());
+        self.beans.push_mut(Bean { series, pattern, attribute, kind: "gauge", ..Bean::default() })
+    }
+
+    /// Declares settings for [`Round::topic_setting`] that the agent does not collect anyway.
+    pub fn reads_topic_settings<'k>(&mut self, keys: impl IntoIterator<Item = &'k str>) {
+        self.topic_keys.extend(keys.into_iter().map(String::from));
+    }
+
+    /// Declares settings for [`Round::broker_setting`]. A key that may hold a secret is refused.
+    pub fn reads_broker_settings<'k>(&mut self, keys: impl IntoIterator<Item = &'k str>) {
+        self.broker_keys.extend(keys.into_iter().map(String::from));
+    }
+
     /// Declares a series for [`Round::emit`]. By default it is a gauge with no labels.
     pub fn emits(&mut self, name: &str) -> &mut Output {
         self.outputs.push_mut(Output { name: name.into(), kind: "gauge", ..Output::default() })
@@ -78,6 +115,7 @@ impl<P: Policy> Manifest<P> {
             severity: Severity::Warning,
             window: minutes(5),
             hold: seconds(30),
+            keep_firing: None,
             owner: "platform",
             muting: "agent",
             runbook: String::new(),
@@ -95,6 +133,7 @@ pub struct Rule {
     pub(crate) severity: Severity,
     pub(crate) window: Duration,
     pub(crate) hold: Duration,
+    pub(crate) keep_firing: Option<Duration>,
     pub(crate) owner: &'static str,
     pub(crate) muting: &'static str,
     pub(crate) runbook: String,
@@ -122,6 +161,12 @@ impl Rule {
     /// Sets how long a finding must last before it fires, and be gone before it resolves.
     pub fn hold(&mut self, hold: Duration) -> &mut Self {
         self.hold = hold;
+        self
+    }
+
+    /// Sets how long a finding must be gone before it resolves, in place of the hold.
+    pub fn keep_firing(&mut self, time: Duration) -> &mut Self {
+        self.keep_firing = Some(time);
         self
     }
 

@@ -1,11 +1,13 @@
 use std::{collections::BTreeSet, fmt::Display, time::Duration};
 
+use wildmatch::WildMatch;
+
 use crate::{Gap, Labels, Round, Unknown};
 
 /// A query of one series. The host answers it without copying the history into the policy.
 ///
 /// Whatever the order of the calls, the host selects by label, reduces each series to one value,
-/// sums, applies the threshold, and takes the top.
+/// sums, applies the thresholds, and takes the top.
 ///
 /// ```
 /// # use brokerguard_sdk::prelude::*;
@@ -17,7 +19,7 @@ use crate::{Gap, Labels, Round, Unknown};
 #[must_use = "end it with rows, value or answer"]
 pub struct Query<'a> {
     round: &'a Round<'a>,
-    spec: QuerySpec,
+    pub(crate) spec: QuerySpec,
     whole_window: bool,
 }
 
@@ -25,11 +27,39 @@ pub struct Query<'a> {
 pub(crate) struct QuerySpec {
     pub name: String,
     pub matching: Labels,
+    /// Each has the key of a label, and a pattern or a value.
+    pub conditions: Vec<(Condition, String, String)>,
     pub reduction: &'static str,
     pub window: Duration,
     pub sum_by: Option<Vec<String>>,
     pub above: Option<f64>,
+    pub below: Option<f64>,
     pub top: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Condition {
+    Like,
+    Unlike,
+    NotMatching,
+}
+
+impl QuerySpec {
+    /// Whether the conditions admit these labels. `missing` is the answer for a key they lack.
+    pub(crate) fn admits(&self, labels: &Labels, missing: Option<bool>) -> bool {
+        self.conditions.iter().all(|(condition, key, text)| {
+            let value = labels.get(key);
+            if let (None, Some(answer)) = (value, missing) {
+                return answer;
+            }
+            let value = value.unwrap_or_default();
+            match condition {
+                Condition::Like => WildMatch::new(text).matches(value),
+                Condition::Unlike => !WildMatch::new(text).matches(value),
+                Condition::NotMatching => text != value,
+            }
+        })
+    }
 }
 
 /// What the host knows of a series.
@@ -39,7 +69,7 @@ pub enum Answer {
     #[non_exhaustive]
     Values {
         /// The rows are sorted by labels, or by descending value after [`Query::top`]. There are
-        /// none if no value was above the threshold.
+        /// none if no value passed the thresholds.
         rows: Vec<Row>,
         /// Whether there may be more series that could not be read.
         partial: bool,
@@ -56,7 +86,7 @@ pub enum Answer {
 pub struct Row {
     /// The labels of the series, or the labels that the sum is grouped by.
     pub labels: Labels,
-    /// The value, which is always finite.
+    /// The value. One that the host computes is always finite.
     pub value: f64,
     /// How much of the window its history covers.
     pub span: Duration,
@@ -96,6 +126,27 @@ impl<'a> Query<'a> {
     /// Selects only the series with all of these labels.
     pub fn matching_all(self, labels: &Labels) -> Self {
         labels.iter().fold(self, |query, (key, value)| query.matching(key, value))
+    }
+
+    /// Leaves out the series with this label.
+    pub fn not_matching(self, key: &str, value: impl Display) -> Self {
+        self.with(Condition::NotMatching, key, value.to_string())
+    }
+
+    /// Selects only the series whose label matches the pattern. In it, `*` stands for any text and
+    /// `?` for any one character.
+    pub fn like(self, key: &str, pattern: &str) -> Self {
+        self.with(Condition::Like, key, pattern.into())
+    }
+
+    /// Leaves out the series whose label matches the pattern, such as `__*`.
+    pub fn unlike(self, key: &str, pattern: &str) -> Self {
+        self.with(Condition::Unlike, key, pattern.into())
+    }
+
+    fn with(mut self, condition: Condition, key: &str, text: String) -> Self {
+        self.spec.conditions.push((condition, key.into(), text));
+        self
     }
 
     /// Uses this time instead of the rule's window.
@@ -162,6 +213,13 @@ impl<'a> Query<'a> {
         self
     }
 
+    /// Keeps only the rows whose value is below the threshold. A sum that may lack a part is never
+    /// kept, and the rule is undecided about it.
+    pub fn below(mut self, threshold: impl Into<f64>) -> Self {
+        self.spec.below = Some(threshold.into());
+        self
+    }
+
     /// Keeps only this many rows, the greatest first.
     pub fn top(mut self, count: u32) -> Self {
         self.spec.top = Some(count);
@@ -173,7 +231,12 @@ impl<'a> Query<'a> {
     /// If the series is unreadable, `?` leaves the rule undecided. If only a part was read, the
     /// rule continues, and is undecided about the part that was not read.
     pub fn rows(self) -> Result<Vec<Row>, Unknown> {
-        match self.clone().answer() {
+        let answer = self.clone().answer();
+        self.rows_of(answer)
+    }
+
+    pub(crate) fn rows_of(self, answer: Answer) -> Result<Vec<Row>, Unknown> {
+        match answer {
             Answer::Values { rows, partial } => {
                 if partial {
                     self.leave_unseen_undecided();
@@ -197,7 +260,8 @@ impl<'a> Query<'a> {
 
     /// Returns the sum of the [`rows`](Self::rows), or `None` if there are none.
     pub fn value(mut self) -> Result<Option<f64>, Unknown> {
-        if self.spec.above.is_none() && self.spec.top.is_none() && !self.whole_window {
+        let QuerySpec { above, below, top, .. } = self.spec;
+        if above.is_none() && below.is_none() && top.is_none() && !self.whole_window {
             self = self.sum_by([]);
         }
         Ok(self.rows()?.iter().map(|row| row.value).reduce(|sum, value| sum + value))
@@ -219,6 +283,16 @@ impl<'a> Query<'a> {
         }
     }
 
+    /// Reduces each series with your own function, which gets all its points in the window, oldest
+    /// first. A series for which it returns `None` has no row. It marks nothing as undecided.
+    ///
+    /// Declare the series with [`reads_every_point`](crate::Manifest::reads_every_point). Series that
+    /// ended in the window count too. Use no sum or threshold with it.
+    pub fn reduce_points(self, mut reduce: impl FnMut(&[Point]) -> Option<f64>) -> Answer {
+        let Self { round, spec, .. } = self.reduce("every-point");
+        round.host.reduce_points(&spec, &mut reduce)
+    }
+
     /// An earlier finding or wish may end only if its own series was read.
     fn leave_unseen_undecided(mut self) {
         let round = self.round;
@@ -237,13 +311,15 @@ impl<'a> Query<'a> {
         open.retain(|labels| {
             let mut asked = self.spec.matching.iter();
             asked.all(|(key, value)| labels.get(key).is_none_or(|own| own == value))
+                && self.spec.admits(labels, Some(true))
         });
         if open.is_empty() {
             return;
         }
-        self.spec = QuerySpec { sum_by: None, above: None, top: None, ..self.spec };
+        let hides_sums = self.spec.sum_by.is_some() && self.spec.below.is_some();
+        self.spec = QuerySpec { sum_by: None, above: None, below: None, top: None, ..self.spec };
         let matching = self.spec.matching.clone();
-        let rows = self.answer().seen();
+        let rows = if hides_sums { Vec::new() } else { self.answer().seen() };
         let seen: BTreeSet<_> = rows.iter().map(|row| &row.labels).collect();
         // Not every series of a name has every label.
         let keys: BTreeSet<_> = seen.iter().flat_map(|it| it.iter()).map(|(key, _)| key).collect();

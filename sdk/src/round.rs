@@ -1,4 +1,4 @@
-use std::{cell::RefCell, fmt, time::Duration};
+use std::{any::Any, cell::RefCell, fmt, rc::Rc, str::FromStr, time::Duration};
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -81,6 +81,7 @@ pub struct Round<'a> {
     rule: &'a str,
     window: Duration,
     memory: &'a RefCell<Memory>,
+    shared: &'a RefCell<Vec<Rc<dyn Any>>>,
     pub(crate) missed: RefCell<UnknownTopics>,
 }
 
@@ -88,12 +89,13 @@ pub(crate) fn evaluate<P: Policy>(policy: &P, host: &dyn Host) {
     let before = String::from_utf8(host.state()).unwrap_or_default();
     let memory = RefCell::new(memory::decode(&before));
 
+    let shared = &RefCell::default();
     let mut judged = Vec::new();
     let manifest = Manifest::of(policy);
     for (rule, judge) in &manifest.rules {
         let Some(window) = host.window(&rule.name, &Labels::NONE) else { continue };
         let missed = RefCell::default();
-        let round = Round { host, rule: &rule.name, window, memory: &memory, missed };
+        let round = Round { host, rule: &rule.name, window, memory: &memory, shared, missed };
         match judge(policy, &round) {
             Ok(()) => {}
             Err(Unknown { reason, awaits_request: false }) => round.undecided([], &reason),
@@ -145,6 +147,22 @@ impl Round<'_> {
         self.host.request(series, &labels.into());
     }
 
+    /// The name of this rule, for a function that judges several.
+    pub fn rule(&self) -> &str {
+        self.rule
+    }
+
+    /// Returns the one value of this type that all rules share during this round. Use it for work
+    /// that several rules need.
+    pub fn shared<T: Default + 'static>(&self) -> Rc<T> {
+        let mut all = self.shared.borrow_mut();
+        all.iter().find_map(|each| each.clone().downcast().ok()).unwrap_or_else(|| {
+            let new = Rc::<T>::default();
+            all.push(new.clone());
+            new
+        })
+    }
+
     /// The time of this round, since 1970. A policy has no other clock.
     pub fn now(&self) -> Duration {
         self.host.now()
@@ -191,6 +209,19 @@ impl Round<'_> {
             zookeeper: fact("node.kraft").is_some_and(|value| value == "false"),
             tiered: is("node.tiered"),
         }
+    }
+
+    /// Returns a declared setting of this broker, or `None` if it has no value. If the setting is
+    /// unknown, `?` leaves the rule undecided.
+    pub fn broker_setting<T: FromStr>(&self, key: &str) -> Result<Option<T>, Unknown> {
+        let unknown = |why: &dyn fmt::Display| Unknown::new(format!("the setting {key} {why}"));
+        let text = self.host.broker_setting(key).map_err(|gap| unknown(&gap))?;
+        text.map(|text| text.parse().map_err(|_| unknown(&"has another type"))).transpose()
+    }
+
+    /// For how much of the window the agent could read a series that [keeps every point](Manifest::reads_every_point).
+    pub fn watched(&self, name: &str, window: Duration) -> Duration {
+        self.host.watched(name, window)
     }
 
     /// Returns why some or all of a declared series is missing in this round, if it is.

@@ -3,6 +3,7 @@ use serde::{Deserialize, Serialize};
 use crate::{ActionState, prelude::*, testing::Bench};
 
 mod events;
+mod queries;
 mod refusals;
 mod requests;
 mod unknown;

@@ -61,6 +61,7 @@ fn a_python_policy_goes_from_an_empty_folder_to_a_finding_on_a_real_broker() {
     let mut user = GuideUser::new(&agent);
     let steps = guide::steps("The same in Python");
     let (start, rest) = steps.split_first().unwrap();
+    assert!(user.run("brokerguard plugin sdk --lang python").status.success());
     user.take(start);
     let source = fs::read_to_string(user.path("policy.py")).unwrap();
     // Where pip would put it.
@@ -79,8 +80,8 @@ fn a_python_policy_goes_from_an_empty_folder_to_a_finding_on_a_real_broker() {
     for (settings, message) in [
         ("limt = 1", "bad.toml:2: policy.hot-topics.settings.limt: unknown key \"limt\"; did you"),
         ("limit = 0", "bad.toml:2: policy.hot-topics.settings.limit: must be above 0"),
-        ("survey = true, stumble = 'clock'", "it failed at 0s: OSError at survey.py:24: a policy"),
-        ("survey = true, stumble = 'csv'", "at survey.py:26: a policy has no files"),
+        ("survey = true, stumble = 'clock'", "it failed at 0s: OSError at survey.py:25: a policy"),
+        ("survey = true, stumble = 'csv'", "at survey.py:27: a policy has no files"),
     ] {
         let expect = "[[expect]]\nat = '1m'\nquiet = true";
         user.write(

@@ -38,6 +38,8 @@ mod replica_health;
 mod report;
 mod rescue;
 mod right_to_stop;
+mod rollout;
+mod rules;
 mod sandbox;
 mod service;
 mod setup;

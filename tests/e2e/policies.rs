@@ -9,7 +9,7 @@ use brokerguard::{
     daemon::known_series,
     engine::{Engine, Outcome, RoundInput},
     model::{AlertState, Mode, Node, PolicyState, Severity, Snapshot},
-    policy::built_in_names,
+    policy::{RULES_POLICY, built_in_names},
     series::{Labels, Reading, Timestamp},
 };
 use brokerguard_lab::{Scratch, progress, warm_loader};
@@ -34,7 +34,10 @@ impl Simulation {
             max_time: Duration::from_secs(60),
             ..Policy::default()
         };
-        let named = built_in_names().map(|name| (name.to_owned(), tuned(name))).collect();
+        let named = built_in_names()
+            .filter(|name| *name != RULES_POLICY)
+            .map(|name| (name.to_owned(), tuned(name)))
+            .collect();
         let (policies, catalog) = (Policies { named, ..Policies::default() }, Catalog::built_in());
         let interval = Duration::from_secs(interval_seconds);
         let mut engine = Engine::new(interval, &policies);

@@ -9,6 +9,7 @@ macro_rules! assert_refused {
 }
 
 mod compiling;
+mod declarations;
 mod failure;
 mod fake_host;
 mod interface;
@@ -32,16 +33,29 @@ use brokerguard::{
     model::{ActionState, Alert, Node, PolicyStatus, RecentEvents, TopicSettings, Verdict},
     policy::{
         CallError, CompiledPolicy, Evidence, KnownSeries, LoadError, Loader, Plugin, PolicyRunner,
-        Source,
+        Source, build::rust_component,
     },
     series::{Kind, Labels, Metric, Reading, Scope, Store, Timestamp},
 };
 pub(crate) use brokerguard_lab::probe;
-use brokerguard_lab::{KEPT_PROBE, Scratch};
+use brokerguard_lab::{KEPT_PROBE, Scratch, agent_command, run};
 use tiny::HandmadePolicy;
 
 const INPUT: &str = "test.input";
 const INTERVAL: Duration = Duration::from_secs(10);
+
+/// It is built as one of several policies that share a copy of the SDK.
+static REQUESTER_FILE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let folder = Scratch::new("requester");
+    for arguments in [&["sdk"][..], &["new", "requester"]] {
+        run(agent_command().arg("plugin").args(arguments).current_dir(&*folder));
+    }
+    assert!(!folder.join("requester/sdk").exists());
+    folder.write("requester/src/lib.rs", include_str!("../fixtures/requester.rs"));
+    rust_component(&folder.join("requester")).unwrap()
+});
+static REQUESTER: LazyLock<CompiledPolicy> =
+    LazyLock::new(|| compile_with(&loader(), &REQUESTER_FILE).unwrap());
 
 /// Parses what would follow `[policy]` in a config.
 fn policies(toml: &str) -> Policies {
@@ -129,7 +143,14 @@ impl Harness {
     /// Gives the probe's input these values, one interval on.
     fn record(&mut self, values: impl IntoIterator<Item = (Labels, f64)>) {
         let (name, unit, help) = (INPUT.into(), "".into(), "".into());
-        let metric = Arc::new(Metric { name, kind: Kind::Gauge, unit, help, scope: Scope::Topic });
+        let metric = Arc::new(Metric {
+            name,
+            kind: Kind::Gauge,
+            unit,
+            help,
+            scope: Scope::Topic,
+            is_private: false,
+        });
         self.at = self.at + INTERVAL;
         self.store.record(self.at, &Reading::complete(&metric, values), Duration::from_secs(600));
     }
@@ -143,6 +164,7 @@ impl Harness {
             readings: &[],
             node,
             topics,
+            broker_settings: &Default::default(),
             events,
             alerts,
             actions,

@@ -18,7 +18,7 @@ use brokerguard::{
         control::{self, Current},
     },
     model::{Alert, AlertState},
-    policy::{KnownSeries, Loader},
+    policy::{CompiledPolicy, KnownSeries, Loader, RULES_POLICY, Source},
     series::Labels,
 };
 
@@ -34,6 +34,18 @@ static COMPILED: LazyLock<Scratch> = LazyLock::new(|| {
     Loader::new(Some(folder.join("compiled")), []).scan_to_end(&folder, &Policies::default());
     folder
 });
+
+/// The policy `rules` takes as long to compile as all the others, and few tests need it.
+static RULES: LazyLock<(Scratch, CompiledPolicy)> = LazyLock::new(|| {
+    let folder = Scratch::new("compiled-rules");
+    let compiled =
+        Loader::new(Some(folder.join("compiled")), []).compile(Source::BuiltIn(RULES_POLICY));
+    (folder, compiled.expect("the policy rules"))
+});
+
+pub fn rules_policy() -> &'static CompiledPolicy {
+    &RULES.1
+}
 
 /// A loader that finds the built-in policies compiled already.
 pub fn warm_loader(series: impl IntoIterator<Item = KnownSeries>) -> Loader {
@@ -95,6 +107,13 @@ impl Agent {
         let linked = fs::hard_link(built.get_program(), &binary);
         linked.or_else(|_| fs::copy(built.get_program(), &binary).map(drop)).expect("a binary");
         Self { binary: Some(binary), user: Some(NOBODY), ..self }
+    }
+
+    /// Spares it, and the commands that use its cache, from compiling the policy `rules`.
+    pub fn with_rules_compiled(self) -> Self {
+        self.seed_cache();
+        self.copy_to_cache(&RULES.0);
+        self
     }
 
     /// Holds `brokerguard.toml`, `plugins/` and `state/`.
@@ -236,14 +255,17 @@ impl Agent {
     }
 
     fn seed_cache(&self) {
-        let (state, cache) = (self.folder.join("state"), self.folder.join("state/compiled"));
-        if state.exists() || self.binary.is_some() {
-            return;
+        if !self.folder.join("state").exists() && self.binary.is_none() {
+            self.copy_to_cache(&COMPILED);
         }
+    }
+
+    fn copy_to_cache(&self, from: &Scratch) {
+        let cache = self.folder.join("state/compiled");
         let seed = || -> std::io::Result<()> {
             fs::create_dir_all(&cache)?;
             fs::set_permissions(&cache, fs::Permissions::from_mode(0o700))?;
-            for file in fs::read_dir(COMPILED.join("compiled"))? {
+            for file in fs::read_dir(from.join("compiled"))? {
                 let file = file?;
                 fs::copy(file.path(), cache.join(file.file_name()))?;
             }

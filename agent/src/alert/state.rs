@@ -281,8 +281,8 @@ impl<'a> Step<'a> {
         tracked.is_planned = false;
         let wait = match tracked.alert.state {
             // The history was lost with the restart, and a policy may find nothing in too little.
-            _ if tracked.inherited => rule.hold.max(rule.window),
-            AlertState::Firing => rule.hold,
+            _ if tracked.inherited => rule.time_to_resolve().max(rule.window),
+            AlertState::Firing => rule.time_to_resolve(),
             _ => Duration::ZERO,
         };
         let stays = self.now.since(*tracked.gone_since.get_or_insert(self.now)) < wait;

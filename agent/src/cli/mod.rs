@@ -106,7 +106,7 @@ enum Command {
     /// Mute this broker's alerts during planned work, or end the muting
     #[command(subcommand)]
     Maintenance(maintenance::Command),
-    /// Write, build, test and inspect policies
+    /// Write, test, sign and ship policies
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Write what the agent sees, or what it saw, to a file, for `plugin replay`
@@ -185,7 +185,7 @@ impl Cli {
             Command::ServeLogDirs(options) => serve_log_dirs::run(options)?,
             Command::Runbook { rule } => runbook::run(rule)?,
             Command::Man => manual::man()?,
-            Command::Plugin(command) => return command.run(&self.config),
+            Command::Plugin(command) => return command.run(&self.config, |ask| self.socket(ask)),
             Command::Record(options) => match options.since {
                 Some(since) => record::run_since(&self.config, since, options)?,
                 None => record::run(&self.socket(&options.ask)?, options)?,

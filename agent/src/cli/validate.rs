@@ -71,7 +71,10 @@ fn examine(path: &Path, setup: &Setup) -> anyhow::Result<Validation> {
     Ok(Validation {
         valid: errors.is_empty(),
         errors,
-        warnings: warnings.chain(route_warnings(config, &policy_set)).collect(),
+        warnings: warnings
+            .chain(route_warnings(config, &policy_set))
+            .chain(policy_set.warnings())
+            .collect(),
         policies: policy_set.plugins().map(|plugin| plugin.manifest().name.to_string()).collect(),
     })
 }

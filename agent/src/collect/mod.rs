@@ -42,14 +42,21 @@ use wanted::WantedSeries;
 use crate::{
     config::Config,
     kafka::Client,
-    model::{DataSource, Node, ReadPlan, Snapshot, SourceHealth, Sources, TopicSettings},
+    model::{
+        Bean, BrokerSettings, DataSource, Node, ReadPlan, Snapshot, SourceHealth, Sources,
+        TopicSettings,
+    },
     series::{Coverage, Gap, Reading, Timestamp},
     tls,
 };
 
 pub struct Collector {
     config: Config,
+    /// The built-in series and the operator's.
+    configured: Arc<Catalog>,
+    /// Those, and the series from `declared_beans`.
     catalog: Arc<Catalog>,
+    declared_beans: Vec<Bean>,
     runtime: Handle,
     node: Node,
     jmx: JmxSource,
@@ -75,9 +82,12 @@ struct LocalSources {
 impl Collector {
     /// `node` is the last known identity of the node. Another thread must be driving `runtime`.
     pub fn new(config: &Config, catalog: Catalog, node: Node, runtime: Handle) -> Self {
+        let catalog = Arc::new(catalog);
         Self {
             config: config.clone(),
-            catalog: Arc::new(catalog),
+            configured: catalog.clone(),
+            catalog,
+            declared_beans: Vec::new(),
             runtime,
             node,
             jmx: JmxSource::new(config.jmx.clone()),
@@ -111,7 +121,7 @@ impl Collector {
     }
 
     pub fn reconfigure(&mut self, config: &Config, catalog: Catalog) {
-        self.jmx.reconfigure(&config.jmx, &catalog);
+        self.jmx.reconfigure(&config.jmx);
         if self.config.kafka != config.kafka {
             let client = config.kafka.as_ref().map(|kafka| match &self.listener {
                 Some(listener) => listener.client.reconfigured(kafka),
@@ -120,16 +130,28 @@ impl Collector {
             self.listener = client.map(Listener::new);
         }
         self.config = config.clone();
-        self.catalog = Arc::new(catalog);
+        self.configured = Arc::new(catalog);
+        self.declare(self.declared_beans.clone());
+    }
+
+    fn declare(&mut self, beans: Vec<Bean>) {
+        self.catalog = Arc::new(self.configured.with_declared(&beans));
+        self.declared_beans = beans;
+        self.jmx.keep_bindings_of(&self.catalog);
     }
 
     /// Blocks, until the end of its [`Deadlines`] at the latest.
     pub fn collect(&mut self, plan: &ReadPlan, at: Timestamp) -> Snapshot {
         let began = Instant::now();
+        let beans = plan.extras().beans;
+        if beans != self.declared_beans {
+            self.declare(beans);
+        }
         let catalog = self.catalog.clone();
         let mut wanted = WantedSeries::new(&catalog, &self.config.export, plan);
         let prometheus = self.config.prometheus.as_ref().filter(|_| self.is_scraped);
         self.jmx.plan_exporter_series(prometheus, &catalog, &mut wanted);
+        self.jmx.plan_named_series(&catalog, &mut wanted);
         self.local.tiered.select_topics(&mut wanted);
         self.pacing.begin_round(at, &catalog, &mut wanted);
         let deadlines = if self.process.as_ref().is_some_and(ProcessWatch::is_still_frozen) {
@@ -158,11 +180,14 @@ impl Collector {
         // The log is read last, so that it has the last words of an exit that this round has seen.
         let pid = self.process.as_ref().and_then(ProcessWatch::living_pid);
         round.add(self.broker_log.read(&round, &self.config.broker, pid));
+        let named = self.jmx.read_named_series(&mut round, self.listener.is_some());
         let exporter_series = self.jmx.read_exporter_series(&mut round);
         round.add(round.stats.read(&round));
 
         self.node.clone_from(&round.node);
-        Snapshot { exporter_series, ..self.snapshot(round, health) }
+        let mut snapshot = Snapshot { exporter_series, ..self.snapshot(round, health) };
+        snapshot.readings.extend(named);
+        snapshot
     }
 
     /// Reads JMX, then the listener, and then from JMX whatever the listener did not give.
@@ -224,6 +249,16 @@ impl Collector {
             None if round.is_controller_only() => Arc::new(TopicSettings::from_iter([])),
             None => Arc::new(TopicSettings::unknown(Gap::NotCollected)),
         };
+        let broker_settings = match listener {
+            Some(listener) => listener.broker_settings.latest(round.at),
+            None if round.is_controller_only() => {
+                let known = round.wanted.extras.broker_keys.iter().map(|key| (key.clone(), None));
+                Arc::new(BrokerSettings { known: known.collect(), ..BrokerSettings::default() })
+            }
+            None => {
+                Arc::new(BrokerSettings { gap: Gap::NotCollected, ..BrokerSettings::default() })
+            }
+        };
         let mut certificates = self.jmx.certificates.clone();
         certificates.extend(listener.iter().flat_map(|listener| listener.client.certificates()));
         // One certificate must not raise a finding of the agent and one of a policy.
@@ -251,6 +286,7 @@ impl Collector {
             unexported,
             exporter_series: None,
             topics,
+            broker_settings,
             certificates,
             events,
             warnings,

@@ -8,7 +8,7 @@ use std::{
 use super::catalog::Catalog;
 use crate::{
     config::Export,
-    model::{ReadPlan, RequestList},
+    model::{Extras, ReadPlan, RequestList},
     series::{Labels, Scope},
 };
 
@@ -16,6 +16,9 @@ use crate::{
 pub(super) struct WantedSeries {
     series: BTreeMap<Arc<str>, SeriesDemand>,
     pub export: Export,
+    pub extras: Extras,
+    /// The most beans that may be read for the series that have jmx_exporter's names.
+    pub max_exporter_beans: usize,
     /// Each of these series is read as an input, for these topics at least.
     pub added: BTreeMap<&'static str, Topics>,
     /// Each of these series is not read for these topics, unless they are `added`.
@@ -39,7 +42,8 @@ struct SeriesDemand {
 
 impl WantedSeries {
     pub(super) fn new(catalog: &Catalog, export: &Export, plan: &ReadPlan) -> Self {
-        let mut wanted = Self { export: export.clone(), ..Self::default() };
+        let mut wanted = Self { export: export.clone(), extras: plan.extras(), ..Self::default() };
+        wanted.extras.exporter_series.retain(|name| catalog.get(name).is_none());
         for entry in catalog.entries() {
             if entry.on_request {
                 wanted.add_requests(&entry.metric.name, plan.requests(&entry.metric.name));
@@ -56,6 +60,10 @@ impl WantedSeries {
             for name in &declared.series {
                 wanted.add(catalog, name, demand);
             }
+            if !declared.extras.exporter_series.is_empty() {
+                let all = wanted.max_exporter_beans.saturating_add(declared.beans);
+                wanted.max_exporter_beans = all.min(export.max_series);
+            }
         }
         wanted
     }
@@ -63,6 +71,13 @@ impl WantedSeries {
     /// The series is read for what the export admits, but stays out of the snapshot.
     pub(super) fn add_input(&mut self, catalog: &Catalog, name: &str) {
         let demand = SeriesDemand { kept: false, for_policy: false, max_beans: usize::MAX };
+        self.add(catalog, name, demand);
+    }
+
+    /// The series is read whole, for a policy that gets it under another name.
+    pub(super) fn add_input_of_policy(&mut self, catalog: &Catalog, name: &str) {
+        let demand =
+            SeriesDemand { kept: false, for_policy: true, max_beans: self.max_exporter_beans };
         self.add(catalog, name, demand);
     }
 

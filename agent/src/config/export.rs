@@ -33,6 +33,7 @@ impl Export {
         (metric.scope != Scope::Partition || self.partitions.admits(&metric.name))
             && (self.rates || !metric.name.ends_with(".moving_rate"))
             && !metric.name.starts_with(PEER_SERIES)
+            && !metric.is_private
     }
 
     pub fn wants_labels(&self, labels: &Labels) -> bool {

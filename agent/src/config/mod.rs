@@ -32,9 +32,11 @@ pub use remedy::Remedy;
 pub use route::{Route, Routes};
 use serde::Deserialize;
 use smart_default::SmartDefault;
-pub use sources::{Bean, Jmx, Kafka};
+pub use sources::{Jmx, Kafka};
 pub use toml_file::{Error, Origin, Result};
 use toml_file::{Invalid, Text, require};
+
+use crate::model::{Bean, SigningKey};
 
 pub const DEFAULT_PATH: &str = "/etc/brokerguard/brokerguard.toml";
 const MAX_DROP_INS: usize = 1_000;
@@ -51,6 +53,8 @@ pub struct Config {
     pub socket: PathBuf,
     #[default("/etc/brokerguard/plugins")]
     pub plugin_dir: PathBuf,
+    /// If there are any, a plugin must be signed by one of them.
+    pub plugin_keys: Vec<SigningKey>,
     /// Where `serve-log-dirs` listens. Without it, the agent lists the log dirs itself.
     pub log_dirs_socket: Option<PathBuf>,
     /// What people call the cluster.
@@ -122,10 +126,15 @@ impl Config {
     }
 
     pub fn policies(&self) -> Policies {
+        let mut named = self.policy.clone();
+        for (name, policy) in &mut named {
+            policy.files_folder = self.origin.folder_of(&format!("policy.{name}.settings.files"));
+        }
         Policies {
             defaults: self.policy_defaults,
-            named: self.policy.clone(),
+            named,
             remedy: self.remedy.clone(),
+            keys: self.plugin_keys.clone(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! How each policy runs: `[policy_defaults]` and `[policy.NAME]`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::Deserialize;
 use smart_default::SmartDefault;
@@ -10,13 +10,16 @@ use super::{
     toml_file::{Invalid, require},
     units,
 };
-use crate::model::{ActionKind, Glob, Mode, Override, Rule, Severity, text::suggestion};
+use crate::model::{
+    ActionKind, Glob, Mode, Override, Rule, SHADOW_SUFFIX, Severity, SigningKey, text::suggestion,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Policies {
     pub defaults: Timing,
     pub named: BTreeMap<String, Policy>,
     pub remedy: Remedy,
+    pub keys: Vec<SigningKey>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -37,13 +40,18 @@ pub struct Policy {
     pub allow: Vec<String>,
     /// Lets a file in `plugin_dir` take the place of the built-in policy of this name.
     pub replace: bool,
-    /// Only a file with this digest is loaded.
-    pub sha256: Option<String>,
+    /// Only a file with one of these digests is loaded.
+    pub sha256: Option<Pin>,
+    /// The beans that it declares must match one of these. Unset, any are allowed that hold no secret.
+    pub allow_beans: Option<Vec<Glob>>,
     #[serde(deserialize_with = "units::optional_duration")]
     pub window: Option<Duration>,
     #[serde(deserialize_with = "units::optional_duration")]
     pub hold: Option<Duration>,
     pub settings: toml::Table,
+    /// The relative paths in `settings.files` start here.
+    #[serde(skip)]
+    pub files_folder: PathBuf,
     pub rule: BTreeMap<String, RuleTuning>,
     /// About one unit for each WebAssembly instruction, for one evaluation.
     #[default(500_000_000)]
@@ -57,6 +65,13 @@ pub struct Policy {
     pub max_time: Duration,
     /// Unset, it is 5,000 for a plugin and unlimited for a built-in policy.
     pub max_beans: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(untagged, expecting = "must be a digest in quotes, or a list of them")]
+pub enum Pin {
+    One(String),
+    Several(Vec<String>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -99,18 +114,34 @@ impl From<&OverrideTuning> for Override {
 }
 
 impl Policies {
+    /// A new version in shadow has the config of the policy that it runs beside.
     pub fn get(&self, name: &str) -> Policy {
-        self.named.get(name).cloned().unwrap_or_default()
+        self.named.get(name.trim_end_matches(SHADOW_SUFFIX)).cloned().unwrap_or_default()
     }
 
     /// The enabled rules of a policy, with the most specific setting of each kind applied.
     pub fn tune(&self, name: &str, declared: &[Rule]) -> Result<Vec<Rule>, Invalid> {
-        let policy = self.get(name);
-        let names = || declared.iter().map(|rule| &*rule.name);
-        if let Some(unknown) = policy.rule.keys().find(|key| !names().any(|name| name == *key)) {
-            let message = format!("{name} has no such rule{}", suggestion(unknown, names()));
-            return Err(Invalid::new(format!("policy.{name}.rule.{unknown}"), message));
+        match self.unknown_rules(name, declared).into_iter().next() {
+            Some(unknown) => Err(unknown),
+            None => Ok(self.tune_known(name, declared)),
         }
+    }
+
+    /// The sections that tune a rule which the policy does not have.
+    pub fn unknown_rules(&self, name: &str, declared: &[Rule]) -> Vec<Invalid> {
+        let section = name.trim_end_matches(SHADOW_SUFFIX);
+        let names = || declared.iter().map(|rule| &*rule.name);
+        let unknown =
+            self.get(name).rule.into_keys().filter(|key| !names().any(|name| name == key));
+        let invalid = |key: String| {
+            let message = format!("{name} has no such rule{}", suggestion(&key, names()));
+            Invalid::new(format!("policy.{section}.rule.{key}"), message)
+        };
+        unknown.map(invalid).collect()
+    }
+
+    pub fn tune_known(&self, name: &str, declared: &[Rule]) -> Vec<Rule> {
+        let policy = self.get(name);
         let tuned = declared.iter().filter_map(|rule| {
             let tuning = policy.rule.get(&*rule.name).cloned().unwrap_or_default();
             let window = tuning.window.or(policy.window).or(self.defaults.window);
@@ -125,7 +156,7 @@ impl Policies {
                 ..rule.clone()
             })
         });
-        Ok(tuned.collect())
+        tuned.collect()
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
@@ -149,10 +180,14 @@ impl Policies {
             }
             let is_bounded = (1..=60_000).contains(&policy.max_time.as_millis());
             require(is_bounded, &format!("policy.{name}.max_time"), "must be from 1ms to 1m")?;
-            if let Some(pin) = policy.pinned_digest() {
-                let is_digest = pin.len() == 71 && pin[7..].bytes().all(|b| b.is_ascii_hexdigit());
-                let message = "must be the 64 hex digits that `sha256sum` prints";
-                require(is_digest, &format!("policy.{name}.sha256"), message)?;
+            if let Some(pins) = policy.pinned_digests() {
+                let is_digest = |pin: &String| {
+                    pin.len() == 71 && pin[7..].bytes().all(|b| b.is_ascii_hexdigit())
+                };
+                let message =
+                    "must be the 64 hex digits that `sha256sum` prints, or a list of such digests";
+                let is_valid = !pins.is_empty() && pins.iter().all(is_digest);
+                require(is_valid, &format!("policy.{name}.sha256"), message)?;
             }
         }
         Ok(())
@@ -165,9 +200,24 @@ impl Policy {
     }
 
     /// In the form of [`crate::files::digest`].
-    pub fn pinned_digest(&self) -> Option<String> {
-        let digits = self.sha256.as_ref()?.trim_start_matches("sha256:");
-        Some(format!("sha256:{}", digits.to_lowercase()))
+    pub fn pinned_digests(&self) -> Option<Vec<String>> {
+        let written = match self.sha256.as_ref()? {
+            Pin::One(digest) => std::slice::from_ref(digest),
+            Pin::Several(digests) => digests,
+        };
+        let digest =
+            |text: &String| format!("sha256:{}", text.trim_start_matches("sha256:").to_lowercase());
+        Some(written.iter().map(digest).collect())
+    }
+
+    /// The paths in `settings.files`, which may have wildcards.
+    pub fn file_patterns(&self) -> Vec<PathBuf> {
+        let listed =
+            self.settings.get("files").and_then(toml::Value::as_array).into_iter().flatten();
+        listed
+            .filter_map(toml::Value::as_str)
+            .map(|pattern| self.files_folder.join(pattern))
+            .collect()
     }
 }
 

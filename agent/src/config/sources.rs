@@ -1,7 +1,6 @@
 //! What the agent reads: `[jmx]`, `[kafka]` and `[[bean]]`.
 
 use std::{
-    collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
     time::Duration,
@@ -16,7 +15,8 @@ use super::{
     toml_file::{Invalid, require},
     units,
 };
-use crate::series::{Kind, is_series_name};
+use crate::model::Bean;
+use crate::series::is_series_name;
 
 #[derive(Clone, Debug, SmartDefault, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -127,32 +127,8 @@ pub struct Kafka {
     pub server_name: Option<ServerName<'static>>,
 }
 
-/// A bean of the operator's choice.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Bean {
-    pub name: String,
-    pub pattern: String,
-    pub attribute: String,
-    /// Within composite data.
-    pub member: Option<String>,
-    #[serde(default)]
-    pub kind: Kind,
-    /// A value is literal, or `{key}` for a key of the bean's name.
-    #[serde(default)]
-    pub labels: BTreeMap<String, String>,
-    #[serde(default)]
-    pub unit: String,
-    #[serde(default)]
-    pub help: String,
-    pub scale: Option<f64>,
-    /// The JVM may rightly have no bean that matches.
-    #[serde(default)]
-    pub optional: bool,
-}
-
 impl Bean {
-    pub(super) fn check(&self, index: usize) -> Result<(), Invalid> {
+    pub fn check(&self, index: usize) -> Result<(), Invalid> {
         let key = |name: &str| format!("bean[{index}].{name}");
         let spelling = "use up to 128 of a-z, 0-9, dots and underscores, and start with a letter";
         require(is_series_name(&self.name), &key("name"), spelling)?;

@@ -82,6 +82,8 @@ pub fn require(holds: bool, key: &str, message: &str) -> Result<(), Invalid> {
 pub struct Origin {
     main: PathBuf,
     places: BTreeMap<String, Place>,
+    /// Where each file is meant to stand.
+    homes: BTreeMap<PathBuf, PathBuf>,
 }
 
 /// Moving a key to another line changes nothing.
@@ -94,6 +96,12 @@ impl PartialEq for Origin {
 impl Origin {
     pub fn has(&self, key: &str) -> bool {
         self.places.contains_key(key)
+    }
+
+    /// The folder at which a relative path in this key starts. It is empty if the key is not written.
+    pub fn folder_of(&self, key: &str) -> PathBuf {
+        let home = self.places.get(key).and_then(|place| self.homes.get(&*place.file));
+        home.map(|home| super::paths::resolve("", home)).unwrap_or_default()
     }
 
     /// Points at the key or, if it was not written, at the nearest section that was.
@@ -131,7 +139,8 @@ pub fn load<T: DeserializeOwned>(paths: &[PathBuf]) -> Result<(T, Origin)> {
 /// Tables merge, lists of tables append, and for anything else the later file wins.
 pub fn parse<T: DeserializeOwned>(texts: &[Text]) -> Result<(T, Origin)> {
     let main = texts.first().map(|text| text.path.clone()).unwrap_or_default();
-    let mut origin = Origin { main, places: BTreeMap::new() };
+    let mut origin = Origin { main, ..Origin::default() };
+    origin.homes.extend(texts.iter().map(|text| (text.path.clone(), text.home.clone())));
     let mut merged = DeTable::new();
     for Text { path, home, content } in texts {
         let text = content.as_ref().map_err(Error::clone)?;

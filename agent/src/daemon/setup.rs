@@ -41,11 +41,11 @@ pub fn own_metrics() -> Vec<Arc<Metric>> {
 /// What a policy may read on an agent that has this catalog.
 pub fn known_series(catalog: &Catalog) -> Vec<KnownSeries> {
     let collected = catalog.entries().filter(|entry| !entry.internal).map(|entry| KnownSeries {
-        name: entry.metric.name.clone(),
         labels: Some(entry.labels.clone()),
         on_request: entry.on_request,
+        ..KnownSeries::from(&*entry.metric)
     });
-    collected.chain(own_metrics().iter().map(|metric| (*metric.name).into())).collect()
+    collected.chain(own_metrics().iter().map(|metric| KnownSeries::from(&**metric))).collect()
 }
 
 impl Setup {

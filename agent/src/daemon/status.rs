@@ -9,7 +9,9 @@ use super::overview::Overview;
 use crate::{
     alert::MAX_ALERTS_PER_POLICY,
     engine::{Health, Outcome, RoundInput},
-    model::{ActionState, Alert, DataSource, Maintenance, Node, PolicyStatus, Undecided},
+    model::{
+        ActionState, Alert, Comparison, DataSource, Maintenance, Node, PolicyStatus, Undecided,
+    },
     recording::{Frame, RoundStatus},
     remedy::Pause,
     series::{Store, Timestamp},
@@ -46,6 +48,8 @@ pub struct Status {
     /// What the operator should know, although it may be intended.
     pub notes: Vec<String>,
     pub overview: Overview,
+    /// One for each new version of a policy that runs in shadow.
+    pub comparisons: Vec<Comparison>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -96,6 +100,7 @@ impl Status {
             undecided: undecided.collect(),
             actions: outcome.actions,
             paused: outcome.paused,
+            comparisons: outcome.comparisons,
             warnings,
             ..Self::default()
         }

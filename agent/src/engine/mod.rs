@@ -1,5 +1,6 @@
 //! One round, from what was read to what is wrong. It does no I/O and reads no clock.
 
+mod comparison;
 mod events;
 mod health;
 mod outcome_metrics;
@@ -7,6 +8,7 @@ mod self_check;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use comparison::Comparisons;
 use events::MaintenanceWatch;
 pub(crate) use events::finding as finding_event;
 use self_check::SelfCheck;
@@ -17,8 +19,9 @@ use crate::{
     alert::Alerts,
     config::Policies,
     model::{
-        ActionChange, ActionState, Alert, DataSource, Event, Maintenance, Mode, PolicyState,
-        PolicyStatus, ReadPlan, RecentEvents, SelfReport, Snapshot, Transition, Verdict,
+        ActionChange, ActionState, Alert, Comparison, DataSource, Event, Maintenance, Mode,
+        PolicyState, PolicyStatus, ReadPlan, RecentEvents, SelfReport, Snapshot, Transition,
+        Verdict,
     },
     policy::{self, Evidence, PolicyRunner, PolicySet, PolicyStates},
     remedy::{ActionRequest, DesiredState, Pause, ReconcilerReport, Wishes},
@@ -36,6 +39,7 @@ pub struct Engine {
     alerts: Alerts,
     wishes: Wishes,
     maintenance: MaintenanceWatch,
+    comparisons: Comparisons,
     /// After a restart, a policy that is not loaded yet keeps its alerts and its actions.
     is_loading: bool,
     /// What the journal held at the start. It is used until the reconciler has reported.
@@ -86,6 +90,8 @@ pub struct Outcome {
     pub events: Vec<Event>,
     pub paused: Option<Pause>,
     pub desired: Arc<DesiredState>,
+    /// One for each new version that runs in shadow.
+    pub comparisons: Vec<Comparison>,
 }
 
 /// The series that the engine adds to those that it is given.
@@ -166,7 +172,7 @@ impl Engine {
     }
 
     pub fn evaluate(&mut self, input: &RoundInput) -> Outcome {
-        let Snapshot { at, node, topics, sources, readings, .. } = input.snapshot;
+        let Snapshot { at, node, topics, broker_settings, sources, readings, .. } = input.snapshot;
         let (at, plan) = (*at, self.plan());
         self.record(at, readings, &plan);
         self.store.forget_answers_before(at);
@@ -181,6 +187,7 @@ impl Engine {
             readings,
             node,
             topics,
+            broker_settings,
             events: &self.events,
             alerts: &last_alerts,
             actions: &self.last_actions,
@@ -224,7 +231,9 @@ impl Engine {
             events,
             paused,
             desired: Arc::new(desired),
+            comparisons: Vec::new(),
         };
+        outcome.comparisons = self.comparisons.advance(&outcome, at);
         outcome.health = Health::of(sources.get(DataSource::Jmx), &outcome);
         self.last_actions.clone_from(&outcome.actions);
         let mut made = self.maintenance.advance(input.maintenance, at);
@@ -244,7 +253,7 @@ impl Engine {
 
     fn record(&mut self, at: Timestamp, readings: &[Reading], plan: &ReadPlan) {
         for reading in readings {
-            self.store.record(at, reading, plan.history(&reading.metric.name));
+            self.store.record(at, reading, plan.retention(&reading.metric.name));
         }
     }
 }

@@ -16,7 +16,7 @@ use super::{Ring, folder, ring, states};
 use crate::{
     model::{Event, EventKind, Node, ReadPlan},
     policy::PolicyStates,
-    series::{Store, Timestamp},
+    series::{Retention, Store, Timestamp},
 };
 
 /// After a longer pause, a policy starts with no state, since too much may have changed unseen.
@@ -116,10 +116,11 @@ pub(super) fn restore(
 
 fn read_series(ring: &Ring, now: Timestamp, plan: &ReadPlan) -> (Node, Store, Vec<String>) {
     let names = plan.0.iter().flat_map(|demand| &demand.series);
-    let mut retentions: BTreeMap<Arc<str>, Duration> =
-        names.map(|name| (name.clone(), plan.history(name))).collect();
-    retentions.retain(|_, retention| !retention.is_zero());
-    let longest = retentions.values().max().copied().unwrap_or_default();
+    let mut retentions: BTreeMap<Arc<str>, Retention> =
+        names.map(|name| (name.clone(), plan.retention(name))).collect();
+    retentions.retain(|_, retention| *retention != Retention::default());
+    let longest =
+        retentions.values().map(|it| it.thinned.max(it.every_point)).max().unwrap_or_default();
 
     // A window is whole only with a point from before it, and a counter skips the pause.
     let from = now - longest - PATIENCE;

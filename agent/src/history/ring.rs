@@ -14,7 +14,7 @@ use super::{
 use crate::{
     model::Event,
     recording::{Frame, Reader},
-    series::{Store, Timestamp},
+    series::{Retention, Store, Timestamp},
 };
 
 /// The figures of `status` need no longer a past.
@@ -149,7 +149,7 @@ impl Ring {
         let (mut rounds, mut store, mut last) = (self.rounds(from, to), Store::default(), None);
         while let Some(frame) = rounds.next_round() {
             let last_at = last.as_ref().map(|last: &Frame| last.snapshot.at);
-            record(&mut store, frame, last_at, |_| RECENT);
+            record(&mut store, frame, last_at, |_| RECENT.into());
             last = Some(frame.clone());
         }
         Some(Moment { frame: last?, store, damage: rounds.damage().to_vec() })
@@ -176,7 +176,7 @@ pub(super) fn record(
     store: &mut Store,
     frame: &Frame,
     last: Option<Timestamp>,
-    retention: impl Fn(&str) -> Duration,
+    retention: impl Fn(&str) -> Retention,
 ) {
     let at = frame.snapshot.at;
     if last.is_some_and(|last| frame.follows_pause(last)) {

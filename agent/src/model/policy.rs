@@ -6,6 +6,9 @@ use strum::Display;
 use super::Mode;
 use crate::series::Timestamp;
 
+/// A new version that runs beside a policy has that policy's name with this after it.
+pub const SHADOW_SUFFIX: &str = "@shadow";
+
 /// How a policy is doing. This is also its form in `status --json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

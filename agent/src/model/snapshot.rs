@@ -4,8 +4,8 @@ use std::{
 };
 
 use super::{
-    AgentFault, Certificate, ClusterView, Event, ExporterSeries, Node, Sources, StopLease,
-    TopicSettings,
+    AgentFault, BrokerSettings, Certificate, ClusterView, Event, ExporterSeries, Node, Sources,
+    StopLease, TopicSettings,
 };
 use crate::series::{Labels, Reading, Sample, Timestamp};
 
@@ -23,6 +23,7 @@ pub struct Snapshot {
     /// Present if `/metrics` has jmx_exporter's names.
     pub exporter_series: Option<Arc<ExporterSeries>>,
     pub topics: Arc<TopicSettings>,
+    pub broker_settings: Arc<BrokerSettings>,
     pub certificates: Vec<Certificate>,
     /// What the sources saw happen since the last round.
     pub events: Vec<Event>,

@@ -19,7 +19,7 @@ pub struct TopicSettings {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the agent does not collect the topic setting {0:?}{near_miss} (it collects {all})",
+    "the agent does not collect the topic setting {0:?}{near_miss} (it collects {all}, and those that a policy declares)",
     near_miss = suggestion(.0, TopicSettings::KEYS.iter().copied()),
     all = TopicSettings::KEYS.join(", ")
 )]
@@ -59,10 +59,20 @@ impl TopicSettings {
     /// `None` if the topic has no replica here or no such value, for certain.
     pub fn lookup(&self, topic: &str, key: &str) -> Result<Option<&String>, Gap> {
         match (self.known.get(topic), self.gap) {
+            // Every topic has every key that Kafka knows, so this one was not read, or is misspelt.
+            (Some(values), _) if !values.contains_key(key) && !Self::KEYS.contains(&key) => {
+                Err(Gap::Unreadable)
+            }
             (Some(values), _) => Ok(values.get(key)),
             (None, Some(gap)) => Err(gap),
             (None, None) => Ok(None),
         }
+    }
+
+    /// Why other topics than those which have this key may have it too.
+    pub fn gap_of(&self, key: &str) -> Option<Gap> {
+        let lacks = || self.known.values().any(|values| !values.contains_key(key));
+        self.gap.or((!Self::KEYS.contains(&key) && lacks()).then_some(Gap::Unreadable))
     }
 
     pub fn contains_key(&self, topic: &str) -> bool {

@@ -66,6 +66,8 @@ pub struct Rule {
     pub window: Duration,
     /// How long a finding must last before it fires, and be gone before it resolves.
     pub hold: Duration,
+    /// How long a finding must be gone, in place of the hold. It yields to the operator's hold.
+    pub keep_firing: Option<Duration>,
     /// The operator set the hold, so no finding skips it.
     pub hold_is_fixed: bool,
     pub owner: Owner,
@@ -126,6 +128,7 @@ impl Rule {
             severity_is_fixed: false,
             window: Duration::from_secs(5 * 60),
             hold: Duration::from_secs(30),
+            keep_firing: None,
             hold_is_fixed: false,
             owner: Owner::Platform,
             muting: Muting::Agent,
@@ -149,6 +152,7 @@ impl Rule {
                 severity_is_fixed: tuned.severity.is_some() || self.severity_is_fixed,
                 window: tuned.window.unwrap_or(self.window),
                 hold: tuned.hold.unwrap_or(self.hold),
+                keep_firing: self.keep_firing,
                 hold_is_fixed: tuned.hold.is_some() || self.hold_is_fixed,
                 owner: self.owner,
                 muting: self.muting,
@@ -156,6 +160,11 @@ impl Rule {
                 overrides: Vec::new(),
             })
         })
+    }
+
+    /// How long a firing finding must be gone before it resolves.
+    pub fn time_to_resolve(&self) -> Duration {
+        self.keep_firing.filter(|_| !self.hold_is_fixed).unwrap_or(self.hold)
     }
 
     pub fn longest_window(&self) -> Duration {

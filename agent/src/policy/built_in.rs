@@ -14,9 +14,13 @@ pub(super) static BUILT_IN: &[(&str, &[u8])] = embed![
     "partitions",
     "replica-health",
     "resources",
+    "rules",
     "saturation",
     "tiered-storage",
 ];
+
+/// It is large, and idle without files. So it is loaded only if the config has a section for it.
+pub const RULES_POLICY: &str = "rules";
 
 pub fn built_in_names() -> impl Iterator<Item = &'static str> {
     BUILT_IN.iter().map(|(name, _)| *name)

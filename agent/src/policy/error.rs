@@ -45,9 +45,19 @@ pub enum LoadError {
     #[error("the file is not a policy ({}); start one with `brokerguard plugin new`", safe_text(.0))]
     NotAPolicy(String),
     #[error("{}", safe_text(&.0.to_string()))]
-    Call(#[from] CallError),
-    #[error("its digest is {digest}, not policy.{policy}.sha256; correct the file or the key")]
+    Call(CallError),
+    #[error(
+        "its digest is {digest}, which is not in policy.{policy}.sha256; correct the file or the key"
+    )]
     WrongDigest { policy: Arc<str>, digest: String },
+    #[error(transparent)]
+    Signature(#[from] super::signature::Error),
+    #[error("it declares the series {series} from {}, but {reason}", safe_text(.pattern))]
+    Bean { series: String, pattern: String, reason: super::beans::Refusal },
+    #[error(
+        "it declares the series {name}, but {other} has another of that name; rename one of them"
+    )]
+    DuplicateBean { name: String, other: Arc<str> },
     #[error("it reads {name}, but there is no such series{hint}")]
     UnknownSeries { name: Arc<str>, hint: String },
     #[error("it emits {0}, but that name is the agent's own; choose another name")]
@@ -93,6 +103,8 @@ pub enum CallError {
     DeclaredTwice { what: &'static str, name: Arc<str> },
     #[error("the {what} {name:?} is the agent's own; choose another")]
     Reserved { what: &'static str, name: &'static str },
+    #[error("the setting {0} may hold a secret, so no policy may read it")]
+    SecretSetting(String),
     #[error("a {what} must be {expected}, not {given}")]
     InvalidArgument { what: &'static str, expected: String, given: String },
     /// A word that the agent does not know, such as a severity or a kind of action.
@@ -100,4 +112,11 @@ pub enum CallError {
     UnknownValue(String),
     #[error("{series} has no label {key:?}{hint}")]
     UnknownLabel { series: String, key: String, hint: String },
+}
+
+/// The message quotes the cause, so the cause is not a source as well.
+impl From<CallError> for LoadError {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
 }

@@ -25,7 +25,7 @@ pub(super) struct FileVersion {
 
 impl FileVersion {
     /// Returns only once a further write is sure to give another version.
-    fn of(metadata: &Metadata) -> Self {
+    pub(super) fn of(metadata: &Metadata) -> Self {
         let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
         let now = Duration::from_millis(WallTime::now().as_millis());
         thread::sleep(CLOCK_STEP.saturating_sub(now.abs_diff(changed)));

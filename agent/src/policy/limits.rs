@@ -24,8 +24,16 @@ pub const CALL_BYTES: usize = 1 << 20;
 /// This limits what the host holds for one export: declarations, and everything with a handle.
 pub const HELD_BYTES: usize = 16 << 20;
 
-pub const RULES: usize = 64;
-pub const INPUTS: usize = 256;
+pub const RULES: usize = 1_000;
+pub const INPUTS: usize = 1_000;
+pub const BEANS: usize = 64;
+/// Of topics, and of the broker.
+pub const SETTING_KEYS: usize = 32;
+pub const CONDITIONS: usize = 16;
+pub const WARNINGS: usize = 100;
+/// These two limit the files in one policy's `settings.files`.
+pub const LISTED_FILES: usize = 256;
+pub const LISTED_BYTES: usize = 256 << 10;
 pub const OUTPUTS: usize = 64;
 pub const NAME_BYTES: usize = 64;
 pub const LABELS: usize = 16;

@@ -9,19 +9,20 @@ use std::{
 };
 
 use super::{
-    CompiledPolicy, Compiler, KnownSeries, LoadError, PolicySet, Result, Source,
-    built_in::{BUILT_IN, built_in_names},
+    CompiledPolicy, Compiler, KnownSeries, LoadError, PolicySet, Result, SHADOW_FOLDER, Source,
+    built_in::{BUILT_IN, RULES_POLICY, built_in_names},
     cache::Cache,
     compiler::IsWanted,
     folder::{self, FileVersion},
-    limits, precompiled,
+    limits, listed_files, precompiled,
     sandbox::LinkedComponent,
+    signature,
 };
-use crate::{config::Policies, files};
+use crate::{config::Policies, files, model::SigningKey};
 
 /// A scan waits this long for files to compile, and then returns those that are ready.
 const SCAN_WAIT: Duration = Duration::from_millis(750);
-/// Some tools remove a file before they write the new one.
+/// Some tools remove or empty a file before they write the new one.
 const REMOVAL_WAIT: Duration = Duration::from_millis(300);
 /// A failure that is not the file's fault is retried after this time.
 const RETRY_DELAY: Duration = Duration::from_secs(60);
@@ -39,7 +40,10 @@ pub struct Loader {
     pub compiler: Compiler,
     known_series: Vec<KnownSeries>,
     sources: BTreeMap<Source, SourceState>,
-    folder_error: Option<(PathBuf, LoadError)>,
+    has_built_ins: bool,
+    keys: Vec<SigningKey>,
+    folder_errors: Vec<(Source, LoadError)>,
+    listed_files: listed_files::Versions,
     /// `policy_set` was built from these.
     last_inputs: Option<(Policies, SourceResults)>,
     policy_set: PolicySet,
@@ -69,8 +73,11 @@ impl Loader {
             cache: Cache::new(cache_dir).into(),
             compiler: Compiler::default(),
             known_series: known_series.into_iter().collect(),
-            sources: built_in_names().map(|it| (Source::BuiltIn(it), Default::default())).collect(),
-            folder_error: None,
+            sources: BTreeMap::new(),
+            has_built_ins: true,
+            keys: Vec::new(),
+            folder_errors: Vec::new(),
+            listed_files: Vec::new(),
             last_inputs: None,
             policy_set: PolicySet::default(),
         }
@@ -83,7 +90,7 @@ impl Loader {
 
     /// Leaves out the built-in policies.
     pub fn files_only(self) -> Self {
-        Self { sources: BTreeMap::new(), ..self }
+        Self { has_built_ins: false, ..self }
     }
 
     pub fn set_known_series(&mut self, known_series: impl IntoIterator<Item = KnownSeries>) {
@@ -97,15 +104,15 @@ impl Loader {
     /// Returns `None` if nothing has changed since the last scan. It waits for the built-in
     /// policies, but leaves a slow file to a later scan, so call it about every second.
     pub fn scan(&mut self, plugin_dir: &Path, policies: &Policies) -> Option<PolicySet> {
-        self.read_folder(plugin_dir);
+        self.find_sources(plugin_dir, policies);
         let deadline = Instant::now() + SCAN_WAIT;
-        self.compile_while(|source| !source.is_file() || Instant::now() < deadline);
+        self.compile_while(|source| source.is_built_in() || Instant::now() < deadline);
         self.rebuild_if_changed(policies).cloned()
     }
 
     /// This is like [`Self::scan`], but it waits for every file, and always returns the set.
     pub fn scan_to_end(&mut self, plugin_dir: &Path, policies: &Policies) -> PolicySet {
-        self.read_folder(plugin_dir);
+        self.find_sources(plugin_dir, policies);
         self.compile_while(|_| true);
         self.rebuild_if_changed(policies);
         self.policy_set.clone()
@@ -113,25 +120,56 @@ impl Loader {
 
     /// Compiles one source, with no check of where the file is or who may write to it.
     pub fn compile(&self, source: Source) -> Result<CompiledPolicy> {
-        compile(source, &self.cache, &self.compiler, &[], &|| true)
+        compile(source, &self.cache, &self.compiler, &[], &[], &|| true)
+    }
+
+    fn find_sources(&mut self, plugin_dir: &Path, policies: &Policies) {
+        for name in built_in_names().filter(|_| self.has_built_ins) {
+            if name != RULES_POLICY || policies.named.contains_key(name) {
+                self.sources.entry(Source::BuiltIn(name)).or_default();
+            } else {
+                self.sources.remove(&Source::BuiltIn(name));
+            }
+        }
+        if self.keys != policies.keys {
+            self.keys.clone_from(&policies.keys);
+            self.sources.retain(|source, state| {
+                source.is_built_in() || matches!(state.result, Some(Ok(_)))
+            });
+        }
+        self.folder_errors.clear();
+        self.read_folder(plugin_dir, Source::File);
+        self.read_folder(&plugin_dir.join(SHADOW_FOLDER), Source::NewVersion);
+
+        if listed_files::versions(policies) != self.listed_files {
+            if self.last_inputs.take().is_some() {
+                thread::sleep(REMOVAL_WAIT);
+            }
+            self.listed_files = listed_files::versions(policies);
+        }
     }
 
     /// If the folder cannot be listed, its files stay as they are.
-    fn read_folder(&mut self, plugin_dir: &Path) {
-        let is_gone = |source: &Source, listing: &folder::Listing| match source {
-            Source::File(path) => !listing.contains_key(path),
-            Source::BuiltIn(_) => false,
+    fn read_folder(&mut self, folder: &Path, source_of: fn(PathBuf) -> Source) {
+        let is_gone = |source: &Source, listing: &folder::Listing| {
+            source.path().is_some_and(|path| {
+                *source == source_of(path.into()) && !listing.contains_key(path)
+            })
         };
-        let mut listing = folder::list(plugin_dir);
+        let mut listing = folder::list(folder);
         if listing.as_ref().is_ok_and(|files| self.sources.keys().any(|it| is_gone(it, files))) {
             thread::sleep(REMOVAL_WAIT);
-            listing = folder::list(plugin_dir);
+            listing = folder::list(folder);
         }
-        self.folder_error = listing.as_ref().err().map(|error| (plugin_dir.into(), error.clone()));
-        let Ok(listing) = listing else { return };
+        let listing = match listing {
+            Ok(listing) => listing,
+            // The error of the plugins' folder already explains that of the folder inside it.
+            Err(_) if !self.folder_errors.is_empty() => return,
+            Err(error) => return self.folder_errors.push((source_of(folder.into()), error)),
+        };
         self.sources.retain(|source, _| !is_gone(source, &listing));
         for (path, found) in listing {
-            let state = self.sources.entry(Source::File(path)).or_default();
+            let state = self.sources.entry(source_of(path)).or_default();
             match found {
                 Ok(version) if state.version.as_ref() == Some(&version) => {}
                 Ok(new) => *state = SourceState { version: Some(new), ..Default::default() },
@@ -170,10 +208,12 @@ impl Loader {
             let in_use = Vec::from_iter(self.policy_set.plugins().map(|it| it.compiled.clone()));
             let source = source.clone();
             let (cache, compiler) = (self.cache.clone(), self.compiler.clone());
+            let keys = self.keys.clone();
             let wanted = Arc::new(());
             let weak = Arc::downgrade(&wanted);
-            let job =
-                move || compile(source, &cache, &compiler, &in_use, &|| weak.strong_count() > 0);
+            let job = move || {
+                compile(source, &cache, &compiler, &keys, &in_use, &|| weak.strong_count() > 0)
+            };
             match thread::Builder::new().name("policy-compile".into()).spawn(job) {
                 Ok(thread) => state.job = Some(CompileJob { thread, _wanted: wanted }),
                 Err(error) => state.finish(Err(LoadError::CompilerUnavailable(error.to_string()))),
@@ -184,9 +224,9 @@ impl Loader {
     fn rebuild_if_changed(&mut self, policies: &Policies) -> Option<&PolicySet> {
         let mut results: SourceResults =
             self.sources.iter().map(|(source, it)| (source.clone(), it.result.clone())).collect();
-        if let Some((folder, error)) = self.folder_error.clone() {
-            results.push((Source::File(folder), Some(Err(error))));
-        }
+        results.extend(
+            self.folder_errors.iter().cloned().map(|(folder, error)| (folder, Some(Err(error)))),
+        );
         let inputs = Some((policies.clone(), results.clone()));
         if self.last_inputs == inputs {
             return None;
@@ -221,6 +261,7 @@ fn compile(
     source: Source,
     cache: &Cache,
     compiler: &Compiler,
+    keys: &[SigningKey],
     in_use: &[CompiledPolicy],
     is_wanted: IsWanted,
 ) -> CompileResult {
@@ -229,9 +270,16 @@ fn compile(
             let built_in = BUILT_IN.iter().find(|(each, _)| each == name);
             built_in.map(|(_, wasm)| wasm.to_vec()).unwrap_or_default()
         }
-        Source::File(path) => files::read(path, limits::FILE_BYTES).map_err(folder::unreadable)?,
+        Source::File(path) | Source::NewVersion(path) => {
+            files::read(path, limits::FILE_BYTES).map_err(folder::unreadable)?
+        }
     };
     let digest = files::digest(&wasm);
+    // The compiler never sees a file that nobody trusted has signed.
+    let signers = signature::signers(&wasm)?;
+    if !source.is_built_in() {
+        signature::check_trust(&signers, keys)?;
+    }
     if let Some(same) = in_use.iter().find(|each| each.digest == digest) {
         return Ok(CompiledPolicy { source, ..same.clone() });
     }
@@ -239,5 +287,5 @@ fn compile(
         Some(component) => component,
         None => cache.get_or_compile(&digest, || compiler.compile(&wasm, is_wanted))?,
     };
-    Ok(CompiledPolicy { source, digest, component: LinkedComponent::new(&component)? })
+    Ok(CompiledPolicy { source, digest, signers, component: LinkedComponent::new(&component)? })
 }

@@ -1,6 +1,10 @@
 use std::{sync::Arc, time::Duration};
 
-use crate::{model::Rule, series::Metric};
+use crate::{
+    model::{Extras, Rule},
+    names::otel,
+    series::Metric,
+};
 
 /// What a plugin declares, under the settings that it was given.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -16,6 +20,12 @@ pub struct Manifest {
     pub actions: Vec<crate::model::ActionKind>,
     /// These have the plugin's defaults, without the operator's tuning.
     pub rules: Vec<Rule>,
+    pub extras: Extras,
+    /// Every evaluation gets these bytes.
+    pub prepared: Arc<[u8]>,
+    pub warnings: Vec<String>,
+    /// It asked for the files in its settings, so its rules may change with them.
+    pub reads_files: bool,
 }
 
 /// A series that a plugin reads.
@@ -24,6 +34,8 @@ pub struct Input {
     pub name: Arc<str>,
     /// If it is not set, it is the longest window of any rule.
     pub history: Option<Duration>,
+    /// Its history is not thinned.
+    pub every_point: bool,
     /// The keys of its labels, where they are declared. The host fills them in when the plugin loads.
     pub labels: Option<Vec<String>>,
     /// The host fills this in too.
@@ -45,10 +57,22 @@ pub struct KnownSeries {
     pub labels: Option<Vec<String>>,
     /// It is read only for the labels that a policy asks for.
     pub on_request: bool,
+    pub in_prometheus: String,
 }
 
 impl From<&str> for KnownSeries {
     fn from(name: &str) -> Self {
-        Self { name: name.into(), labels: None, on_request: false }
+        Self {
+            name: name.into(),
+            labels: None,
+            on_request: false,
+            in_prometheus: name.replace('.', "_"),
+        }
+    }
+}
+
+impl From<&Metric> for KnownSeries {
+    fn from(metric: &Metric) -> Self {
+        Self { in_prometheus: otel::metric_name(metric), ..Self::from(&*metric.name) }
     }
 }

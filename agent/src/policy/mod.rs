@@ -3,6 +3,7 @@
 //! A [`Loader`] works off the round's thread, and turns files and config into a [`PolicySet`].
 //! A [`PolicyRunner`] adopts that between rounds, and evaluates it.
 
+mod beans;
 pub mod build;
 mod built_in;
 mod cache;
@@ -10,6 +11,7 @@ mod compiler;
 mod error;
 mod folder;
 pub mod limits;
+mod listed_files;
 mod loader;
 mod manifest;
 mod plugin;
@@ -17,10 +19,12 @@ pub mod precompiled;
 mod runner;
 mod sandbox;
 mod set;
+mod shadow;
+pub mod signature;
 
 use std::time::Duration;
 
-pub use built_in::built_in_names;
+pub use built_in::{RULES_POLICY, built_in_names};
 pub use compiler::{Compiler, compile_child_main};
 pub use error::{CallError, LoadError, Result};
 pub use loader::Loader;
@@ -28,10 +32,11 @@ pub use manifest::{Input, KnownSeries, Manifest, Output};
 pub use plugin::{CompiledPolicy, Plugin, Source};
 pub use runner::{PolicyRunner, PolicyStates, metrics};
 pub use set::PolicySet;
+pub use shadow::SHADOW_FOLDER;
 
 use crate::{
     config::Remedy,
-    model::{ActionState, Alert, Node, RecentEvents, TopicSettings},
+    model::{ActionState, Alert, BrokerSettings, Node, RecentEvents, TopicSettings},
     series::{Reading, Store, Timestamp},
 };
 
@@ -45,6 +50,7 @@ pub struct Evidence<'a> {
     pub readings: &'a [Reading],
     pub node: &'a Node,
     pub topics: &'a TopicSettings,
+    pub broker_settings: &'a BrokerSettings,
     pub events: &'a RecentEvents,
     /// The pending and firing alerts, as the last round left them.
     pub alerts: &'a [Alert],

@@ -1,8 +1,13 @@
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
-    CallError, KnownSeries, LoadError, Manifest, Result, built_in::is_built_in, limits,
-    sandbox::LinkedComponent,
+    CallError, KnownSeries, LoadError, Manifest, Result, beans, built_in::is_built_in, limits,
+    sandbox::LinkedComponent, signature,
 };
 use crate::{
     config::{
@@ -10,9 +15,10 @@ use crate::{
         toml_file::{Invalid, reword},
     },
     model::{
-        Demand, Mode, Requests, Rule, Verdict,
+        Demand, Extras, Mode, Requests, Rule, SHADOW_SUFFIX, SigningKey, Verdict,
         text::{printable, suggestion},
     },
+    names::exporter,
 };
 
 #[derive(Clone, Debug, derive_more::Display, PartialEq, Eq, PartialOrd, Ord, strum::EnumIs)]
@@ -21,6 +27,18 @@ pub enum Source {
     BuiltIn(&'static str),
     #[display("{}", printable(&_0.to_string_lossy()))]
     File(PathBuf),
+    /// A file in the shadow folder.
+    #[display("{}", printable(&_0.to_string_lossy()))]
+    NewVersion(PathBuf),
+}
+
+impl Source {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::BuiltIn(_) => None,
+            Self::File(path) | Self::NewVersion(path) => Some(path),
+        }
+    }
 }
 
 /// A component that is compiled once, and may then be configured many times.
@@ -28,6 +46,8 @@ pub enum Source {
 pub struct CompiledPolicy {
     pub source: Source,
     pub digest: String,
+    /// Their signatures have been verified.
+    pub signers: Vec<SigningKey>,
     pub(super) component: LinkedComponent,
 }
 
@@ -39,20 +59,42 @@ impl PartialEq for CompiledPolicy {
 
 impl CompiledPolicy {
     /// This succeeds even if the plugin refuses its settings.
-    pub fn describe(&self, policies: &Policies) -> Result<Manifest> {
-        Ok(self.component.describe(policies)?)
+    pub fn describe(&self, policies: &Policies, known_series: &[KnownSeries]) -> Result<Manifest> {
+        self.describe_after(None, policies, known_series)
+    }
+
+    /// `earlier` is what ran from the same source until now.
+    pub(super) fn describe_after(
+        &self,
+        earlier: Option<&Plugin>,
+        policies: &Policies,
+        known_series: &[KnownSeries],
+    ) -> Result<Manifest> {
+        let same = earlier.filter(|earlier| earlier.digest() == self.digest);
+        let prepared = same.map(|earlier| earlier.manifest.prepared.clone()).unwrap_or_default();
+        let mut manifest = self.component.describe(policies, known_series, prepared)?;
+        if self.source.is_new_version() {
+            manifest.name = format!("{}{SHADOW_SUFFIX}", manifest.name).into();
+        }
+        Ok(manifest)
     }
 
     pub fn configure(&self, policies: &Policies, known_series: &[KnownSeries]) -> Result<Plugin> {
-        Plugin::new(self.clone(), self.describe(policies)?, policies, known_series)
+        Plugin::new(self.clone(), self.describe(policies, known_series)?, policies, known_series)
     }
 
-    pub(super) fn check_pin(&self, policy: &Arc<str>, config: &Policy) -> Result<()> {
-        if self.source.is_file() && config.pinned_digest().is_some_and(|pin| pin != self.digest) {
-            let digest = self.digest.clone();
-            return Err(LoadError::WrongDigest { policy: policy.clone(), digest });
+    /// Checks what the operator allows to run: the pin, the keys and the beans.
+    pub(super) fn check_allowed(&self, manifest: &Manifest, policies: &Policies) -> Result<()> {
+        if self.source.is_built_in() {
+            return Ok(());
         }
-        Ok(())
+        let config = policies.get(&manifest.name);
+        signature::check_trust(&self.signers, &policies.keys)?;
+        if config.pinned_digests().is_some_and(|pins| !pins.contains(&self.digest)) {
+            let (policy, digest) = (manifest.section().into(), self.digest.clone());
+            return Err(LoadError::WrongDigest { policy, digest });
+        }
+        beans::check(manifest.section(), &manifest.extras.beans, &config)
     }
 }
 
@@ -64,6 +106,8 @@ pub struct Plugin {
     pub(super) config: Policy,
     /// The rules that are switched on, as the operator tuned them.
     pub(super) rules: Arc<[Rule]>,
+    /// It has no requests.
+    demand: Arc<Demand>,
 }
 
 impl Plugin {
@@ -74,18 +118,30 @@ impl Plugin {
         known_series: &[KnownSeries],
     ) -> Result<Self> {
         let config = policies.get(&manifest.name);
-        compiled.check_pin(&manifest.name, &config)?;
+        // The agent's own series of a name wins, so an operator can adapt a bean to the broker.
+        manifest.extras.beans.retain(|bean| known_series.iter().all(|it| *it.name != *bean.name));
+        compiled.check_allowed(&manifest, policies)?;
         compiled.component.check_settings(&manifest.name, &config).map_err(
             |error| match error {
                 CallError::Returned(text) => {
-                    LoadError::Config(invalid_setting(&manifest.name, &text))
+                    LoadError::Config(invalid_setting(manifest.section(), &text))
                 }
                 other => LoadError::Call(other),
             },
         )?;
-        let rules = policies.tune(&manifest.name, &manifest.rules)?.into();
+        for unknown in policies.unknown_rules(&manifest.name, &manifest.rules) {
+            // A rule that was removed from a file must not stop the others.
+            if !manifest.reads_files {
+                return Err(unknown.into());
+            }
+            manifest.warnings.push(printable(&unknown.to_string()).into());
+        }
+        let rules: Arc<[Rule]> = policies.tune_known(&manifest.name, &manifest.rules).into();
         check_series(&mut manifest, known_series)?;
-        Ok(Self { compiled, manifest: manifest.into(), config, rules })
+        let default_beans =
+            if compiled.source.is_built_in() { usize::MAX } else { limits::DEFAULT_MAX_BEANS };
+        let demand = demand(&manifest, &rules, config.max_beans.unwrap_or(default_beans)).into();
+        Ok(Self { compiled, manifest: manifest.into(), config, rules, demand })
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -114,25 +170,42 @@ impl Plugin {
     }
 
     pub(super) fn demand(&self, requests: &Requests) -> Demand {
-        let history = self.rules.iter().map(Rule::longest_window).max().unwrap_or_default();
-        let mut histories = BTreeMap::<_, Duration>::new();
-        for input in &self.manifest.inputs {
-            let longest = histories.entry(input.name.clone()).or_default();
-            *longest = input.history.unwrap_or(history).max(*longest);
-        }
-        let default_beans = match self.source() {
-            Source::BuiltIn(_) => usize::MAX,
-            Source::File(_) => limits::DEFAULT_MAX_BEANS,
-        };
-        let beans = self.config.max_beans.unwrap_or(default_beans);
-        let series = histories.keys().cloned().collect();
-        Demand { series, history, histories, beans, requests: requests.clone() }
+        Demand { requests: requests.clone(), ..(*self.demand).clone() }
     }
+
+    /// The same plugin and settings, from another source or in another mode.
+    pub(super) fn with_source_and_mode(
+        &self,
+        compiled: CompiledPolicy,
+        mode: Option<Mode>,
+    ) -> Self {
+        Self { compiled, config: Policy { mode, ..self.config.clone() }, ..self.clone() }
+    }
+}
+
+fn demand(manifest: &Manifest, rules: &[Rule], beans: usize) -> Demand {
+    let history = rules.iter().map(Rule::longest_window).max().unwrap_or_default();
+    let mut histories = BTreeMap::<Arc<str>, Duration>::new();
+    let mut every_point = histories.clone();
+    for input in &manifest.inputs {
+        let name = Arc::<str>::from(manifest.stored_name(&input.name));
+        histories.entry(name.clone()).or_default();
+        let kept = if input.every_point { &mut every_point } else { &mut histories };
+        let longest = kept.entry(name).or_default();
+        *longest = input.history.unwrap_or(history).max(*longest);
+    }
+    let mut extras = manifest.extras.clone();
+    for bean in &mut extras.beans {
+        bean.name = manifest.stored_name(&bean.name).into();
+    }
+    let (series, extras) = (histories.keys().cloned().collect(), Arc::new(extras));
+    Demand { series, history, histories, every_point, extras, beans, requests: Requests::new() }
 }
 
 /// A file that replaces a built-in policy must notify in its place, so it is not in shadow.
 pub(super) fn mode_of(name: &str, config: &Policy) -> Mode {
-    config.mode.unwrap_or(if is_built_in(name) { Mode::Observe } else { Mode::Shadow })
+    let mode = config.mode.unwrap_or(if is_built_in(name) { Mode::Observe } else { Mode::Shadow });
+    if name.ends_with(SHADOW_SUFFIX) { mode.min(Mode::Shadow) } else { mode }
 }
 
 fn invalid_setting(policy: &str, refusal: &str) -> Invalid {
@@ -149,17 +222,26 @@ fn invalid_setting(policy: &str, refusal: &str) -> Invalid {
 /// Also fills in what the host knows of each input.
 fn check_series(manifest: &mut Manifest, known: &[KnownSeries]) -> Result<()> {
     let emitted = manifest.outputs.iter().map(|it| (&*it.metric.name, Some(&it.labels)));
-    let readable = emitted.clone().chain(known.iter().map(|it| (&*it.name, it.labels.as_ref())));
+    let Extras { beans, exporter_series, .. } = &mut manifest.extras;
+    let bean_keys =
+        Vec::from_iter(beans.iter().map(|it| Vec::from_iter(it.labels.keys().cloned())));
+    let declared = beans.iter().zip(&bean_keys).map(|(bean, keys)| (&*bean.name, Some(keys)));
+    let others = declared.chain(known.iter().map(|it| (&*it.name, it.labels.as_ref())));
+    let readable = emitted.clone().chain(others.clone());
     for input in &mut manifest.inputs {
-        let Some((_, labels)) = readable.clone().find(|(name, _)| **name == *input.name) else {
+        if let Some((_, labels)) = readable.clone().find(|(name, _)| **name == *input.name) {
+            input.labels = labels.cloned();
+            input.on_request = known.iter().any(|it| it.name == input.name && it.on_request);
+        } else if let Some(found) = exporter::find(&input.name) {
+            input.labels = Some(found.labels);
+            exporter_series.insert(input.name.clone());
+        } else {
             let hint = suggestion(&input.name, readable.map(|(name, _)| name));
             return Err(LoadError::UnknownSeries { name: input.name.clone(), hint });
-        };
-        input.labels = labels.cloned();
-        input.on_request = known.iter().any(|it| it.name == input.name && it.on_request);
+        }
     }
     for (name, _) in emitted {
-        let is_taken = known.iter().any(|each| names_clash(&each.name, name));
+        let is_taken = others.clone().any(|(other, _)| names_clash(other, name));
         if is_taken || exported(name).starts_with("brokerguard_") {
             return Err(LoadError::ReservedSeries(name.into()));
         }

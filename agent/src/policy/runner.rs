@@ -16,12 +16,18 @@ use crate::{
     series::{Kind, Labels, Metric, Reading, Store, Timestamp},
 };
 
-static METRICS: LazyLock<[Arc<Metric>; 4]> = LazyLock::new(|| {
+static METRICS: LazyLock<[Arc<Metric>; 5]> = LazyLock::new(|| {
     [
         ("fuel", Kind::Gauge, "{instruction}", "The fuel that a policy's last evaluation used."),
         ("memory", Kind::Gauge, "By", "The memory that a policy's last evaluation used."),
         ("time", Kind::Counter, "s", "The time that a policy's evaluations took."),
         ("failures", Kind::Counter, "{evaluation}", "Evaluations of a policy that failed."),
+        (
+            "info",
+            Kind::Gauge,
+            "",
+            "Always 1, with each policy's `version`, `digest`, `mode` and `state`.",
+        ),
     ]
     .map(|(name, kind, unit, help)| {
         Metric::own(&format!("brokerguard.policy.{name}"), kind, unit, help)
@@ -88,7 +94,8 @@ impl PolicyRunner {
                 new.state = old.state;
                 new.usage = old.usage;
                 new.requests = old.requests;
-                let is_same_file = old.plugin.digest() == new.plugin.digest();
+                let is_same_file = old.plugin.digest() == new.plugin.digest()
+                    && old.plugin.manifest.prepared == new.plugin.manifest.prepared;
                 if is_same_file && old.plugin.config == new.plugin.config {
                     new.failures = old.failures;
                 }
@@ -106,7 +113,8 @@ impl PolicyRunner {
             if let Some(state) = self.inherited.by_name.remove(&policy.plugin.manifest.name) {
                 policy.resume(state, self.inherited.at, evidence);
             }
-            policy.evaluate(evidence)
+            let verdict = policy.evaluate(evidence);
+            policy.plugin.manifest.keep_apart(verdict)
         });
         verdicts.collect()
     }
@@ -143,12 +151,24 @@ impl PolicyRunner {
             let values = self.enabled().map(|it| (labels(&it.plugin.manifest.name), value(it)));
             Reading::complete(metric, values)
         };
-        let [fuel, memory, time, failures] = &*METRICS;
+        let [fuel, memory, time, failures, info] = &*METRICS;
+        let identity = |status: PolicyStatus| {
+            let PolicyStatus { name, version, digest, mode, state, .. } = status;
+            let labels = [
+                ("policy", name.to_string()),
+                ("version", version.unwrap_or_default()),
+                ("digest", digest.unwrap_or_default()),
+                ("mode", mode.to_string()),
+                ("state", state.to_string()),
+            ];
+            (Labels::new(labels), 1.0)
+        };
         vec![
             reading(fuel, |policy| policy.usage.fuel as f64),
             reading(memory, |policy| policy.usage.memory as f64),
             reading(time, |policy| policy.usage.time.as_secs_f64()),
             reading(failures, |it| it.failures.iter().any(|it| it.failed_last_round).into()),
+            Reading::complete(info, self.statuses().into_iter().map(identity)),
         ]
     }
 

@@ -6,15 +6,15 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    CompiledPolicy, KnownSeries, LoadError, Plugin, Result, Source,
+    CompiledPolicy, KnownSeries, LoadError, Manifest, Plugin, Result, Source,
     built_in::is_built_in,
     loader::{CompileResult, SourceResults},
     plugin::{mode_of, names_clash},
 };
 use crate::{
-    config::{Policies, Policy, toml_file::Invalid},
+    config::{Policies, toml_file::Invalid},
     model::{
-        Mode, PolicyState, PolicyStatus,
+        Bean, Mode, PolicyState, PolicyStatus, SHADOW_SUFFIX,
         text::{printable, suggestion},
     },
 };
@@ -62,6 +62,13 @@ impl PolicySet {
     pub fn errors(&self) -> impl Iterator<Item = &str> {
         let running = self.running.iter().map(|(_, error)| error);
         running.chain(self.failed.iter().map(|status| &status.error)).filter_map(Option::as_deref)
+    }
+
+    /// What the plugins themselves tell the operator.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let running =
+            self.plugins().filter(|plugin| plugin.mode() != Mode::Off).map(Plugin::manifest);
+        running.flat_map(|it| it.warnings.iter().map(|text| format!("{}: {text}", it.name)))
     }
 
     /// Whether a file is still being compiled, so that another set will follow.
@@ -132,7 +139,7 @@ impl PolicySetBuilder<'_> {
             }
         }
         let digest = result.iter().flatten().next().map(|compiled| compiled.digest.clone());
-        let error = match result.map(|compiled| self.load(compiled?, &mut name)) {
+        let error = match result.map(|compiled| self.load(compiled?, running, &mut name)) {
             Some(Ok(plugin)) => return self.set.running.push((plugin.into(), None)),
             Some(Err(error)) => Some(self.record_error(source, error)),
             None => {
@@ -158,34 +165,37 @@ impl PolicySetBuilder<'_> {
                 printable(&invalid.to_string()).into_owned()
             }
             (error, Source::BuiltIn(name)) => format!("the built-in {name}: {error}"),
-            (error, Source::File(_)) => format!("{source}: {error}"),
+            (error, _) => format!("{source}: {error}"),
         }
     }
 
     /// Sets `name` as soon as it is known.
-    fn load(&mut self, compiled: CompiledPolicy, name: &mut Option<Arc<str>>) -> Result<Plugin> {
-        let manifest = compiled.describe(self.policies)?;
+    fn load(
+        &mut self,
+        compiled: CompiledPolicy,
+        earlier: Option<&Plugin>,
+        name: &mut Option<Arc<str>>,
+    ) -> Result<Plugin> {
+        let manifest = compiled.describe_after(earlier, self.policies, self.known_series)?;
         *name = Some(manifest.name.clone());
         self.named.insert(manifest.name.clone());
         self.check_name(&manifest.name, &compiled.source)?;
         let plugin = Plugin::new(compiled, manifest, self.policies, self.known_series)?;
-        self.check_outputs(&plugin)?;
+        self.check_series(&plugin)?;
         Ok(plugin)
     }
 
     /// Even for an old plugin, the newest config decides whether it may run, and in which mode.
     fn keep(&mut self, old: &Plugin, source: &Source) -> Option<Plugin> {
         let compiled = CompiledPolicy { source: source.clone(), ..old.compiled.clone() };
-        if let Ok(plugin) = self.load(compiled.clone(), &mut None) {
+        if let Ok(plugin) = self.load(compiled.clone(), Some(old), &mut None) {
             return Some(plugin);
         }
         let name = &old.manifest.name;
-        let newest = self.policies.get(name);
         self.check_name(name, source).ok()?;
-        self.check_outputs(old).ok()?;
-        compiled.check_pin(name, &newest).ok()?;
-        let config = Policy { mode: newest.mode, ..old.config.clone() };
-        Some(Plugin { compiled, config, ..old.clone() })
+        self.check_series(old).ok()?;
+        compiled.check_allowed(&old.manifest, self.policies).ok()?;
+        Some(old.with_source_and_mode(compiled, self.policies.get(name).mode))
     }
 
     fn loaded(&self, name: &str) -> Option<&Plugin> {
@@ -200,12 +210,25 @@ impl PolicySetBuilder<'_> {
         Err(LoadError::DuplicateName { name: name.into(), other: other.source().clone() })
     }
 
-    fn check_outputs(&self, plugin: &Plugin) -> Result<()> {
-        for other in self.set.plugins().map(Plugin::manifest) {
-            for name in plugin.manifest.outputs.iter().map(|output| &output.metric.name) {
-                if other.outputs.iter().any(|output| names_clash(&output.metric.name, name)) {
+    fn check_series(&self, plugin: &Plugin) -> Result<()> {
+        let own = plugin.manifest();
+        let others = self.set.plugins().map(Plugin::manifest);
+        for other in others.filter(|other| !other.is_new_version() && !own.is_new_version()) {
+            let emits =
+                |name: &str| other.outputs.iter().any(|it| names_clash(&it.metric.name, name));
+            for name in own.outputs.iter().map(|output| &output.metric.name) {
+                if emits(name) || beans_named(other, name).next().is_some() {
                     let other = other.name.clone();
                     return Err(LoadError::DuplicateSeries { name: name.clone(), other });
+                }
+            }
+            for Bean { name, .. } in &own.extras.beans {
+                let mut theirs = beans_named(other, name).peekable();
+                if emits(name) || (theirs.peek().is_some() && theirs.ne(beans_named(own, name))) {
+                    return Err(LoadError::DuplicateBean {
+                        name: name.clone(),
+                        other: other.name.clone(),
+                    });
                 }
             }
         }
@@ -214,7 +237,7 @@ impl PolicySetBuilder<'_> {
 
     /// `status` holds the digest and the error.
     fn fail(&mut self, source: &Source, name: Option<Arc<str>>, status: PolicyStatus) {
-        let is_nameless = name.is_none();
+        let is_nameless = name.is_none() && !source.is_new_version();
         let mode =
             name.as_ref().map_or(Mode::Shadow, |name| mode_of(name, &self.policies.get(name)));
         // No two entries of the status share a name.
@@ -224,9 +247,13 @@ impl PolicySetBuilder<'_> {
         };
         let name = match source {
             Source::BuiltIn(name) => Arc::from(*name),
-            Source::File(path) => name.filter(is_free).unwrap_or_else(|| {
-                printable(&path.file_name().unwrap_or_default().to_string_lossy()).into()
-            }),
+            Source::File(path) | Source::NewVersion(path) => {
+                name.filter(is_free).unwrap_or_else(|| {
+                    let file = path.file_name().unwrap_or_default().to_string_lossy();
+                    let suffix = if source.is_new_version() { SHADOW_SUFFIX } else { "" };
+                    format!("{}{suffix}", printable(&file)).into()
+                })
+            }
         };
         let (state, source) = (PolicyState::Failed, source.to_string());
         let status = PolicyStatus { name, state, mode, source, ..status };
@@ -265,4 +292,8 @@ impl PolicySetBuilder<'_> {
         self.set.running.sort_by_key(|(plugin, _)| plugin.manifest.name.clone());
         self.set
     }
+}
+
+fn beans_named<'a>(manifest: &'a Manifest, series: &'a str) -> impl Iterator<Item = &'a Bean> {
+    manifest.extras.beans.iter().filter(move |bean| bean.name == series)
 }

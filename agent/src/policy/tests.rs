@@ -1,10 +1,10 @@
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::*;
 use crate::{
     config::{Policies, toml_file::Invalid},
     model::{Mode, PolicyState},
-    series::{Kind, Metric, Reading, Scope},
+    series::{Kind, Metric, Reading},
 };
 
 fn loader() -> Loader {
@@ -25,8 +25,7 @@ fn the_built_in_policies_evaluate_on_the_real_host() {
     runner.adopt(policy_set);
 
     let (at, mut store) = (Timestamp::from_millis(1 << 40), Store::default());
-    let (name, unit, help) = ("kafka.broker.reachable".into(), "".into(), "".into());
-    let reachable = Arc::new(Metric { name, kind: Kind::Gauge, unit, help, scope: Scope::Broker });
+    let reachable = Metric::own("kafka.broker.reachable", Kind::Gauge, "", "");
     store.record(at, &Reading::single(&reachable, 0.0), Duration::ZERO);
     let verdicts = runner.evaluate(&Evidence {
         readings: &[],
@@ -35,13 +34,14 @@ fn the_built_in_policies_evaluate_on_the_real_host() {
         store: &store,
         node: &Node { node_id: Some(7), broker: true, ..Node::default() },
         topics: &TopicSettings::default(),
+        broker_settings: &Default::default(),
         events: &Default::default(),
         alerts: &[],
         actions: &[],
         remedy: &Remedy::default(),
     });
 
-    assert_eq!(verdicts.len(), built_in_names().count());
+    assert_eq!(verdicts.len(), built_in_names().filter(|name| *name != RULES_POLICY).count());
     for status in runner.statuses() {
         assert_eq!((status.state, status.mode), (PolicyState::Active, Mode::Observe), "{status:?}");
     }
@@ -51,7 +51,7 @@ fn the_built_in_policies_evaluate_on_the_real_host() {
     assert!(verdict.is_undecided("under-replicated", &Default::default()));
 
     // Of the two policies that read the lag, `resources` has the longer window.
-    let history = |name| runner.plan().history(name).as_secs();
+    let history = |name| runner.plan().retention(name).thinned.as_secs();
     assert_eq!((history("kafka.max.lag"), history("kafka.partition.is_at_min_isr")), (720, 0));
 }
 

@@ -5,7 +5,6 @@
 //! - A port or a file that cannot be used is a fault of the agent, and is tried again each round.
 
 mod access;
-mod names;
 mod page;
 mod port;
 mod requests;

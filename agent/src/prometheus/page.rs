@@ -10,10 +10,11 @@ use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
 use tokio::{sync::OnceCell, task};
 
-use super::{names, text::TextWriter};
+use super::text::TextWriter;
 use crate::{
     config::Config,
     model::{DataSource, ExporterSeries, Node, PrometheusType, Snapshot},
+    names::otel,
     series::{Kind, Labels, Metric, Reading, Store, WallTime},
 };
 
@@ -88,7 +89,7 @@ impl Page {
         // Two names of plugins can have one spelling, and a repeated name would fail the scrape.
         let mut written = HashSet::from(["target_info".to_owned()]);
         for Reading { metric, values, .. } in &self.readings {
-            let name = names::metric_name(metric);
+            let name = otel::metric_name(metric);
             let kind = match metric.kind {
                 Kind::Counter => PrometheusType::Counter,
                 Kind::Gauge | Kind::Level => PrometheusType::Gauge,

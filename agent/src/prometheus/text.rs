@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::names::label_name;
+use crate::names::otel::label_name;
 use crate::{
     model::PrometheusType,
     series::{Labels, WallTime},

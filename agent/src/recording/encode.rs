@@ -7,7 +7,7 @@ use super::{
     counts::{self, Values, has_same_labels},
 };
 use crate::{
-    model::{Alert, DataSource, Node, PolicyStatus, SourceHealth, TopicSettings},
+    model::{Alert, BrokerSettings, DataSource, Node, PolicyStatus, SourceHealth, TopicSettings},
     series::{Gap, Labels, Metric, Reading, Scope, Timestamp, WallTime},
 };
 
@@ -23,6 +23,7 @@ pub struct Encoder {
     node: Option<Node>,
     sources: Option<[SourceHealth; 2]>,
     topics: Option<Arc<TopicSettings>>,
+    broker_settings: Arc<BrokerSettings>,
     status: Option<RoundStatus>,
     findings: Vec<Alert>,
     policies: Vec<PolicyStatus>,
@@ -68,6 +69,10 @@ impl Encoder {
             ..Line::default()
         };
         self.write_topics(&snapshot.topics, &mut line);
+        if self.broker_settings != snapshot.broker_settings {
+            self.broker_settings = snapshot.broker_settings.clone();
+            line.broker_settings = Some(snapshot.broker_settings.clone());
+        }
         if let Some(status) = &frame.status {
             self.write_status(status, detail, &mut line);
         }

@@ -24,7 +24,7 @@ pub use status::RoundStatus;
 pub use write::{Compressor, Writer, compress_line};
 
 use crate::{
-    model::{Alert, Event, Node, PolicyStatus, SourceHealth, TopicSettings},
+    model::{Alert, BrokerSettings, Event, Node, PolicyStatus, SourceHealth, TopicSettings},
     series::{Gap, Kind, Labels},
 };
 
@@ -81,6 +81,8 @@ pub struct Line {
     /// A topic without settings is gone.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     topic_changes: BTreeMap<String, Option<BTreeMap<String, String>>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    broker_settings: Option<Arc<BrokerSettings>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub series: Option<Vec<(Arc<str>, Kind)>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -168,6 +168,9 @@ impl<R: BufRead> Reader<R> {
         if let Some([jmx, kafka]) = line.sources.take() {
             frame.snapshot.sources = [(DataSource::Jmx, jmx), (DataSource::Kafka, kafka)].into();
         }
+        if let Some(settings) = line.broker_settings.take() {
+            frame.snapshot.broker_settings = settings;
+        }
         apply_status(&mut frame.status, &mut line);
         self.apply_topics(&mut line)?;
         if let Some(names) = line.series.take() {

@@ -11,13 +11,16 @@ pub struct Metric {
     pub unit: Arc<str>,
     pub help: Arc<str>,
     pub scope: Scope,
+    /// It is read only for a policy, and never exported.
+    #[serde(skip)]
+    pub is_private: bool,
 }
 
 impl Metric {
     /// One in which the agent reports on itself.
     pub fn own(name: &str, kind: Kind, unit: &str, help: &str) -> Arc<Self> {
         let (name, unit, help) = (name.into(), unit.into(), help.into());
-        Arc::new(Self { name, kind, unit, help, scope: Scope::Broker })
+        Arc::new(Self { name, kind, unit, help, scope: Scope::Broker, is_private: false })
     }
 }
 

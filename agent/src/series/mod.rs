@@ -1,5 +1,6 @@
 //! Names, labels, bounded history, and the reductions that policies ask for.
 
+mod all_points;
 mod history;
 mod labels;
 mod metric;
@@ -11,9 +12,9 @@ mod time;
 pub use history::Point;
 pub use labels::Labels;
 pub use metric::{Kind, Metric, Scope, is_series_name};
-pub use query::{Answer, Query, Reduction, Row};
+pub use query::{Answer, Condition, Query, Reduction, Row};
 pub use reading::{Coverage, Gap, Reading};
-pub use store::{Sample, Store};
+pub use store::{Retention, Sample, Store};
 pub use time::{Timestamp, WallTime};
 
 #[cfg(test)]

@@ -3,23 +3,55 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
+use wildmatch::WildMatch;
 
-use super::{Labels, Point, Store, Timestamp, history::History};
+use super::{Labels, Point, Store, Timestamp, history::History, store::Family};
+
+/// No policy has the fuel for this much work, so a query that reaches it tries no more patterns.
+const MAX_WORK: usize = 100_000_000;
 
 /// Its parts apply in the order of its fields.
 #[derive(Clone, Debug, Default)]
 pub struct Query {
     pub name: String,
     pub matching: Labels,
+    /// Each is about the label with this key.
+    pub conditions: Vec<(String, Condition)>,
     pub reduction: Reduction,
     pub window: Duration,
     pub sum_by: Option<Vec<String>>,
     pub above: Option<f64>,
+    pub below: Option<f64>,
     pub top: Option<usize>,
 }
 
+#[derive(Clone, Debug)]
+pub enum Condition {
+    Like(WildMatch),
+    Unlike(WildMatch),
+    IsNot(String),
+}
+
+impl Query {
+    /// A pattern may try each of its characters at each place of a value, so that counts as work.
+    fn admits(&self, labels: &Labels, work: &mut usize) -> bool {
+        self.conditions.iter().all(|(key, condition)| {
+            let value = labels.get(key).unwrap_or_default();
+            *work += 1;
+            match condition {
+                Condition::Like(pattern) | Condition::Unlike(pattern) => {
+                    *work += value.len() * pattern.pattern_chars().len() / 16;
+                    *work <= MAX_WORK
+                        && pattern.matches(value) == matches!(condition, Condition::Like(_))
+                }
+                Condition::IsNot(other) => value != other,
+            }
+        })
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Reduction {
     #[default]
     Latest,
@@ -34,11 +66,13 @@ pub enum Reduction {
     Mean,
     /// The latest value, with the points of the window beside it.
     Points,
+    /// The same with no point left out, and also for the series that ended in the window.
+    EveryPoint,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Answer {
-    /// `rows` is empty if nothing was above the threshold.
+    /// `rows` is empty if nothing passed the thresholds.
     Values { rows: Vec<Row>, partial: bool },
     /// No such series exists, and that is certain.
     Absent,
@@ -62,15 +96,21 @@ impl Store {
             return (Answer::Unreadable, 1);
         };
         let mut partial = family.gap.is_some();
-        let (found, looked_at) = family.matching(&query.matching);
-        let mut work = looked_at * (1 + query.matching.iter().len());
-        let mut rows = Vec::new();
-        for (labels, series) in found {
-            match reduce(query, labels, &series.history, family.at, &mut work) {
-                Some(row) => rows.push(row),
-                None => partial = true,
+        let (mut rows, mut work) = (Vec::new(), 0);
+        if query.reduction == Reduction::EveryPoint {
+            rows = every_point(query, family, &mut work);
+        } else {
+            let (mut found, looked_at) = family.matching(&query.matching);
+            work = looked_at * (1 + query.matching.iter().len());
+            found.retain(|(labels, _)| query.admits(labels, &mut work));
+            for (labels, series) in found {
+                match reduce(query, labels, &series.history, family.at, &mut work) {
+                    Some(row) => rows.push(row),
+                    None => partial = true,
+                }
             }
         }
+        partial |= work > MAX_WORK;
         if rows.is_empty() {
             return (if partial { Answer::Unreadable } else { Answer::Absent }, work);
         }
@@ -81,6 +121,10 @@ impl Store {
         if let Some(threshold) = query.above {
             rows.retain(|row| row.value > threshold);
         }
+        if let Some(threshold) = query.below {
+            let may_lack_parts = partial && query.sum_by.is_some();
+            rows.retain(|row| row.value < threshold && !may_lack_parts);
+        }
         if let Some(count) = query.top {
             work += rows.len() * 4;
             rows.sort_by(|a, b| b.value.total_cmp(&a.value));
@@ -88,6 +132,25 @@ impl Store {
         }
         (Answer::Values { rows, partial }, work)
     }
+}
+
+/// While the name has a gap, a series without a current value may not have ended, so it has no row.
+fn every_point(query: &Query, family: &Family, work: &mut usize) -> Vec<Row> {
+    let Some(all) = &family.all_points else { return Vec::new() };
+    let (start, span) = (family.at - query.window, all.watched(query.window));
+    *work += all.series.len() * (1 + query.matching.iter().len());
+    let rows = all.series.iter().filter_map(|(labels, points)| {
+        let last = points.back().filter(|last| last.at > start)?;
+        let is_known = family.gap.is_none() || last.at == family.at;
+        if !is_known || !labels.includes(&query.matching) || !query.admits(labels, work) {
+            return None;
+        }
+        let points =
+            Vec::from_iter(points.range(points.partition_point(|it| it.at <= start)..).copied());
+        *work += points.len() / 8;
+        Some(Row { labels: labels.clone(), value: last.value, span, points })
+    });
+    rows.collect()
 }
 
 fn reduce(
@@ -106,7 +169,7 @@ fn reduce(
         *work += points.len();
     }
     let value = match query.reduction {
-        Reduction::Latest | Reduction::Points => last.value,
+        Reduction::Latest | Reduction::Points | Reduction::EveryPoint => last.value,
         Reduction::Increase => last.value - first.value,
         Reduction::Rate => (last.value - first.value) / last.at.since(first.at).as_secs_f64(),
         Reduction::Trend => slope(points),

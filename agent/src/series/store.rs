@@ -9,6 +9,7 @@ use std::{
 
 use super::{
     Coverage, Gap, Kind, Labels, Metric, Point, Reading, Timestamp,
+    all_points::AllPoints,
     history::{History, LONGEST_PAUSE},
 };
 
@@ -25,7 +26,21 @@ pub struct Store {
     ended: EndedTotals,
     /// The history from before a restart of the agent. Each series takes its own at its next value.
     inherited: BTreeMap<Arc<str>, BTreeMap<Labels, History>>,
+    inherited_points: BTreeMap<Arc<str>, AllPoints>,
     inherited_until: Timestamp,
+}
+
+/// How much of its past a series keeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Retention {
+    pub thinned: Duration,
+    pub every_point: Duration,
+}
+
+impl From<Duration> for Retention {
+    fn from(thinned: Duration) -> Self {
+        Self { thinned, every_point: Duration::ZERO }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +52,7 @@ pub(super) struct Family {
     last_readable: Option<Timestamp>,
     is_on_request: bool,
     pub series: BTreeMap<Labels, Series>,
+    pub all_points: Option<AllPoints>,
     /// The most labels that any of its series has had.
     most_labels: usize,
 }
@@ -58,7 +74,8 @@ pub struct Sample<'a> {
 }
 
 impl Store {
-    pub fn record(&mut self, at: Timestamp, reading: &Reading, retention: Duration) {
+    pub fn record(&mut self, at: Timestamp, reading: &Reading, retention: impl Into<Retention>) {
+        let Retention { thinned: retention, every_point } = retention.into();
         let metric = &reading.metric;
         let family = self.families.entry(metric.name.clone()).or_insert_with(|| Family {
             metric: metric.clone(),
@@ -67,6 +84,7 @@ impl Store {
             last_readable: None,
             is_on_request: false,
             series: BTreeMap::new(),
+            all_points: None,
             most_labels: 0,
         });
         family.metric = metric.clone();
@@ -124,13 +142,16 @@ impl Store {
         if !reading.is_unreadable() {
             family.last_readable = Some(at);
         }
+        family.keep_every_point(every_point, self.inherited_points.remove(&metric.name));
     }
 
     /// Takes the history of an earlier run of the agent. None of its values becomes a current one.
     pub fn inherit(&mut self, earlier: Store, now: Timestamp) {
         self.inherited = earlier.inherited;
+        self.inherited_points = earlier.inherited_points;
         self.inherited_until = now + LONGEST_PAUSE;
         for (name, family) in earlier.families.into_iter().filter(|(_, it)| !it.is_on_request) {
+            self.inherited_points.extend(family.all_points.map(|all| (name.clone(), all)));
             let histories = family.series.into_iter().map(|(labels, it)| (labels, it.history));
             self.inherited.entry(name).or_default().extend(histories);
         }
@@ -146,6 +167,7 @@ impl Store {
     pub fn forget_before(&mut self, at: Timestamp) {
         if at > self.inherited_until {
             self.inherited.clear();
+            self.inherited_points.clear();
         }
         self.forget(at, |_| true);
     }
@@ -197,6 +219,12 @@ impl Store {
         self.families.get(name).map_or(Some(Gap::Unreadable), |family| family.gap)
     }
 
+    /// For how much of the window this name was read, if it keeps every point.
+    pub fn watched(&self, name: &str, window: Duration) -> Duration {
+        let all = self.families.get(name).and_then(|family| family.all_points.as_ref());
+        all.map_or(Duration::ZERO, |all| all.watched(window))
+    }
+
     /// Series held in memory, with or without a current value.
     pub fn held(&self) -> usize {
         self.families.values().map(|family| family.series.len()).sum()
@@ -204,6 +232,24 @@ impl Store {
 }
 
 impl Family {
+    fn keep_every_point(&mut self, retention: Duration, inherited: Option<AllPoints>) {
+        let earlier = self.all_points.take();
+        if retention.is_zero() {
+            return;
+        }
+        let mut all = earlier.unwrap_or(AllPoints::new(self.at));
+        if let Some(inherited) = inherited {
+            all.prepend(inherited);
+        }
+        if self.last_readable != Some(self.at) {
+            all.note_unreadable(self.at);
+        } else if self.gap.is_some() {
+            all.note_partial(self.at);
+        }
+        all.add(self.at, self.current().map(|(labels, _, value)| (labels, value)), retention);
+        self.all_points = Some(all);
+    }
+
     pub(super) fn current(&self) -> impl Iterator<Item = (&Labels, &Series, f64)> {
         self.series
             .iter()

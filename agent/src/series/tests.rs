@@ -22,6 +22,7 @@ impl Bench {
             unit: "1".into(),
             help: "".into(),
             scope: Scope::Topic,
+            is_private: false,
         };
         Self {
             store: Store::default(),

@@ -13,7 +13,8 @@ use crate::{
     config::Config,
     daemon::known_series,
     engine::{ActionResults, Engine, Outcome, RoundInput},
-    model::{Mode, Snapshot},
+    model::{Mode, Snapshot, Verdict},
+    names::exporter,
     policy::{CompiledPolicy, KnownSeries, Manifest, Plugin, Result},
 };
 
@@ -26,18 +27,34 @@ pub fn inputs(manifest: &Manifest) -> BTreeSet<Arc<str>> {
 /// Loads the policy as if the agent had every series that it reads, since an operator may add beans.
 pub fn load_for_simulation(compiled: &CompiledPolicy, config: &Config) -> Result<Plugin> {
     let mut policies = config.policies();
+    policies.keys.clear();
     for policy in policies.named.values_mut() {
         // The file under test is seldom the pinned one, and may not be switched on yet.
         policy.sha256 = None;
         policy.mode = policy.mode.filter(|mode| *mode != Mode::Off);
     }
     let mut known = known_series(&Catalog::with_beans(&config.beans)?);
-    for name in inputs(&compiled.describe(&policies)?) {
-        if known.iter().all(|series| series.name != name) {
-            known.push(KnownSeries::from(&*name));
-        }
-    }
+    let unknown = unknown_inputs(&compiled.describe(&policies, &known)?, &known);
+    known.extend(unknown.iter().map(|name| KnownSeries::from(&**name)));
     compiled.configure(&policies, &known)
+}
+
+/// Returns the series that only a `[[bean]]` in the config could give the policy.
+pub fn unknown_inputs(manifest: &Manifest, known: &[KnownSeries]) -> BTreeSet<Arc<str>> {
+    let mut names = inputs(manifest);
+    names.retain(|name| {
+        known.iter().all(|series| series.name != *name)
+            && manifest.extras.beans.iter().all(|bean| *bean.name != **name)
+            && exporter::find(name).is_none()
+    });
+    names
+}
+
+/// What the policy says of a node of which nothing could be read.
+pub fn verdict_without_data(plugin: Plugin, config: Config) -> Verdict {
+    let interval = config.interval;
+    let snapshot = Snapshot { at: scenario::start(), ..Snapshot::default() };
+    Simulation::new(plugin, config).round(interval, &snapshot).verdicts.pop().unwrap_or_default()
 }
 
 struct Simulation {

@@ -30,7 +30,7 @@ from .model import (
     Wish,
 )
 from .policy import Invalid, Policy, require
-from .query import Query
+from .query import Query, Ratio
 from .round import Round
 from .throttle import Outlook, Throttle
 from .units import Size, hours, minutes, seconds
@@ -54,6 +54,7 @@ __all__ = [
     "Outlook",
     "Policy",
     "Query",
+    "Ratio",
     "Round",
     "Row",
     "Severity",

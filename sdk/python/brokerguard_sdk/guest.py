@@ -106,6 +106,20 @@ def _declare(declared: Manifest) -> None:
         series = manifest.Input(name)
         if history is not None:
             series.history(millis(history))
+    for wanted in declared.beans:
+        bean = manifest.Bean(str(wanted.series), str(wanted.pattern), str(wanted.attribute))
+        bean.kind(str(wanted.kind))
+        bean.scale(float(wanted.scale))
+        for key, value in _pairs(dict(wanted.labels)):
+            bean.label(key, value)
+        if wanted.member is not None:
+            bean.member(str(wanted.member))
+        if wanted.optional:
+            bean.optional()
+    for key in declared.topic_keys:
+        manifest.topic_setting(str(key))
+    for key in declared.broker_keys:
+        manifest.broker_setting(str(key))
     for name, emitted in declared.outputs.items():
         output = manifest.Output(name)
         output.kind(emitted.kind)
@@ -119,6 +133,8 @@ def _declare(declared: Manifest) -> None:
         rule.severity(each.severity)
         rule.window(millis(each.window))
         rule.hold(millis(each.hold))
+        if each.keep_firing is not None:
+            rule.keep_firing(millis(each.keep_firing))
         rule.owner(each.owner)
         rule.muting(each.muting)
         rule.runbook(each.runbook)
@@ -166,6 +182,12 @@ class _Agent:
         values, gap = evidence.lookup_topic_settings(str(key))
         return dict(values), _gap(gap)
 
+    def broker_setting(self, key: str) -> TopicSetting:
+        try:
+            return TopicSetting(evidence.broker_setting(str(key)))
+        except Err as unknown:
+            return TopicSetting(gap=_gap(unknown.value))
+
     def gap(self, series: str) -> Gap | None:
         return _gap(evidence.gap(str(series)))
 
@@ -179,11 +201,16 @@ class _Agent:
     def answer(self, spec: QuerySpec) -> Answer:
         query = evidence.Query(str(spec.name))
         query.matching(_pairs(spec.matching))
+        calls = {"like": query.like, "unlike": query.unlike, "not-matching": query.not_matching}
+        for condition, key, text in spec.conditions:
+            calls[condition](key, text)
         query.reduce(spec.reduction, max(0, millis(spec.window)))
         if spec.sum_by is not None:
             query.sum_by([str(key) for key in spec.sum_by])
         if spec.above is not None:
             query.above(float(spec.above))
+        if spec.below is not None:
+            query.below(float(spec.below))
         if spec.top is not None:
             query.top(max(0, int(spec.top)))
         answer = query.run()

@@ -1,7 +1,7 @@
 """What a policy declares. The host refuses a query, value or wish that is not declared here."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
@@ -25,6 +25,7 @@ class Rule:
     owner: str
     muting: str
     runbook: str
+    keep_firing: timedelta | None
 
 
 @dataclass
@@ -35,9 +36,24 @@ class Output:
     labels: Sequence[str]
 
 
+@dataclass
+class Bean:
+    series: str
+    pattern: str
+    attribute: str
+    member: str | None
+    kind: str
+    labels: Mapping[str, str]
+    scale: float
+    optional: bool
+
+
 class Manifest:
     def __init__(self) -> None:
         self.inputs: list[tuple[str, timedelta | None]] = []
+        self.beans: list[Bean] = []
+        self.topic_keys: list[str] = []
+        self.broker_keys: list[str] = []
         self.outputs: dict[str, Output] = {}
         self.actions: list[ActionKind] = []
         self.rules: list[Rule] = []
@@ -45,6 +61,35 @@ class Manifest:
     def reads(self, *names: str, history: timedelta | None = None) -> None:
         """Declares series to query. By default their history is as long as the longest window."""
         self.inputs += [(name, history) for name in names]
+
+    def bean(
+        self,
+        series: str,
+        pattern: str,
+        attribute: str,
+        *,
+        member: str | None = None,
+        kind: Literal["gauge", "level", "counter"] = "gauge",
+        labels: Mapping[str, str] | None = None,
+        scale: float = 1,
+        optional: bool = False,
+    ) -> None:
+        """Declares a series that the agent reads from the beans that match `pattern`.
+
+        The value of a label is plain text, or "{key}" for a key of the bean's name. While no bean
+        matches, the series is unreadable, or absent if it is `optional`.
+        """
+        bean = Bean(series, pattern, attribute, member, kind, labels or {}, scale, optional)
+        self.beans.append(bean)
+        self.reads(series)
+
+    def reads_topic_settings(self, *keys: str) -> None:
+        """Declares settings for `Round.topic_setting` that the agent does not collect anyway."""
+        self.topic_keys += keys
+
+    def reads_broker_settings(self, *keys: str) -> None:
+        """Declares settings for `Round.broker_setting`. One that may hold a secret is refused."""
+        self.broker_keys += keys
 
     def emits(
         self,
@@ -74,10 +119,15 @@ class Manifest:
         owner: Literal["platform", "application"] = "platform",
         muting: Literal["agent", "fleet", "never"] = "agent",
         runbook: str = "",
+        keep_firing: timedelta | None = None,
     ) -> None:
-        """Declares a rule and the function that runs it. The operator may tune the defaults."""
-        rule = Rule(name, judge, summary, severity, window, hold, owner, muting, runbook)
-        self.rules.append(rule)
+        """Declares a rule and the function that runs it. The operator may tune the defaults.
+
+        A finding resolves once it has been gone for `keep_firing`, which by default is the hold.
+        """
+        self.rules.append(
+            Rule(name, judge, summary, severity, window, hold, owner, muting, runbook, keep_firing)
+        )
 
 
 def evaluate(manifest: Manifest, host: Host) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from typing import Literal, Self
 
 Labels = Mapping[str, str]
@@ -210,10 +211,25 @@ class QuerySpec:
     name: str
     window: timedelta
     matching: Labels = field(default_factory=dict)
+    conditions: tuple[tuple[Literal["like", "unlike", "not-matching"], str, str], ...] = ()
     reduction: str = "latest"
     sum_by: tuple[str, ...] | None = None
     above: float | None = None
+    below: float | None = None
     top: int | None = None
+
+    def admits(self, labels: Labels, missing: bool | None = None) -> bool:
+        """Whether the conditions admit these labels. `missing` answers for a key they lack."""
+
+        def holds(condition: str, key: str, text: str) -> bool:
+            if key not in labels and missing is not None:
+                return missing
+            value = labels.get(key, "")
+            if condition == "not-matching":
+                return value != text
+            return fnmatchcase(value, text.replace("[", "[[]")) == (condition == "like")
+
+        return all(holds(*each) for each in self.conditions)
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,5 @@
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Self
@@ -11,7 +13,7 @@ class Query:
     """A query of one series. The host answers it without copying the history into the policy.
 
     Whatever the order of the calls, the host selects by label, reduces each series to one value,
-    sums, applies the threshold, and takes the top. End it with `rows`, `value` or `answer`.
+    sums, applies the thresholds, and takes the top. End it with `rows`, `value` or `answer`.
     """
 
     _host: Host
@@ -26,6 +28,22 @@ class Query:
         """Selects only the series with these labels."""
         texts = {key: str(value) for key, value in labels.items()}
         return self._asking(matching={**self._spec.matching, **texts})
+
+    def not_matching(self, /, **labels: object) -> Self:
+        """Leaves out the series with any of these labels."""
+        return self._adding("not-matching", labels)
+
+    def like(self, /, **patterns: str) -> Self:
+        """Selects only the series whose labels match. `*` is any text, and `?` any character."""
+        return self._adding("like", patterns)
+
+    def unlike(self, /, **patterns: str) -> Self:
+        """Leaves out the series with a label that matches, as in `topic="__*"`."""
+        return self._adding("unlike", patterns)
+
+    def _adding(self, condition: str, texts: Mapping[str, object]) -> Self:
+        added = tuple((condition, key, str(text)) for key, text in texts.items())
+        return self._asking(conditions=(*self._spec.conditions, *added))
 
     def over(self, window: timedelta) -> Self:
         """Uses this time instead of the rule's window."""
@@ -67,6 +85,14 @@ class Query:
     def above(self, threshold: float) -> Self:
         return self._asking(above=threshold)
 
+    def below(self, threshold: float) -> Self:
+        """A sum that may lack a part is never kept, and the rule is undecided about it."""
+        return self._asking(below=threshold)
+
+    def divided_by(self, divisor: "Query") -> "Ratio":
+        """Divides each row by the row of `divisor` that has the same labels."""
+        return Ratio(self, divisor)
+
     def top(self, count: int) -> Self:
         """Keeps only this many rows, the greatest first."""
         return self._asking(top=count)
@@ -76,7 +102,16 @@ class Query:
 
         If only a part was read, the rule continues, and is undecided about the other part.
         """
+        return self._rows_of(self.answer())
+
+    def _whole_rows(self) -> tuple[list[Row], bool]:
+        """Also returns whether rows may be missing. A partial sum would give a false ratio."""
         answer = self.answer()
+        if answer.partial and answer.presence == "present" and self._spec.sum_by is not None:
+            raise Unknown(f"only part of {self._spec.name} could be read")
+        return self._rows_of(answer), answer.partial
+
+    def _rows_of(self, answer: Answer) -> list[Row]:
         if answer.presence == "unreadable":
             gap = self._host.gap(self._spec.name) or "unreadable"
             reason = f"{self._spec.name} {describe_gap(gap)}"
@@ -92,7 +127,7 @@ class Query:
     def value(self) -> float | None:
         """The sum of the `rows`, or None if there are none."""
         asked = self._spec
-        by_row = asked.above is not None or asked.top is not None or self._whole_window
+        by_row = (asked.above, asked.below, asked.top) != (None, None, None) or self._whole_window
         rows = (self if by_row else self.sum_by()).rows()
         return sum(row.value for row in rows) if rows else None
 
@@ -120,9 +155,12 @@ class Query:
         earlier = [alert.labels for alert in host.alerts(rule)]
         earlier += [action.target for action in host.actions(rule)]
         earlier = [it for it in earlier if all(it.get(k, v) == v for k, v in matching.items())]
+        earlier = [it for it in earlier if self._spec.admits(it, missing=True)]
         if not earlier:
             return
-        rows = self._asking(sum_by=None, above=None, top=None).answer().rows
+        hides_sums = self._spec.sum_by is not None and self._spec.below is not None
+        plain = self._asking(sum_by=None, above=None, below=None, top=None)
+        rows = [] if hides_sums else plain.answer().rows
         seen = {frozenset(row.labels.items()) for row in rows}
         # Not every series of a name has every label.
         keys = {key for row in rows for key in row.labels}
@@ -130,3 +168,45 @@ class Query:
             about = {**labels, **matching}
             if frozenset(pair for pair in about.items() if pair[0] in keys) not in seen:
                 host.undecided(rule, labels, reason)
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """One query divided by another. End it with `rows` or `value`.
+
+    There is one row for each row of the divisor that is not 0. A row that the dividend lacks counts
+    as 0, since Kafka creates many meters only at their first event.
+    """
+
+    _dividend: Query
+    _divisor: Query
+    _above: float = -math.inf
+    _below: float = math.inf
+
+    def above(self, threshold: float) -> Self:
+        return replace(self, _above=threshold)
+
+    def below(self, threshold: float) -> Self:
+        return replace(self, _below=threshold)
+
+    def rows(self) -> list[Row]:
+        """Missing data counts as in `Query.rows`. Both queries must have the same labels."""
+        dividends, is_partial = self._dividend._whole_rows()
+        divisors, _ = self._divisor._whole_rows()
+        if dividends and divisors and dividends[0].labels.keys() != divisors[0].labels.keys():
+            ours, theirs = sorted(dividends[0].labels), sorted(divisors[0].labels)
+            raise ValueError(f"a ratio needs the same labels, not {ours} and {theirs}")
+        by_labels = {frozenset(row.labels.items()): row for row in dividends}
+        ratios = []
+        for divisor in divisors:
+            zero = None if is_partial else replace(divisor, value=0)
+            dividend = by_labels.get(frozenset(divisor.labels.items()), zero)
+            if dividend is not None and divisor.value != 0:
+                span = min(dividend.span, divisor.span)
+                ratios.append(Row(divisor.labels, dividend.value / divisor.value, span))
+        return [row for row in ratios if self._above < row.value < self._below]
+
+    def value(self) -> float | None:
+        """The ratio of the two totals, or None if the divisor is absent or 0."""
+        totals = replace(self, _dividend=self._dividend.sum_by(), _divisor=self._divisor.sum_by())
+        return next((row.value for row in totals.rows()), None)

@@ -19,7 +19,9 @@ from .model import (
     QuerySpec,
     Severity,
     TopicSetting,
+    Unknown,
     Wish,
+    describe_gap,
     includes,
 )
 from .query import Query
@@ -121,6 +123,13 @@ class Round:
     def lookup_topic_setting(self, topic: str, key: str) -> TopicSetting:
         """Returns the host's answer, and marks nothing as undecided."""
         return self._host.topic_setting(topic, key)
+
+    def broker_setting(self, key: str) -> str | None:
+        """Returns a declared setting of this broker. Raises `Unknown` if it is not known."""
+        setting = self._host.broker_setting(key)
+        if setting.gap is not None:
+            raise Unknown(f"the setting {key} {describe_gap(setting.gap)}")
+        return setting.value
 
     def gap(self, name: str) -> Gap | None:
         """Why some or all of a declared series is missing in this round. None if nothing is."""

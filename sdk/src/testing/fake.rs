@@ -6,11 +6,14 @@ use std::{
 
 use super::{
     Outcome, refusals,
-    series::{Family, Requests},
+    series::{Coverage, Family, Requests},
 };
 use crate::{
     Action, ActionKind, Alert, Answer, Event, EventKind, Finding, Gap, Labels, Level, Manifest,
-    Output, Rule, Severity, Wish, host::Host, query::QuerySpec, seconds,
+    Output, Rule, Severity, Wish,
+    host::{Host, Reduce},
+    query::QuerySpec,
+    seconds,
 };
 
 const ROLES: [&str; 3] = ["node.broker", "node.controller", "node.tiered"];
@@ -27,6 +30,9 @@ pub(super) struct FakeHost {
     pub topics: BTreeMap<(String, String), String>,
     /// Why there may be more topics than those.
     pub topics_gap: Option<Gap>,
+    /// The declared keys, and their values. A key without one is unknown.
+    pub broker_settings: BTreeMap<String, Option<String>>,
+    pub topic_keys: Vec<String>,
     /// They are sorted by time.
     pub events: Vec<(EventKind, Event)>,
     pub event_gaps: BTreeMap<EventKind, Gap>,
@@ -47,7 +53,10 @@ pub(super) struct FakeHost {
 }
 
 impl FakeHost {
-    pub(super) fn new<P>(manifest: Manifest<P>) -> Self {
+    pub(super) fn new<P>(mut manifest: Manifest<P>) -> Self {
+        let detailed = manifest.detailed_inputs.iter();
+        manifest.inputs.extend(detailed.map(|(name, history)| (name.clone(), Some(*history))));
+        manifest.inputs.extend(manifest.beans.iter().map(|bean| (bean.series.clone(), None)));
         refusals::manifest(&manifest);
         let facts = [
             ("node.id", "1"),
@@ -69,6 +78,8 @@ impl FakeHost {
             rules: manifest.rules.into_iter().map(|(rule, _)| rule).collect(),
             facts: facts.map(|(name, value)| (name, value.to_owned())).into(),
             families: families.collect(),
+            broker_settings: manifest.broker_keys.into_iter().map(|key| (key, None)).collect(),
+            topic_keys: manifest.topic_keys,
             inputs: manifest.inputs,
             outputs: manifest.outputs,
             kinds: manifest.actions,
@@ -98,6 +109,9 @@ impl FakeHost {
         self.grant_requests(&Outcome::default());
         for series in self.families.values_mut().flat_map(|family| family.all.values_mut()) {
             series.history.clear();
+        }
+        for family in self.families.values_mut() {
+            family.read_at.clear();
         }
     }
 
@@ -153,9 +167,10 @@ impl FakeHost {
         earlier.retain(|key, _| !outcome.withdrawn.contains(key));
         for (key, (alert, gone_since)) in earlier {
             let gone_since = gone_since.unwrap_or(now);
+            let rule = self.rule(&key.0);
             if outcome.leaves_undecided(&key.0, &key.1) {
                 self.alerts.insert(key, (alert, None));
-            } else if alert.firing && now - gone_since < self.rule(&key.0).hold {
+            } else if alert.firing && now - gone_since < rule.keep_firing.unwrap_or(rule.hold) {
                 self.alerts.insert(key, (alert, Some(gone_since)));
             }
         }
@@ -196,7 +211,7 @@ impl Host for FakeHost {
     }
 
     fn topic_setting(&self, topic: &str, key: &str) -> Result<Option<String>, Gap> {
-        refusals::topic_key(key);
+        refusals::topic_key(key, &self.topic_keys);
         let next = self.topics.range((topic.to_owned(), String::new())..).next();
         let is_known = next.is_some_and(|((own, _), _)| own == topic);
         match self.topics_gap {
@@ -206,10 +221,25 @@ impl Host for FakeHost {
     }
 
     fn topic_settings(&self, key: &str) -> (Vec<(String, String)>, Option<Gap>) {
-        refusals::topic_key(key);
+        refusals::topic_key(key, &self.topic_keys);
         let found = self.topics.iter().filter(|((_, own), _)| own == key);
         let values = found.map(|((topic, _), value)| (topic.clone(), value.clone()));
         (values.collect(), self.topics_gap)
+    }
+
+    fn broker_setting(&self, key: &str) -> Result<Option<String>, Gap> {
+        let value = self.broker_settings.get(key);
+        let value = value.unwrap_or_else(|| panic!("the broker setting {key:?} is not declared"));
+        value.clone().map(Some).ok_or(Gap::Unreadable)
+    }
+
+    fn watched(&self, series: &str, window: Duration) -> Duration {
+        let family = self.declared(series);
+        // A partial round counts only while the answers still say that they are partial.
+        let counts = |read: Coverage| read != Coverage::Partial || read == family.coverage;
+        let rounds =
+            family.read_at.iter().filter(|&&(at, read)| at + window > self.now && counts(read));
+        window.min(self.interval * rounds.count() as u32)
     }
 
     fn gap(&self, series: &str) -> Option<Gap> {
@@ -233,6 +263,17 @@ impl Host for FakeHost {
         let family = self.declared(&spec.name);
         refusals::query(spec, &self.outputs);
         family.answer(spec, self.now)
+    }
+
+    fn reduce_points(&self, spec: &QuerySpec, reduce: Reduce) -> Answer {
+        let mut answer = self.answer(&QuerySpec { reduction: "points", ..spec.clone() });
+        if let Answer::Values { rows, .. } = &mut answer {
+            rows.retain_mut(|row| {
+                let value = reduce(&std::mem::take(&mut row.points));
+                value.map(|value| row.value = value).is_some()
+            });
+        }
+        answer
     }
 
     fn alerts(&self, rule: &str) -> Vec<Alert> {

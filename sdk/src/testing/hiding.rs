@@ -100,6 +100,7 @@ impl Mask {
         }
         if let Some(hidden) = self.topic_settings {
             fake.topics_gap = Some(Gap::Unreadable);
+            fake.broker_settings.values_mut().for_each(|value| *value = None);
             fake.topics.retain(|(topic, _), _| hidden == Hidden::Part && self.draw(topic, 2) == 0);
         }
         if self.facts {
@@ -122,6 +123,7 @@ impl MaskedBench {
         fake.facts.clone_from(&original.facts);
         fake.topics.clone_from(&original.topics);
         fake.topics_gap = original.topics_gap;
+        fake.broker_settings.clone_from(&original.broker_settings);
         fake.events.clone_from(&original.events);
         fake.event_gaps.clone_from(&original.event_gaps);
         fake.events_hidden = None;

@@ -5,6 +5,7 @@
 
 mod acting;
 mod fake;
+mod files;
 mod hiding;
 mod outcome;
 mod producers;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use acting::FakeActions;
 use fake::FakeHost;
+pub use files::Files;
 use hiding::MaskedBench;
 pub use outcome::Outcome;
 pub use producers::Producers;
@@ -128,10 +130,18 @@ impl<P: Policy> Bench<P> {
         self
     }
 
-    /// Sets a topic's setting, by Kafka's own key. It must be one that the agent collects.
+    /// Sets a topic's setting, by Kafka's own key. It must be collected or declared.
     pub fn topic_setting(&mut self, topic: &str, key: &str, value: impl ToString) -> &mut Self {
-        refusals::topic_key(key);
+        refusals::topic_key(key, &self.fake.topic_keys);
         self.fake.topics.insert((topic.into(), key.into()), value.to_string());
+        self
+    }
+
+    /// Sets a declared setting of the broker. Until then, it is unknown.
+    pub fn broker_setting(&mut self, key: &str, value: impl ToString) -> &mut Self {
+        let setting = self.fake.broker_settings.get_mut(key);
+        *setting.unwrap_or_else(|| panic!("the policy does not read {key:?}")) =
+            Some(value.to_string());
         self
     }
 

@@ -27,14 +27,17 @@ const MAX_LABELS: usize = 16;
 const WEEK: Duration = hours(7 * 24);
 
 pub(super) fn manifest<P>(manifest: &Manifest<P>) {
-    assert!(manifest.rules.len() <= 64, "it declares more than 64 rules");
-    assert!(manifest.inputs.len() <= 256, "it declares more than 256 series to read");
+    assert!(manifest.rules.len() <= 1_000, "it declares more than 1,000 rules");
+    assert!(manifest.inputs.len() <= 1_000, "it declares more than 1,000 series to read");
     assert!(manifest.outputs.len() <= 64, "it declares more than 64 series to emit");
 
     let mut rules = BTreeSet::new();
     for (rule, _) in &manifest.rules {
         let name = &rule.name;
-        dashed_name(name);
+        assert!(
+            is_name(&name.to_ascii_lowercase(), 64, &['-', '_']),
+            "a rule's name is a letter and up to 63 more letters, digits, '-' and '_', not {name:?}"
+        );
         assert!(rules.insert(name), "it declares the rule {name} twice");
         assert!((seconds(1)..=WEEK).contains(&rule.window), "the window of {name} is not 1s to 7d");
         assert!(rule.hold <= WEEK, "the hold of {name} is more than 7d");
@@ -65,6 +68,7 @@ pub(super) fn query(spec: &QuerySpec, outputs: &[Output]) {
     labels(&spec.matching);
     label_keys(spec.sum_by.iter().flatten().map(String::as_str));
     assert!(!spec.above.is_some_and(f64::is_nan), "it asked for values above NaN");
+    assert!(!spec.below.is_some_and(f64::is_nan), "it asked for values below NaN");
 
     let name = spec.name.as_str();
     let own = outputs.iter().find(|output| output.name == name);
@@ -72,7 +76,8 @@ pub(super) fn query(spec: &QuerySpec, outputs: &[Output]) {
     // The labels of an operator's own bean are not known here.
     let Some(known) = own.or_else(|| SERIES.get(name).cloned()) else { return };
     let summed = spec.sum_by.iter().flatten().map(String::as_str);
-    for key in spec.matching.iter().map(|(key, _)| key).chain(summed) {
+    let tested = spec.conditions.iter().map(|(_, key, _)| key.as_str());
+    for key in spec.matching.iter().map(|(key, _)| key).chain(summed).chain(tested) {
         assert!(known.contains(&key), "{name} has no label {key:?}; its labels are {known:?}");
     }
 }
@@ -103,10 +108,10 @@ pub(super) fn finding(finding: &Finding) {
     }
 }
 
-pub(super) fn topic_key(key: &str) {
+pub(super) fn topic_key(key: &str, declared: &[String]) {
     assert!(
-        TOPIC_KEYS.contains(&key),
-        "the agent does not collect the topic setting {key:?}; it collects {}",
+        TOPIC_KEYS.contains(&key) || declared.iter().any(|own| own == key),
+        "the agent does not collect the topic setting {key:?}; declare it, or use one of {}",
         TOPIC_KEYS.join(", ")
     );
 }
@@ -118,7 +123,10 @@ pub(super) fn labels(labels: &Labels) {
 fn label_keys<'a>(keys: impl Iterator<Item = &'a str>) {
     for (place, key) in keys.enumerate() {
         assert!(place < MAX_LABELS, "it gave more than {MAX_LABELS} labels");
-        dotted_name(key);
+        assert!(
+            is_name(&key.to_ascii_lowercase(), 128, &['.', '_']),
+            "a key is a letter and up to 127 more letters, digits, '.' and '_', not {key:?}"
+        );
     }
 }
 

@@ -24,6 +24,8 @@ pub(super) struct Family {
     pub all: BTreeMap<Labels, Series>,
     /// It is `None` for a series that is read without a request.
     pub requests: Option<Requests>,
+    /// The rounds in which it was readable, and how far, as far back as its history goes.
+    pub read_at: VecDeque<(Duration, Coverage)>,
 }
 
 /// What the policy asked for in the round before.
@@ -81,6 +83,9 @@ impl Family {
     }
 
     pub(super) fn advance(&mut self, now: Duration, interval: Duration, retention: Duration) {
+        self.read_at
+            .extend((self.coverage != Coverage::Unreadable).then_some((now, self.coverage)));
+        while self.read_at.pop_front_if(|(at, _)| *at + retention < now).is_some() {}
         for (labels, series) in &mut self.all {
             series.value += series.slope * interval.as_secs_f64();
             if self.requests.as_ref().is_some_and(|requests| !requests.covers(labels)) {
@@ -99,7 +104,8 @@ impl Family {
             return Answer::Unreadable;
         }
         let shown = self.all.iter().filter(|(labels, it)| !it.cut && self.is_read_for(labels));
-        let selected = shown.filter(|(labels, _)| labels.includes(&spec.matching));
+        let selected = shown
+            .filter(|(labels, _)| labels.includes(&spec.matching) && spec.admits(labels, None));
         let reduced: Vec<_> =
             selected.map(|(labels, series)| series.row(labels, spec, now)).collect();
         let partial = self.coverage == Coverage::Partial
@@ -121,6 +127,10 @@ impl Family {
             rows = sums.into_values().collect();
         }
         rows.retain(|row| spec.above.is_none_or(|threshold| row.value > threshold));
+        if let Some(threshold) = spec.below {
+            let may_lack_parts = partial && spec.sum_by.is_some();
+            rows.retain(|row| row.value < threshold && !may_lack_parts);
+        }
         if let Some(count) = spec.top {
             rows.sort_by(|a, b| b.value.total_cmp(&a.value));
             rows.truncate(count as usize);

@@ -14,7 +14,7 @@ impl Policy for Careless {
         policy.reads(["jvm.memory.used"]);
         policy.rule("judge", Self::judge);
         match self.mistake.as_str() {
-            "rule name" => _ = policy.rule("Judge", Self::judge),
+            "rule name" => _ = policy.rule("ju dge", Self::judge),
             "rule twice" => _ = policy.rule("judge", Self::judge),
             "window" => _ = policy.rule("long", Self::judge).window(hours(200)),
             "output" => _ = policy.emits("brokerguard.mine"),
@@ -50,7 +50,7 @@ fn refusal(mistake: &str) -> Option<String> {
 fn the_bench_refuses_each_mistake_by_name() {
     assert_eq!(refusal("none"), None);
     for (mistake, expected) in [
-        ("rule name", "not \"Judge\""),
+        ("rule name", "not \"ju dge\""),
         ("rule twice", "the rule judge twice"),
         ("window", "not 1s to 7d"),
         ("output", "the agent's own"),

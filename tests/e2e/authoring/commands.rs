@@ -149,3 +149,30 @@ fn a_built_in_policy_is_replayed_by_name() {
     let replay = ["replay", "replica-health", RECORDING, "--set", "churn_cycles=1"];
     assert_refused(&mut plugin(&folder, &replay), "churn_cycles: must be 2 or more");
 }
+
+#[test]
+fn sdk_updates_a_copy_and_touches_nothing_else() {
+    let folder = Scratch::new("sdk");
+    run(&mut plugin(&folder, &["new", "alone"]));
+    let current = fs::read(folder.join("alone/sdk/src/query.rs")).unwrap();
+    let [changed, stale, own] = ["sdk/src/query.rs", "sdk/src/gone.rs", "src/lib.rs"]
+        .map(|it| folder.write(&format!("alone/{it}"), "old"));
+    run(&mut plugin(&folder, &["sdk", "alone"]));
+    assert_eq!(
+        [changed, stale, own].map(|it| fs::read(it).ok()),
+        [Some(current), None, Some(b"old".into())]
+    );
+
+    folder.write("sdk/src/mine.rs", "mine");
+    assert_refused(&mut plugin(&folder, &["sdk"]), "is not a copy of the SDK");
+}
+
+#[test]
+fn python_policies_share_one_copy_of_the_sdk() {
+    let folder = Scratch::new("sdk");
+    run(&mut plugin(&folder, &["sdk", "--lang", "python"]));
+    run(&mut plugin(&folder, &["new", "one", "--lang", "python"]));
+    assert!(folder.join("one/brokerguard_sdk").is_symlink());
+    run(Command::new("python3").args(["-B", "-m", "unittest"]).current_dir(folder.join("one")));
+    assert_refused(&mut plugin(&folder, &["sdk", "one"]), "the folder that holds the shared one");
+}

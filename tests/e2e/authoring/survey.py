@@ -18,6 +18,7 @@ class Survey(Policy):
             policy.emits("acme.rounds", labels=["node"], help="Rounds so far")
             policy.may("resize-pool")
             policy.rule("large", self.large, severity="info", hold=seconds(20))
+            self.declare_extras(policy)
 
     def large(self, now):
         if self.stumble == "clock":
@@ -40,3 +41,13 @@ class Survey(Policy):
             ]
             now.report(Finding(str(facts), row.labels, cause="largest", severity="critical"))
             now.wish(Wish.resize_pool("copier", 4).because("a large log"))
+
+    def declare_extras(self, policy):
+        policy.bean("acme.calls", "acme:type=Calls,*", "Value", labels={"kind": "{kind}"})
+        policy.reads_broker_settings("num.io.threads")
+        policy.rule("few", self.few, hold=seconds(0), keep_firing=seconds(0))
+
+    def few(self, now):
+        calls = now.query("acme.calls").like(kind="r*").unlike(kind="*x").not_matching(kind="run")
+        for row in calls.below(int(now.broker_setting("num.io.threads"))).rows():
+            now.report(Finding(row.labels["kind"]))

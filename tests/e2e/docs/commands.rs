@@ -20,7 +20,7 @@ const KAFKA_TOOLS: [(&str, &str); 5] = [
     ("kafka-transactions.sh", "org.apache.kafka.tools.TransactionsCommand"),
 ];
 /// Other people's programs. They are listed so that a misspelt one of ours is not taken for one.
-const NOT_CHECKED: [&str; 23] = [
+const NOT_CHECKED: [&str; 24] = [
     "ansible-playbook",
     "awk",
     "cargo",
@@ -33,6 +33,7 @@ const NOT_CHECKED: [&str; 23] = [
     "journalctl",
     "kubectl",
     "mkdir",
+    "mv",
     "podman",
     "python3",
     "rpm",

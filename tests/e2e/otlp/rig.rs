@@ -90,7 +90,14 @@ pub(super) fn config(endpoint: String, protocol: Protocol) -> Otlp {
 
 pub(super) fn counter() -> Arc<Metric> {
     let (name, unit, help) = (COUNTER.into(), "By".into(), "Bytes.".into());
-    Arc::new(Metric { name, kind: Kind::Counter, unit, help, scope: Scope::Topic })
+    Arc::new(Metric {
+        name,
+        kind: Kind::Counter,
+        unit,
+        help,
+        scope: Scope::Topic,
+        is_private: false,
+    })
 }
 
 /// In nanoseconds since 1970.

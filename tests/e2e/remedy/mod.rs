@@ -57,7 +57,8 @@ impl Guard {
 
     /// `wishes` is the inside of a TOML array.
     fn configure(&self, mode: &str, wishes: &str) {
-        let off = brokerguard::policy::built_in_names();
+        // A table for `rules` would make the agent compile it.
+        let off = brokerguard::policy::built_in_names().filter(|name| *name != "rules");
         let off = String::from_iter(off.map(|name| format!("policy.{name}.mode = 'off'\n")));
         self.agent.configure(&format!(
             "{off}policy_defaults.hold = '0s'\n\

@@ -41,7 +41,7 @@ fn the_kept_plugin_declares_itself() {
     assert_eq!((first.muting, second.muting), (Muting::Fleet, Muting::Agent));
 
     let plan = Harness::of(plugin).runner.plan();
-    assert_eq!((plan.history(INPUT).as_secs(), plan.0[0].beans), (600, 5_000));
+    assert_eq!((plan.retention(INPUT).thinned.as_secs(), plan.0[0].beans), (600, 5_000));
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn the_kept_plugin_resolves_nothing_that_unknown_settings_or_roles_hide() {
 fn a_query_for_a_label_that_the_series_lacks_is_refused_with_the_near_miss() {
     let outcome = |declared: Option<[&str; 2]>, found: [&str; 2]| {
         let labels = declared.map(|keys| keys.map(String::from).into());
-        let known = [KnownSeries { name: INPUT.into(), labels, on_request: false }];
+        let known = [KnownSeries { labels, ..INPUT.into() }];
         let config = policies(&format!("[probe]\n{}", behaving("tour", 0, "")));
         let compiled = compile_with(&loader(), &probe("probe", "1")).unwrap();
         let mut harness = Harness::of(compiled.configure(&config, &known).unwrap());

@@ -48,11 +48,12 @@ fn the_interface_is_what_the_kept_plugin_was_built_for() {
 }
 
 #[test]
-fn policies_that_were_compiled_for_1_1_0_and_1_2_0_still_run() {
+fn policies_that_were_compiled_for_later_versions_still_run() {
     let known = brokerguard::daemon::known_series(&Catalog::built_in());
     for wasm in [
         &include_bytes!("../../fixtures/saturation-1.1.0.wasm")[..],
         &include_bytes!("../../fixtures/clients-1.2.0.wasm")[..],
+        &include_bytes!("../../fixtures/clients-1.3.0.wasm")[..],
     ] {
         let compiled = compile_with(&loader(), wasm).unwrap();
         let mut harness = Harness::of(compiled.configure(&policies(""), &known).unwrap());
@@ -78,4 +79,15 @@ fn only_a_marked_addition_goes_unnoticed() {
     }
     let marked = format!("{now}\n@since(version = 1.1.0)\nlater: func();");
     assert_eq!(differences(&WIT.replace(now, &marked)), [""; 0]);
+}
+
+mod written_for_the_release {
+    include!("../../fixtures/policy-0.1.0.rs");
+
+    #[test]
+    fn it_builds_with_this_sdk_and_judges_as_before() {
+        let mut bench = brokerguard_sdk::testing::Bench::new(HotTopics::default());
+        bench.ramp("kafka.topic.io", [("topic", "orders"), ("direction", "in")], Size::mib(80));
+        assert_eq!(bench.run(minutes(5)).finding("hot-topic").summary, "orders takes 80 MiB/s");
+    }
 }

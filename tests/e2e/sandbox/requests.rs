@@ -7,12 +7,11 @@ use brokerguard::{
     config::Config,
     daemon,
     engine::{Engine, RoundInput},
-    policy::build::rust_component,
     simulation::scenario,
 };
 use brokerguard_lab::{
     Attribute::{Int, Long, Text},
-    JmxSetup, StandIn, agent_command,
+    JmxSetup, StandIn,
 };
 
 use super::*;
@@ -21,15 +20,6 @@ const SIGNAL: &str = "kafka.server:type=ReplicaManager,name=UnderReplicatedParti
 const ORDERS: &str = "kafka.server:type=BrokerTopicMetrics,name=BytesRejectedPerSec,topic=orders";
 const OTHER: &str = "kafka.server:type=BrokerTopicMetrics,name=BytesRejectedPerSec,topic=other";
 const NOT_REQUESTED: &str = "Some(NotRequested)";
-
-static REQUESTER: LazyLock<CompiledPolicy> = LazyLock::new(|| {
-    let folder = Scratch::new("requester");
-    let mut command = agent_command();
-    command.args(["plugin", "new", "requester"]).current_dir(folder.join("."));
-    assert!(command.status().unwrap().success());
-    folder.write("requester/src/lib.rs", include_str!("../../fixtures/requester.rs"));
-    compile_with(&loader(), &rust_component(&folder.join("requester")).unwrap()).unwrap()
-});
 
 #[test]
 fn only_the_requested_bean_is_read_and_only_while_the_policy_asks() {
@@ -98,7 +88,7 @@ fn a_scenario_shows_detail_from_the_round_after_its_request() {
         at = '70s'
         finding = 'rejected'
         says = 'bytes'";
-    let result = scenario::run(&REQUESTER, &folder.write("detail.toml", text)).unwrap();
+    let result = scenario::run(&REQUESTER, &folder.write("detail.toml", text), |_| {}).unwrap();
     assert_eq!(result.failures, [""; 0]);
 }
 
@@ -119,6 +109,6 @@ fn a_compiled_policy_reads_events_and_an_unreadable_log_resolves_nothing() {
             { from = '1m', until = '5m', finding = 'errors' },
             { at = '6m', quiet = 'errors' },
         ]";
-    let result = scenario::run(&REQUESTER, &folder.write("events.toml", text)).unwrap();
+    let result = scenario::run(&REQUESTER, &folder.write("events.toml", text), |_| {}).unwrap();
     assert_eq!(result.failures, [""; 0]);
 }

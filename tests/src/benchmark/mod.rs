@@ -8,6 +8,7 @@ mod history;
 mod measure;
 mod peers;
 mod regression;
+mod rules;
 mod scale;
 mod side_by_side;
 mod stage;
@@ -43,6 +44,8 @@ enum Part {
     Scale,
     /// What history costs, and how much of it fits
     History,
+    /// What 100 Prometheus rules add to a round
+    Rules,
     /// Measure nothing, but keep the broker and the agent up for a profiler until Ctrl-C
     Stage,
 }
@@ -71,6 +74,9 @@ pub fn run(options: &Options) -> ExitCode {
     }
     if runs(Part::History) {
         targets.extend(history::run(options));
+    }
+    if runs(Part::Rules) {
+        targets.extend(rules::run(options));
     }
     println!("\n| Figure | Measured | At most | |\n|---|---|---|---|");
     for target @ Target { figure, measured, at_most } in &targets {

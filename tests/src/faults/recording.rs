@@ -5,7 +5,7 @@ use std::{fs, path::Path, sync::LazyLock};
 use brokerguard::{
     config::{Config, Policies},
     model::AlertState,
-    policy::{CompiledPolicy, Manifest, Source, built_in_names},
+    policy::{CompiledPolicy, Manifest, RULES_POLICY, Source, built_in_names},
     recording::{Encoder, Header, Reader, compress_line},
     simulation::{self, Change, replay},
 };
@@ -69,10 +69,10 @@ fn policy_of(fault: &Fault) -> &'static (CompiledPolicy, Manifest) {
         let loader = warm_loader([]);
         let load = |name| {
             let compiled = loader.compile(Source::BuiltIn(name)).expect("a built-in policy");
-            let manifest = compiled.describe(&Policies::default()).expect("its manifest");
+            let manifest = compiled.describe(&Policies::default(), &[]).expect("its manifest");
             (compiled, manifest)
         };
-        built_in_names().map(load).collect()
+        built_in_names().filter(|name| *name != RULES_POLICY).map(load).collect()
     });
     let has_rule = |manifest: &Manifest| manifest.rules.iter().any(|it| &*it.name == fault.rule);
     let found = BUILT_IN.iter().find(|(_, manifest)| has_rule(manifest));

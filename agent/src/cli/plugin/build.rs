@@ -69,6 +69,6 @@ pub(super) fn check(wasm: &[u8]) -> anyhow::Result<(CompiledPolicy, Manifest)> {
     let file = tempfile::NamedTempFile::new().context("cannot make a temporary file")?;
     fs::write(&file, wasm).context("cannot write a temporary file")?;
     let compiled = load::loader().compile(Source::File(file.path().into())).context(REFUSED)?;
-    let manifest = compiled.describe(&Default::default()).context(REFUSED)?;
+    let manifest = compiled.describe(&Default::default(), &[]).context(REFUSED)?;
     Ok((compiled, manifest))
 }

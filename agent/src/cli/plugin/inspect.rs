@@ -4,30 +4,32 @@ use anyhow::Context;
 use clap::Args;
 use serde_json::json;
 
-use super::load;
+use super::{load, rule_file};
 use crate::{
     cli::Output,
     collect::catalog::Catalog,
     config::Config,
     daemon::known_series,
-    model::{Rule, text::suggestion},
-    policy::{CompiledPolicy, LoadError, Manifest},
+    model::{Bean, Rule, text::suggestion},
+    policy::{CompiledPolicy, KnownSeries, LoadError, Manifest, signature},
     series::Metric,
-    simulation::{inputs, load_for_simulation, scenario::format_time},
+    simulation::{load_for_simulation, scenario::format_time, unknown_inputs},
 };
 
 #[derive(Args)]
 pub(in crate::cli) struct Options {
-    /// A .wasm file, or the name of a built-in policy
+    /// A .wasm file, a Prometheus rule file, or the name of a built-in policy
     #[arg(value_name = "FILE|NAME")]
     plugin: PathBuf,
     #[command(flatten)]
     output: Output,
 }
 
-pub(super) fn run(options: &Options, config: &Config) -> anyhow::Result<()> {
+pub(super) fn run(options: &Options, mut config: Config) -> anyhow::Result<()> {
     let compiled = load::open(&options.plugin)?;
-    let manifest = compiled.describe(&config.policies());
+    rule_file::add_to(&mut config, &options.plugin);
+    let config = &config;
+    let manifest = compiled.describe(&config.policies(), &known(config)?);
     let manifest = manifest.with_context(|| options.plugin.display().to_string())?;
     let warnings = warnings(&compiled, &manifest, config)?;
     let rules = manifest.rules.iter().map(|rule| {
@@ -51,7 +53,11 @@ pub(super) fn run(options: &Options, config: &Config) -> anyhow::Result<()> {
         "summary": manifest.summary,
         "source": compiled.source.to_string(),
         "digest": compiled.digest,
+        "signed_by": Vec::from_iter(compiled.signers.iter().map(ToString::to_string)),
         "reads": reads(&manifest),
+        "beans": manifest.extras.beans,
+        "topic_settings": manifest.extras.topic_keys,
+        "broker_settings": manifest.extras.broker_keys,
         "rules": Vec::from_iter(rules),
         "emits": Vec::from_iter(emits),
         "actions": manifest.actions,
@@ -67,19 +73,28 @@ pub(super) fn warnings(
     manifest: &Manifest,
     config: &Config,
 ) -> anyhow::Result<Vec<String>> {
-    let catalog = Catalog::with_beans(&config.beans).map_err(|it| config.origin.error(it))?;
-    let known = BTreeSet::from_iter(known_series(&catalog).into_iter().map(|series| series.name));
+    let known = known(config)?;
     let unknown = |name: &Arc<str>| {
-        let near_miss = suggestion(name, known.iter().map(|each| &**each));
+        let near_miss = suggestion(name, known.iter().map(|each| &*each.name));
         format!("it reads {name}, which needs a [[bean]] in the agent's config{near_miss}")
     };
-    let mut warnings: Vec<_> = inputs(manifest).difference(&known).map(unknown).collect();
+    let mut warnings: Vec<_> = unknown_inputs(manifest, &known).iter().map(unknown).collect();
+    warnings.extend(manifest.warnings.clone());
+    if let Err(error) = signature::check_trust(&compiled.signers, &config.plugin_keys)
+        && !compiled.source.is_built_in()
+    {
+        warnings.push(error.to_string());
+    }
     match load_for_simulation(compiled, config) {
         Ok(_) => {}
         Err(LoadError::Config(invalid)) => warnings.push(invalid.to_string()),
         Err(error) => return Err(error).context("the agent would refuse this plugin"),
     }
     Ok(warnings)
+}
+
+fn known(config: &Config) -> anyhow::Result<Vec<KnownSeries>> {
+    Ok(known_series(&Catalog::with_beans(&config.beans).map_err(|it| config.origin.error(it))?))
 }
 
 fn reads(manifest: &Manifest) -> BTreeSet<&str> {
@@ -100,8 +115,18 @@ fn lines(compiled: &CompiledPolicy, manifest: &Manifest, warnings: &[String]) ->
     let Manifest { name, version, summary, default_settings, .. } = manifest;
     let title = format!("{name} {version} ({})", compiled.source);
     let mut lines = vec![title, summary.clone(), compiled.digest.clone()];
+    lines.extend(compiled.signers.iter().map(|key| format!("signed by {key}")));
+    let beans =
+        manifest.extras.beans.iter().map(|Bean { name, pattern, attribute, member, .. }| {
+            let member = member.as_ref().map(|member| format!(".{member}")).unwrap_or_default();
+            format!("{name}: {attribute}{member} of {pattern}")
+        });
+    let topic_keys = manifest.extras.topic_keys.iter().map(|key| format!("{key} of topics"));
+    let broker_keys = manifest.extras.broker_keys.iter().map(|key| format!("{key} of the broker"));
     for (title, body) in [
         ("Reads", reads(manifest).into_iter().map(String::from).collect()),
+        ("Reads beans", beans.collect()),
+        ("Reads Kafka's settings", topic_keys.chain(broker_keys).collect()),
         ("Raises", rules),
         ("Emits", emits.collect()),
         ("May wish for", manifest.actions.iter().map(ToString::to_string).collect()),

@@ -14,7 +14,7 @@ pub(super) fn run(output: &Output, config: &Config) -> anyhow::Result<()> {
     let mut loader = load::loader();
     loader.set_known_series(known_series(&catalog));
     let set = loader.scan_to_end(&config.plugin_dir, &config.policies());
-    for error in set.errors() {
+    for error in set.errors().map(String::from).chain(set.warnings()) {
         complain(&format!("warning: {error}"));
     }
     let (mut json, mut lines) = (Vec::new(), Vec::new());

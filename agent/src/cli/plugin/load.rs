@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::{Context, bail};
 
-use super::build;
+use super::{build, rule_file};
 use crate::{
     model::text::suggestion,
-    policy::{CompiledPolicy, Loader, Source, built_in_names},
+    policy::{CompiledPolicy, Loader, RULES_POLICY, Source, built_in_names},
 };
 
 /// Takes a built-in policy's name, a file, or a project's folder, which is built first.
@@ -21,7 +21,7 @@ pub(super) fn open_or_build(named: &Path) -> anyhow::Result<CompiledPolicy> {
     }
 }
 
-/// Takes a built-in policy's name, or a file. A name wins, so a file of that name needs `./NAME`.
+/// Takes a built-in policy's name, a plugin or a rule file. A name wins, so a file of that name needs `./NAME`.
 pub(super) fn open(named: &Path) -> anyhow::Result<CompiledPolicy> {
     let shown = named.to_string_lossy();
     let near_miss = suggestion(&shown, built_in_names());
@@ -30,6 +30,7 @@ pub(super) fn open(named: &Path) -> anyhow::Result<CompiledPolicy> {
         None if named.is_dir() => {
             bail!("{shown} is a folder; run `plugin build`, and name the .wasm file")
         }
+        None if named.exists() && rule_file::is_one(named) => Source::BuiltIn(RULES_POLICY),
         None if named.exists() => Source::File(named.into()),
         None => bail!("{shown} is neither a file nor a built-in policy{near_miss}"),
     };

@@ -1,20 +1,29 @@
-//! The policy author's commands. None of them needs a config or a running agent.
+//! The commands to write, test and ship a policy. Only `compare` needs a running agent.
 
 mod build;
+mod compare;
 mod inspect;
 mod list;
 mod load;
 mod new;
 mod python;
+mod registry;
 mod replay;
+mod rule_file;
+mod sdk;
+mod sign;
 mod test;
 
-use std::{fs::File, path::Path, process::ExitCode};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use bytesize::ByteSize;
 use clap::Subcommand;
 
-use super::Output;
+use super::{Ask, Output};
 use crate::{
     config::{self, Config, toml_file},
     series::Timestamp,
@@ -35,17 +44,39 @@ pub(super) enum Command {
     Inspect(inspect::Options),
     /// List the built-in policies, and those in plugin_dir
     List(Output),
+    /// Update a project's copy of the SDK, or write one that several policies share
+    Sdk(sdk::Options),
+    /// Make a key that signs plugins
+    Keygen(sign::Keygen),
+    /// Add a signature to a .wasm file
+    Sign(sign::Sign),
+    /// Upload a plugin to an OCI registry
+    Push(registry::Push),
+    /// Download a plugin from an OCI registry
+    Pull(registry::Pull),
+    /// Show where a new version in shadow judges otherwise than the current one
+    Compare(compare::Options),
 }
 
 impl Command {
-    pub(super) fn run(&self, config: &Path) -> anyhow::Result<ExitCode> {
+    pub(super) fn run(
+        &self,
+        config: &Path,
+        socket: impl Fn(&Ask) -> Result<PathBuf, config::Error>,
+    ) -> anyhow::Result<ExitCode> {
         match self {
             Self::New(options) => new::run(options)?,
             Self::Build(options) => build::run(options)?,
-            Self::Test(options) => return test::run(options),
+            Self::Test(options) => return test::run(options, || optional_config(config)),
             Self::Replay(options) => return replay::run(options, optional_config(config)?),
-            Self::Inspect(options) => inspect::run(options, &optional_config(config)?)?,
+            Self::Inspect(options) => inspect::run(options, optional_config(config)?)?,
             Self::List(output) => list::run(output, &optional_config(config)?)?,
+            Self::Sdk(options) => sdk::run(options)?,
+            Self::Keygen(options) => sign::keygen(options)?,
+            Self::Sign(options) => sign::sign(options)?,
+            Self::Push(options) => registry::push(options)?,
+            Self::Pull(options) => registry::pull(options, &optional_config(config)?)?,
+            Self::Compare(options) => return compare::run(&socket(&options.ask)?, options),
         }
         Ok(ExitCode::SUCCESS)
     }

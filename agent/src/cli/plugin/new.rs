@@ -1,26 +1,26 @@
-//! A project holds its own copy of the SDK, so it builds anywhere and needs no published package.
+//! Writes a new project. It gets its own copy of the SDK, unless the current folder has a shared one.
 
 use std::{
     fs,
     io::{self, ErrorKind, Write},
-    path::{Path, PathBuf},
+    os::unix::fs::symlink,
+    path::Path,
 };
 
 use anyhow::{Context, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use include_dir::{Dir, include_dir};
 
-use super::python;
+use super::{
+    python,
+    sdk::{self, Language, texts},
+};
 use crate::{
     engine::AGENT_POLICY,
     policy::{built_in_names, limits},
 };
 
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../sdk/templates");
-static RUST_SDK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../sdk/src");
-static PYTHON_SDK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../sdk/python/brokerguard_sdk");
-const RUST_SDK_MANIFEST: &str = include_str!("../../../../sdk/Cargo.toml");
-const WIT: &str = include_str!("../../../../sdk/wit/policy.wit");
 /// The templates use this name for the policy.
 const PLACEHOLDER: &str = "my-policy";
 
@@ -32,13 +32,6 @@ pub(in crate::cli) struct Options {
     lang: Language,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum)]
-enum Language {
-    #[default]
-    Rust,
-    Python,
-}
-
 pub(super) fn run(Options { name, lang }: &Options) -> anyhow::Result<()> {
     check_name(name)?;
     match fs::create_dir(name) {
@@ -47,10 +40,7 @@ pub(super) fn run(Options { name, lang }: &Options) -> anyhow::Result<()> {
         }
         made => made.with_context(|| format!("cannot make ./{name}"))?,
     }
-    let written = project(name, *lang).into_iter().try_for_each(|(path, text)| {
-        let path = Path::new(name).join(path);
-        fs::create_dir_all(path.parent().unwrap_or(&path)).and_then(|()| fs::write(path, text))
-    });
+    let written = write_project(name, *lang);
     if written.is_err() {
         let _ = fs::remove_dir_all(name);
     }
@@ -79,30 +69,30 @@ fn check_name(name: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn project(name: &str, language: Language) -> Vec<(PathBuf, String)> {
-    let (template, sdk, sdk_folder, wit) = match language {
-        Language::Rust => ("rust", &RUST_SDK, "sdk/src", "sdk/wit"),
-        Language::Python => ("python", &PYTHON_SDK, python::SDK, python::SDK),
-    };
-    let mut files = texts(sdk, Path::new(sdk_folder));
-    files.push((Path::new(wit).join("policy.wit"), WIT.into()));
-    if let Language::Rust = language {
-        files.push(("sdk/Cargo.toml".into(), RUST_SDK_MANIFEST.into()));
+fn write_project(name: &str, language: Language) -> io::Result<()> {
+    let (project, here) = (Path::new(name), Path::new("."));
+    let is_shared = language.has_copy_in(here) && !sdk::is_project(here);
+    match (is_shared, language) {
+        (false, _) => language.write_copy(project)?,
+        (true, Language::Python) => {
+            symlink(Path::new("..").join(python::SDK), project.join(python::SDK))?
+        }
+        (true, Language::Rust) => {}
     }
-    for folder in ["common", template].into_iter().filter_map(|each| TEMPLATES.get_dir(each)) {
-        for (path, text) in texts(folder, Path::new("")) {
+    for folder in ["common", language.name()].into_iter().filter_map(|each| TEMPLATES.get_dir(each))
+    {
+        for (path, text) in texts(folder, project) {
             // Under their own names, cargo and git would honour these files in the templates.
             let has_suffix = path.extension().is_some_and(|extension| extension == "in");
             let path = if has_suffix { path.with_extension("") } else { path };
-            files.push((path, text.replace(PLACEHOLDER, name)));
+            let mut text = text.replace(PLACEHOLDER, name);
+            if is_shared {
+                text = text
+                    .replace("path = \"sdk\"", "path = \"../sdk\"")
+                    .replace("`sdk/`", "`../sdk/`");
+            }
+            sdk::write(&path, &text)?;
         }
     }
-    files
-}
-
-/// Returns every text file of `folder`, with the path that it gets under `into`.
-fn texts(folder: &Dir, into: &Path) -> Vec<(PathBuf, String)> {
-    let target = |path: &Path| into.join(path.file_name().unwrap_or_default());
-    let own = folder.files().filter_map(|it| Some((target(it.path()), it.contents_utf8()?.into())));
-    own.chain(folder.dirs().flat_map(|inner| texts(inner, &target(inner.path())))).collect()
+    Ok(())
 }

@@ -51,10 +51,15 @@ pub(super) fn component(folder: &Path, rebuild: bool) -> anyhow::Result<Vec<u8>>
         fs::create_dir_all(&work)
             .and_then(|()| fs::write(work.join(format!("{ENTRY}.py")), entry(&project)))
             .with_context(|| format!("cannot write to {}", work.display()))?;
+        // The tool follows no link that leaves the project.
+        let sdk = fs::canonicalize(folder.join(SDK)).ok();
+        let shared_sdk = sdk.as_deref().and_then(Path::parent).filter(|above| above != folder);
         complain("building with componentize-py; this takes about a minute");
         let status = command
             .args(["--quiet", "--world", "policy", "--wit-path", &format!("{SDK}/policy.wit")])
-            .args(["componentize", "--stub-wasi", "-p", ".", "-p", WORK_DIR, ENTRY, "--output"])
+            .args(["componentize", "--stub-wasi", "-p", ".", "-p", WORK_DIR])
+            .args(shared_sdk.iter().flat_map(|above| ["-p".as_ref(), above.as_os_str()]))
+            .args([ENTRY, "--output"])
             .arg(&built)
             .current_dir(folder)
             .stdin(Stdio::null())
@@ -101,7 +106,7 @@ fn digests(folder: &Path) -> io::Result<String> {
             || path.join("pyvenv.cfg").exists();
         if is_left_out {
             continue;
-        } else if entry.file_type()?.is_dir() {
+        } else if entry.file_type()?.is_dir() || name == SDK {
             lines += &format!("{name}/\n{}\n", digests(&path)?);
         } else if [".py", ".wit", ".json", PROJECT].iter().any(|end| name.ends_with(end)) {
             let digest = files::digest(&files::read(&path, limits::FILE_BYTES)?);

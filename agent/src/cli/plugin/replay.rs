@@ -3,7 +3,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, anyhow};
 use clap::Args;
 
-use super::{events, load, usage};
+use super::{events, load, rule_file, usage};
 use crate::{
     cli::{Output, complain},
     config::Config,
@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(Args)]
 pub(in crate::cli) struct Options {
-    /// A policy's folder, a .wasm file, or the name of a built-in policy
+    /// A policy's folder, a .wasm file, a Prometheus rule file, or the name of a built-in policy
     plugin: PathBuf,
     /// A file made by `brokerguard record`
     recording: PathBuf,
@@ -43,7 +43,8 @@ pub(super) fn run(options: &Options, mut config: Config) -> anyhow::Result<ExitC
     let file = || options.recording.display().to_string();
     let recording = Reader::open(&options.recording).with_context(file)?;
     let compiled = load::open_or_build(&options.plugin)?;
-    let name = compiled.describe(&config.policies())?.name;
+    let name = compiled.describe(&Default::default(), &[])?.name;
+    rule_file::add_to(&mut config, &options.plugin);
     if config.policy.keys().all(|key| *key != *name) {
         let near_miss = suggestion(&name, config.policy.keys().map(String::as_str));
         if !near_miss.is_empty() {
@@ -55,6 +56,9 @@ pub(super) fn run(options: &Options, mut config: Config) -> anyhow::Result<ExitC
         LoadError::Config(it) if config.origin.has(&it.key) => anyhow!(config.origin.error(it)),
         other => anyhow!(other),
     })?;
+    for warning in &plugin.manifest().warnings {
+        complain(&format!("warning: {warning}"));
+    }
     if options.verbose {
         daemon::log::start_unabridged();
     }

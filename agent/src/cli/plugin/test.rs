@@ -7,16 +7,17 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use serde::Serialize;
 
-use super::{events, load, usage};
+use super::{events, load, rule_file, usage};
 use crate::{
     cli::{EX_CONFIG, Output},
+    config::{self, Config},
     daemon, files,
     simulation::scenario::{self, ScenarioResult, format_time},
 };
 
 #[derive(Args)]
 pub(in crate::cli) struct Options {
-    /// A policy's folder, a .wasm file, or the name of a built-in policy
+    /// A policy's folder, a .wasm file, a Prometheus rule file, or the name of a built-in policy
     #[arg(default_value = ".")]
     plugin: PathBuf,
     /// Scenario files, or folders of them [default: the scenarios folder beside the policy]
@@ -38,7 +39,11 @@ struct FileResult {
     result: ScenarioResult,
 }
 
-pub(super) fn run(options: &Options) -> anyhow::Result<ExitCode> {
+/// A scenario has its own config. The agent's is used only to check a rule file without scenarios.
+pub(super) fn run(
+    options: &Options,
+    agent_config: impl Fn() -> Result<Config, config::Error>,
+) -> anyhow::Result<ExitCode> {
     let shown = options.plugin.display();
     let is_scenario = options.plugin.extension().is_some_and(|extension| extension == "toml");
     ensure!(!is_scenario, "name the policy before the scenario, as in `plugin test . {shown}`");
@@ -46,8 +51,16 @@ pub(super) fn run(options: &Options) -> anyhow::Result<ExitCode> {
     if options.verbose {
         daemon::log::start_unabridged();
     }
+    let add_rule_file = |config: &mut Config| rule_file::add_to(config, &options.plugin);
+    let has_scenarios =
+        !options.scenarios.is_empty() || options.plugin.with_file_name("scenarios").is_dir();
+    if rule_file::is_one(&options.plugin) && !has_scenarios {
+        let mut config = agent_config()?;
+        add_rule_file(&mut config);
+        return rule_file::check(&compiled, config, &options.output);
+    }
     let run_file = |path: &PathBuf| {
-        let (result, error) = match scenario::run(&compiled, path) {
+        let (result, error) = match scenario::run(&compiled, path, add_rule_file) {
             Ok(result) => (result, None),
             Err(error) => (ScenarioResult::default(), Some(error.to_string())),
         };

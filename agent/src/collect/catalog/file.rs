@@ -12,8 +12,7 @@ use super::{
     BeanSource, CatalogEntry, CatalogError, Combine, Conversion, Label, Role, SharedFigure, Source,
 };
 use crate::{
-    config,
-    model::Version,
+    model::{self, Version},
     series::{Kind, Metric, Scope},
 };
 
@@ -92,7 +91,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<CatalogEntry>, CatalogError> {
 }
 
 /// Makes the entry for a `[[bean]]` table of the operator's config.
-pub(super) fn custom_entry(config: &config::Bean) -> Result<CatalogEntry, CatalogError> {
+pub(super) fn custom_entry(config: &model::Bean) -> Result<CatalogEntry, CatalogError> {
     let bean = Bean {
         pattern: config.pattern.clone(),
         attribute: Some(config.attribute.clone()),
@@ -141,6 +140,7 @@ impl Series {
                 unit: self.unit.as_str().into(),
                 help: fill(&self.help, words).into(),
                 scope: Scope::of_labels(labels.iter().map(String::as_str)),
+                is_private: false,
             }),
             section: section.clone(),
             source: self.source,

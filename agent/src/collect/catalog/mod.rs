@@ -10,8 +10,9 @@ pub use bean::{BeanSource, Conversion, Label, Role};
 use serde::Deserialize;
 
 use crate::{
-    config::{self, toml_file::Invalid},
-    series::{Labels, Metric},
+    config::toml_file::Invalid,
+    model,
+    series::{Labels, Metric, Scope},
 };
 
 const FILES: &[&str] = &[
@@ -140,7 +141,7 @@ impl Catalog {
     }
 
     /// Adds the operator's series to the built-in ones. Several `[[bean]]` tables may share a name.
-    pub fn with_beans(beans: &[config::Bean]) -> Result<Self, Invalid> {
+    pub fn with_beans(beans: &[model::Bean]) -> Result<Self, Invalid> {
         let mut catalog = Self::built_in();
         for (index, bean) in beans.iter().enumerate() {
             let invalid = |key, error| Invalid::new(format!("bean[{index}].{key}"), error);
@@ -148,6 +149,23 @@ impl Catalog {
             catalog.add_custom(entry).map_err(|error| invalid("name", error))?;
         }
         Ok(catalog)
+    }
+
+    /// Adds the series that policies declare. The policies were refused if any of them is invalid.
+    pub fn with_declared(&self, beans: &[model::Bean]) -> Self {
+        let mut catalog = self.clone();
+        for bean in beans.iter().filter(|bean| self.get(&bean.name).is_none()) {
+            let added = file::custom_entry(bean).and_then(|mut entry| {
+                let metric = Arc::make_mut(&mut entry.metric);
+                // A pattern may match any number of beans, and only the limits of this scope bound them.
+                (metric.is_private, metric.scope) = (true, metric.scope.max(Scope::Topic));
+                catalog.add_custom(entry)
+            });
+            if let Err(error) = added {
+                tracing::warn!("cannot read {}: {error}", bean.name);
+            }
+        }
+        catalog
     }
 
     fn add_custom(&mut self, entry: CatalogEntry) -> Result<(), CatalogError> {
@@ -191,9 +209,9 @@ impl Catalog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::series::{Scope, is_series_name};
+    use crate::series::is_series_name;
 
-    fn bean(text: &str) -> config::Bean {
+    fn bean(text: &str) -> model::Bean {
         toml::from_str(&format!("pattern = 'a:type=B,*'\nattribute = 'C'\n{text}")).unwrap()
     }
 

@@ -9,7 +9,7 @@ use super::Between;
 use crate::{
     collect::broker_log::mask,
     kafka::{Each, Entity, Name, Quotas, Setting, SettingSource, Settings},
-    model::{Event, EventKind, TopicSettings, text},
+    model::{Event, EventKind, TopicSettings, may_be_secret, text},
     series::Timestamp,
 };
 
@@ -18,9 +18,6 @@ const MOST_EVENTS: usize = 10;
 const NAMED: usize = 3;
 const LONGEST_TEXT: usize = 100;
 const HIDDEN: &str = "a hidden value";
-/// Kafka hides what it knows to be a secret. These words catch what it might not know.
-const SECRET_WORDS: [&str; 7] =
-    ["password", "secret", "jaas", "credential", "token", "keystore.key", "private"];
 /// Kafka shows these as set whenever the same setting in milliseconds is.
 const SYNONYMS: [&str; 3] = [".hours", ".minutes", "log.flush.scheduler.interval.ms"];
 
@@ -126,9 +123,8 @@ impl SettingChanges {
 
 /// A secret is neither kept nor compared. So history shows only that it was set or removed.
 fn value_of<'a>(key: &str, setting: &'a Setting) -> &'a str {
-    let key = key.to_ascii_lowercase();
     match setting.value.as_deref() {
-        _ if SECRET_WORDS.iter().any(|word| key.contains(word)) => HIDDEN,
+        _ if may_be_secret(key) => HIDDEN,
         None => HIDDEN,
         Some("") => "an empty value",
         Some(value) => value,

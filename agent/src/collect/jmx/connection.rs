@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use brokerguard_jmx::{Directory, Error, ObjectName, Session};
 
 use super::{
-    ExporterBeans,
+    ExporterBeans, Names,
     binding::Bindings,
     identity::{self, Jvm},
 };
@@ -19,6 +19,7 @@ pub(super) struct Connection {
     pub session: Session,
     pub jvm: Jvm,
     pub exporter: Option<ExporterBeans>,
+    pub named: ExporterBeans,
     directory: Directory,
 }
 
@@ -30,7 +31,20 @@ impl Connection {
     ) -> Result<Self, Error> {
         let jvm = Jvm::inspect(&mut session)?;
         let directory = Directory::open(&mut session, patterns)?;
-        Ok(Self { session, jvm, exporter, directory })
+        Ok(Self {
+            session,
+            jvm,
+            exporter,
+            named: ExporterBeans::named(&Names::default()),
+            directory,
+        })
+    }
+
+    /// The next refresh lists the beans, if these are other names than before.
+    pub(super) fn select_named(&mut self, names: &Names) {
+        if !self.named.is_for(names) {
+            self.named = ExporterBeans::named(names);
+        }
     }
 
     /// Applies the JVM's notifications. It lists the beans again only if a binding is new.
@@ -39,11 +53,11 @@ impl Connection {
             for binding in bindings.values_mut().filter(|binding| binding.is_listed) {
                 binding.apply_change(&change, self.directory.beans());
             }
-            if let Some(exporter) = &mut self.exporter {
+            for exporter in self.exporter.iter_mut().chain([&mut self.named]) {
                 exporter.apply_change(&change, self.directory.beans());
             }
         }
-        if bindings.values().any(|binding| !binding.is_listed) {
+        if !self.named.is_listed || bindings.values().any(|binding| !binding.is_listed) {
             self.list_beans(bindings)?;
         }
         Ok(())
@@ -69,8 +83,9 @@ impl Connection {
     }
 
     pub(super) fn list_beans(&mut self, bindings: &mut Bindings) -> Result<(), Error> {
-        self.directory.follow(&mut self.session, patterns(bindings, self.exporter.as_ref()))?;
-        if let Some(exporter) = &mut self.exporter {
+        self.directory
+            .follow(&mut self.session, patterns(bindings, self.exporter.as_ref(), &self.named))?;
+        for exporter in self.exporter.iter_mut().chain([&mut self.named]) {
             exporter.apply_listing(self.directory.beans());
         }
         for binding in bindings.values_mut() {
@@ -80,9 +95,13 @@ impl Connection {
     }
 }
 
-pub(super) fn patterns(bindings: &Bindings, exporter: Option<&ExporterBeans>) -> Vec<ObjectName> {
+pub(super) fn patterns(
+    bindings: &Bindings,
+    exporter: Option<&ExporterBeans>,
+    named: &ExporterBeans,
+) -> Vec<ObjectName> {
     let bound = bindings.values().flat_map(|binding| &binding.patterns);
     let all = bound.cloned().chain(identity::patterns());
-    let all = all.chain(exporter.into_iter().flat_map(ExporterBeans::patterns));
+    let all = all.chain(exporter.into_iter().chain([named]).flat_map(ExporterBeans::patterns));
     Vec::from_iter(BTreeSet::from_iter(all))
 }

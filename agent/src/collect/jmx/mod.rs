@@ -27,7 +27,7 @@ pub(super) use batch_reader::DropReason;
 use binding::{Bindings, SeriesBinding};
 use brokerguard_jmx::{Error, Failure, Port};
 use connection::Connection;
-use exporter::ExporterBeans;
+use exporter::{ExporterBeans, Names};
 pub(crate) use identity::RUNNING;
 pub use one_shot::OneShotSession;
 use pending::PendingConnection;
@@ -58,6 +58,8 @@ pub(super) struct JmxSource {
     reader: BatchReader,
     /// Present while `/metrics` has jmx_exporter's names.
     exporter: Option<config::Prometheus>,
+    /// The series of beans that policies read by jmx_exporter's names.
+    named: Names,
     /// These are from the last session. They stay known while the broker is down.
     pub certificates: Vec<Certificate>,
     next_renewal_check: Timestamp,
@@ -81,8 +83,7 @@ impl JmxSource {
         Self { config, ..Self::default() }
     }
 
-    /// Counters go on across a change of settings, unless their own definition changed.
-    pub(super) fn reconfigure(&mut self, config: &config::Jmx, catalog: &Catalog) {
+    pub(super) fn reconfigure(&mut self, config: &config::Jmx) {
         if self.config != *config {
             self.config = config.clone();
             self.connection = None;
@@ -90,6 +91,10 @@ impl JmxSource {
         }
         self.failed_login = None;
         self.next_renewal_check = Timestamp::default();
+    }
+
+    /// Counters go on across a change of settings, unless their own definition changed.
+    pub(super) fn keep_bindings_of(&mut self, catalog: &Catalog) {
         self.bindings.retain(|name, binding| catalog.get(name) == Some(&binding.entry));
     }
 
@@ -160,6 +165,7 @@ impl JmxSource {
         }
         if let Some(mut connection) = self.connection.take() {
             connection.session.set_deadline(deadline);
+            connection.select_named(&self.named);
             match connection.refresh(&mut self.bindings) {
                 Ok(()) => return Ok(connection),
                 Err(error) if matches!(error.failure, Failure::TimedOut) => {
@@ -178,6 +184,7 @@ impl JmxSource {
             }
         }
         // Other series may be wanted now than when the connection began to open.
+        connection.select_named(&self.named);
         match connection.list_beans(&mut self.bindings) {
             Ok(()) => Ok(connection),
             Err(error) => Err(self.give_up(connection, &error)),
@@ -211,7 +218,11 @@ impl JmxSource {
                 let access =
                     self.load_access().map_err(|health| self.check_port(health, deadline))?;
                 let exporter = self.exporter.as_ref().map(|it| ExporterBeans::new(it.partitions));
-                let patterns = connection::patterns(&self.bindings, exporter.as_ref());
+                let patterns = connection::patterns(
+                    &self.bindings,
+                    exporter.as_ref(),
+                    &ExporterBeans::named(&self.named),
+                );
                 PendingConnection::start(access, patterns, exporter, now)
             }
         };

@@ -131,8 +131,13 @@ impl<'a> SeriesRead<'a> {
         if self.entry.is_built_in() {
             missing_built_in.extend(self.missing);
         } else if let Some(pattern) = self.missing.first() {
+            let fix = if metric.is_private {
+                "declare the bean as optional"
+            } else {
+                "set optional = true in its [[bean]]"
+            };
             warning = Some(format!(
-                "{} is unreadable: no bean matches {}; check the pattern, or set optional = true in its [[bean]]",
+                "{} is unreadable: no bean matches {}; check the pattern, or {fix}",
                 metric.name,
                 printable(pattern.as_str())
             ));

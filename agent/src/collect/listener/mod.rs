@@ -1,5 +1,6 @@
 //! The sources that ask the broker's Kafka listener. They run concurrently, with one deadline.
 
+mod broker_settings;
 mod details;
 mod log_dirs;
 mod overdue;
@@ -9,6 +10,7 @@ mod replicas;
 mod sizes;
 mod topology;
 
+use broker_settings::DeclaredSettings;
 use details::Details;
 use log_dirs::LogDirs;
 use overdue::OverdueRequests;
@@ -40,6 +42,7 @@ const DELAYED: &str = "the agent does not ask the broker about its log dirs whil
 
 pub(super) struct Listener {
     pub topology: Topology,
+    pub broker_settings: DeclaredSettings,
     pub client: Client,
     pub log_dirs: LogDirs,
     pub details: Details,
@@ -56,6 +59,7 @@ impl Listener {
     pub(super) fn new(client: Client) -> Self {
         Self {
             topology: Topology::default(),
+            broker_settings: DeclaredSettings::default(),
             client,
             log_dirs: LogDirs::default(),
             details: Details::default(),
@@ -127,14 +131,16 @@ impl Listener {
         };
         let mut under_replicated = Topics::new();
         let replicas = replicas::read(round, &mut under_replicated);
-        let (placement, replicas, quorum, shares, groups) = tokio::join!(
+        let (placement, settings, replicas, quorum, shares, groups) = tokio::join!(
             placement,
+            output_or_warning(deadline, "the broker's settings", self.broker_settings.read(round)),
             output_or_warning(deadline, "replicas out of sync", replicas),
             output_or_warning(deadline, "the quorum", quorum::read(round)),
             output_or_warning(deadline, "this broker's share", shares.read(round)),
             output_or_warning(deadline, "consumer lag", groups.read(round)),
         );
-        let mut output = placement.merge(replicas).merge(quorum).merge(shares).merge(groups);
+        let mut output =
+            placement.merge(settings).merge(replicas).merge(quorum).merge(shares).merge(groups);
         output.readings.push(round.single(SERVING, 1.0));
         output.readings.extend(ping_time);
         output.warnings.extend(client.login_warning());

@@ -9,6 +9,7 @@ use std::{
 use crate::{
     collect::{
         KafkaRound, Round, SourceOutput,
+        broker_log::mask,
         changes::{TopicOverrides, Topics},
     },
     kafka::{Each, Error, LogDir, PartitionId, Replica, Result, Settings, Topic},
@@ -35,6 +36,8 @@ pub(crate) struct Topology {
     /// This is when it was read, with the counts of replicas and of leaders at that time.
     read: Option<(Timestamp, [Option<f64>; 2])>,
     settings_read_at: Option<Timestamp>,
+    /// The keys that policies had declared when the settings were read.
+    declared_keys: BTreeSet<String>,
     /// An ACL keeps the agent from listing the log dirs.
     pub(super) may_not_list: bool,
     refused_topic: Option<Error>,
@@ -92,6 +95,9 @@ impl Topology {
                 self.read = Some((round.at, round.readings.replica_counts()));
             }
             None if settings_are_old => self.read_settings(round, false).await?,
+            Some(_) if self.declared_keys != round.wanted.extras.topic_keys => {
+                self.read_settings(round, self.settings.gap.is_none()).await?;
+            }
             _ => {}
         }
         let mut output = SourceOutput::default();
@@ -155,11 +161,15 @@ impl Topology {
     /// `lists_all` is whether `self.dirs` is known to list every replica here.
     async fn read_settings(&mut self, round: &KafkaRound<'_>, lists_all: bool) -> Result<()> {
         let names = topic_names(&self.dirs);
-        let keys = if names.len() <= TOPICS_WITH_ALL_KEYS { &[] } else { TopicSettings::KEYS };
+        let declared = &round.wanted.extras.topic_keys;
+        let kept =
+            [TopicSettings::KEYS, &Vec::from_iter(declared.iter().map(String::as_str))].concat();
+        let keys = if names.len() <= TOPICS_WITH_ALL_KEYS { &[][..] } else { &kept };
         let settings = round.client.topic_settings(&names, keys).await?;
+        self.declared_keys.clone_from(declared);
         self.overrides = Some(TopicOverrides::new(&settings, keys.is_empty()));
         self.refused_settings = settings.values().find_map(|each| each.as_ref().err()).cloned();
-        self.settings = Arc::new(known_settings(settings, lists_all));
+        self.settings = Arc::new(known_settings(settings, &kept, lists_all));
         self.settings_read_at = Some(round.at);
         Ok(())
     }
@@ -170,15 +180,25 @@ fn topic_names(dirs: &[LogDir]) -> Vec<&str> {
     Vec::from_iter(BTreeSet::from_iter(replicas.map(|replica| &*replica.partition.topic)))
 }
 
-fn known_settings(replies: Each<Arc<str>, Settings>, lists_all: bool) -> TopicSettings {
+fn known_settings(
+    replies: Each<Arc<str>, Settings>,
+    keys: &[&str],
+    lists_all: bool,
+) -> TopicSettings {
     let mut known = BTreeMap::new();
     let mut gap = if lists_all { None } else { Some(Gap::Unreadable) };
     for (name, reply) in replies {
         match reply {
             Ok(settings) => {
-                let kept =
-                    settings.into_iter().filter(|(key, _)| TopicSettings::KEYS.contains(&&**key));
-                let values = kept.filter_map(|(key, it)| Some((key, it.value?)));
+                let kept = settings.into_iter().filter(|(key, _)| keys.contains(&&**key));
+                let values = kept.filter_map(|(key, it)| {
+                    // A key that a policy declares may have any text, even a login.
+                    let is_usual = TopicSettings::KEYS.contains(&&*key);
+                    Some((
+                        key,
+                        it.value.map(|text| if is_usual { text } else { mask(&text).into() })?,
+                    ))
+                });
                 known.insert(name.to_string(), values.collect());
             }
             Err(Error::Denied(_)) => gap = Some(Gap::Forbidden),
@@ -198,7 +218,7 @@ mod tests {
         let hidden = |error: Option<Error>, lists_all| {
             let mut replies = Each::from([("open".into(), Ok(Settings::new()))]);
             replies.extend(error.map(|error| ("hidden".into(), Err(error))));
-            let settings = known_settings(replies, lists_all);
+            let settings = known_settings(replies, TopicSettings::KEYS, lists_all);
             assert_eq!(settings.lookup("open", "retention.ms"), Ok(None));
             settings.lookup("hidden", "retention.ms").err()
         };

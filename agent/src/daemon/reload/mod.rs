@@ -28,7 +28,7 @@ use super::{
 use crate::{
     config::{self, Config, toml_file::Text},
     model::{SelfReport, text::printable},
-    policy::{Loader, PolicySet, built_in_names},
+    policy::{Loader, PolicySet, RULES_POLICY, built_in_names},
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -100,10 +100,11 @@ impl Reloader {
     }
 
     /// Bad settings for a built-in policy stop the start, unless they are in a drop-in, which is
-    /// then left out. A team's plugin never stops it.
+    /// then left out. A team's plugin never stops it, and nor do its rule files.
     pub(super) fn first_policy_set(&mut self) -> Result<PolicySet, config::Error> {
-        let is_built_in =
-            |key: &str| built_in_names().any(|name| key.split('.').nth(1) == Some(name));
+        let is_built_in = |key: &str| {
+            built_in_names().any(|name| name != RULES_POLICY && key.split('.').nth(1) == Some(name))
+        };
         loop {
             self.scan_plugins();
             let Some(invalid) = self.policies.invalid().iter().find(|each| is_built_in(&each.key))
@@ -127,7 +128,7 @@ impl Reloader {
                 started_ticket = ticket;
                 self.must_read_config = true;
             }
-            let watched = WatchedFiles::new(&self.path, &self.setup().config.plugin_dir);
+            let watched = WatchedFiles::new(&self.path, &self.setup().config);
             let setup = self.reload_config();
             let policies = self.scan_plugins();
             let reloaded = self.summary();
@@ -140,7 +141,9 @@ impl Reloader {
                 result = Some(ReloadResult { ticket, reloaded });
             }
             let has_news = setup.is_some() || policies.is_some() || result.is_some();
-            let is_settled = is_finished && !has_news && warnings.is_empty();
+            // A plugin's own warnings end only when a watched file changes.
+            let is_settled =
+                is_finished && !has_news && warnings.len() == self.policies.warnings().count();
             if has_news || warnings != sent_warnings {
                 sent_warnings.clone_from(&warnings);
                 let report =
@@ -214,6 +217,7 @@ impl Reloader {
             let unknown_sections = self.policies.unknown_sections().iter().cloned();
             warnings.extend(unknown_sections.map(|invalid| origin.error(invalid).to_string()));
         }
+        warnings.extend(self.policies.warnings());
         let errors = self.config.faults().into_iter().map(|fault| fault.summary);
         let errors = errors.chain(self.policies.errors().map(String::from)).collect();
         let names = self.policies.plugins().map(|plugin| plugin.manifest().name.clone());
@@ -243,12 +247,17 @@ impl Reloader {
 }
 
 fn log_changes(before: &PolicySet, after: &PolicySet) {
+    let known = Vec::from_iter(before.warnings());
+    let new_warnings = after.warnings().filter(|warning| !known.contains(warning));
     let before = describe(before);
     let after = describe(after);
     for (name, line) in &after {
         if before.get(name) != Some(line) {
             tracing::info!("loaded {}", printable(line));
         }
+    }
+    for warning in new_warnings {
+        tracing::warn!("{warning}");
     }
     for name in before.keys().filter(|&name| !after.contains_key(name)) {
         tracing::info!("unloaded {name}");

@@ -1,4 +1,4 @@
-//! Tells cheaply whether the config or the plugins may have changed.
+//! Tells cheaply whether the config, the plugins or their files may have changed.
 
 use std::{
     fs,
@@ -6,7 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{config::Config, files};
+use crate::{
+    config::{Config, Policy},
+    files,
+    policy::SHADOW_FOLDER,
+};
 
 /// The device, the inode and the time of the last change of what a path leads to.
 type Version = (u64, u64, i64, i64);
@@ -16,12 +20,24 @@ type Version = (u64, u64, i64, i64);
 pub(super) struct WatchedFiles(Vec<(PathBuf, Option<Version>)>);
 
 impl WatchedFiles {
-    pub(super) fn new(config: &Path, plugin_dir: &Path) -> Self {
+    pub(super) fn new(path: &Path, config: &Config) -> Self {
+        let plugin_dirs = [config.plugin_dir.clone(), config.plugin_dir.join(SHADOW_FOLDER)];
+        let patterns =
+            Vec::from_iter(config.policies().named.values().flat_map(Policy::file_patterns));
         // The folders come first, so that a file which is added during the listing shows in them.
-        let folders = [config.with_file_name("conf.d"), plugin_dir.to_owned()];
+        let folders = [path.with_file_name("conf.d")].into_iter().chain(plugin_dirs.clone());
+        let folders = folders.chain(patterns.iter().map(|pattern| pattern.with_file_name("")));
         let mut watched = Vec::from_iter(folders.map(with_version));
-        watched.extend(Config::files(config).into_iter().flatten().map(with_version));
-        watched.extend(files::list(plugin_dir, "wasm").into_iter().flatten().map(with_version));
+        let plugins = plugin_dirs.iter().flat_map(|folder| files::list(folder, "wasm")).flatten();
+        let listed = patterns.iter().flat_map(|pattern| files::matching(pattern));
+        watched.extend(
+            Config::files(path)
+                .into_iter()
+                .flatten()
+                .chain(plugins)
+                .chain(listed)
+                .map(with_version),
+        );
         Self(watched)
     }
 
@@ -50,7 +66,8 @@ mod tests {
         let at = |name| folder.path().join(name);
         fs::write(at("target"), "").unwrap();
         std::os::unix::fs::symlink(at("target"), at("config.toml")).unwrap();
-        let watch = || WatchedFiles::new(&at("config.toml"), &at("plugins"));
+        let config = Config { plugin_dir: at("plugins"), ..Config::default() };
+        let watch = || WatchedFiles::new(&at("config.toml"), &config);
 
         let watched = watch();
         assert!(!watched.have_changed());

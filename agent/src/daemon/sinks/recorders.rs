@@ -5,7 +5,8 @@ use tokio::sync::mpsc::{self, Receiver, Sender, error::TrySendError};
 use super::{Round, Sink};
 use crate::{
     locked,
-    model::Demand,
+    model::{Demand, Extras},
+    names::exporter,
     policy::limits,
     recording::{Frame, limit_events},
 };
@@ -48,7 +49,15 @@ impl Recorders {
         for recorder in recorders.iter_mut() {
             recorder.is_in_plan = true;
             let series = recorder.extra_series.clone();
-            demands.push(Demand { series, beans: limits::DEFAULT_MAX_BEANS, ..Demand::default() });
+            let exporter_series =
+                series.iter().filter(|it| exporter::find(it).is_some()).cloned().collect();
+            let extras = Arc::new(Extras { exporter_series, ..Extras::default() });
+            demands.push(Demand {
+                series,
+                extras,
+                beans: limits::DEFAULT_MAX_BEANS,
+                ..Demand::default()
+            });
         }
         demands
     }

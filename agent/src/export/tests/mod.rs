@@ -135,7 +135,7 @@ fn request(category: Category, items: usize) -> Request {
 
 fn metric(name: &str, kind: Kind, scope: Scope) -> Arc<Metric> {
     let help = "A sentence about as long as those that describe the series of the catalog.".into();
-    Arc::new(Metric { name: name.into(), kind, unit: "By".into(), help, scope })
+    Arc::new(Metric { name: name.into(), kind, unit: "By".into(), help, scope, is_private: false })
 }
 
 fn topic(metric: &Arc<Metric>, name: impl ToString, value: f64) -> Value {

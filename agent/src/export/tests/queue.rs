@@ -25,6 +25,7 @@ fn an_hour_of_broker_wide_series_fits_in_memory_alone() {
             unit: "{request}".into(),
             help: text(100).into(),
             scope: Scope::Broker,
+            is_private: false,
         })
         .map(Arc::new)
         .collect();

@@ -6,18 +6,19 @@ use itertools::Itertools;
 use wasmtime::{Result, bail, component::Resource, ensure};
 
 use super::{
-    bindings::brokerguard::policy::manifest as wit, budget::OVERHEAD, host_state::HostState,
-    safe_text, text,
+    bindings::brokerguard::policy::manifest as wit, budget::OVERHEAD, describe_inputs::NamedSeries,
+    host_state::HostState, safe_text, text,
 };
 use crate::{
     config::Policies,
     model::{ActionKind, Rule, Severity, text::suggestion},
-    policy::{CallError, Input, Manifest, Output, limits},
+    policy::{CallError, KnownSeries, Manifest, Output, limits, listed_files},
     series::{Kind, Metric, Scope},
 };
 
 pub(super) struct ManifestDraft {
     pub policies: Policies,
+    pub known_series: Vec<KnownSeries>,
     pub manifest: Manifest,
 }
 
@@ -38,7 +39,7 @@ impl ManifestDraft {
 
 impl HostState {
     /// Charges for a call that passes `text`, which the host keeps until the export ends.
-    fn manifest(&mut self, text: &str) -> Result<&mut Manifest> {
+    pub(super) fn manifest(&mut self, text: &str) -> Result<&mut Manifest> {
         self.budget.call([text])?;
         self.budget.hold(OVERHEAD + 32 + text.len())?;
         Ok(&mut self.draft()?.manifest)
@@ -57,7 +58,12 @@ impl HostState {
     }
 }
 
-fn add<T, R>(list: &mut Vec<T>, item: T, limit: usize, what: &'static str) -> Result<Resource<R>>
+pub(super) fn add<T, R>(
+    list: &mut Vec<T>,
+    item: T,
+    limit: usize,
+    what: &'static str,
+) -> Result<Resource<R>>
 where
     R: 'static,
 {
@@ -66,7 +72,7 @@ where
     Ok(Resource::new_own(list.len() as u32 - 1))
 }
 
-fn at_most_a_week(millis: u64, what: &'static str) -> Result<Duration> {
+pub(super) fn at_most_a_week(millis: u64, what: &'static str) -> Result<Duration> {
     let duration = Duration::from_millis(millis);
     text::check(duration <= *Rule::WINDOWS.end(), what, "7d or less", duration)?;
     Ok(duration)
@@ -111,23 +117,45 @@ impl wit::Host for HostState {
         }
         Ok(())
     }
-}
 
-impl wit::HostInput for HostState {
-    fn new(&mut self, name: String) -> Result<Resource<wit::Input>> {
-        text::series_name("series name", &name)?;
-        let input =
-            Input { name: name.as_str().into(), history: None, labels: None, on_request: false };
-        add(&mut self.manifest(&name)?.inputs, input, limits::INPUTS, "series to read")
+    fn topic_setting(&mut self, key: String) -> Result<()> {
+        self.declare_setting(key, |extras| &mut extras.topic_keys)
     }
 
-    fn history(&mut self, input: Resource<wit::Input>, millis: u64) -> Result<()> {
-        let history = at_most_a_week(millis, "history")?;
-        self.manifest("")?.inputs[input.rep() as usize].history = Some(history);
+    fn broker_setting(&mut self, key: String) -> Result<()> {
+        self.declare_setting(key, |extras| &mut extras.broker_keys)
+    }
+
+    fn prometheus_series(&mut self, name: String) -> Result<Result<Vec<NamedSeries>, String>> {
+        self.find_by_prometheus_name(&name)
+    }
+
+    fn files(&mut self) -> Result<Vec<(String, Result<String, String>)>> {
+        ensure!(!self.policy.is_empty(), CallError::NotIdentifiedOnce);
+        let draft = self.draft()?;
+        let listed = listed_files::read(&draft.policies.get(&draft.manifest.name));
+        draft.manifest.reads_files = true;
+        // Reading a file costs far more than copying its text.
+        let bytes =
+            listed.texts.iter().map(|(_, text)| text.as_ref().map_or(0, String::len) + 50_000);
+        self.budget.copy(bytes.sum())?;
+        listed.warnings.into_iter().try_for_each(|text| self.warn(text))?;
+        Ok(listed.texts)
+    }
+
+    fn prepare(&mut self, data: Vec<u8>) -> Result<()> {
+        self.budget.copy(data.len())?;
+        self.draft()?.manifest.prepared = data.into();
         Ok(())
     }
 
-    fn drop(&mut self, _: Resource<wit::Input>) -> Result<()> {
+    fn warn(&mut self, text: String) -> Result<()> {
+        let warnings = &mut self.manifest(&text)?.warnings;
+        match warnings.len() {
+            ..limits::WARNINGS => warnings.push(safe_text(&text)),
+            limits::WARNINGS => warnings.push("more warnings are not shown".into()),
+            _ => {}
+        }
         Ok(())
     }
 }
@@ -171,7 +199,7 @@ impl wit::HostOutput for HostState {
 
 impl wit::HostRule for HostState {
     fn new(&mut self, name: String) -> Result<Resource<wit::Rule>> {
-        let rule = Rule::new(text::name(&name)?, Severity::Warning);
+        let rule = Rule::new(text::rule_name(&name)?, Severity::Warning);
         add(&mut self.manifest(&name)?.rules, rule, limits::RULES, "rules")
     }
 
@@ -194,6 +222,11 @@ impl wit::HostRule for HostState {
 
     fn hold(&mut self, rule: Resource<wit::Rule>, millis: u64) -> Result<()> {
         self.rule(rule, "")?.hold = at_most_a_week(millis, "hold")?;
+        Ok(())
+    }
+
+    fn keep_firing(&mut self, rule: Resource<wit::Rule>, millis: u64) -> Result<()> {
+        self.rule(rule, "")?.keep_firing = Some(at_most_a_week(millis, "time to keep firing")?);
         Ok(())
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::Remedy,
-    model::{ActionState, Alert, AlertState, RecentEvents, TopicSettings},
+    model::{ActionState, Alert, AlertState, BrokerSettings, RecentEvents, TopicSettings},
     policy::Evidence,
     series::{Gap, Store},
 };
@@ -28,11 +28,12 @@ type EventParts = (u64, Pairs, String);
 // A wasmtime store cannot borrow, and these are too large to copy each round.
 scoped_thread_local!(pub(super) static STORE: Store);
 scoped_thread_local!(static TOPICS: TopicSettings);
+scoped_thread_local!(static BROKER: BrokerSettings);
 scoped_thread_local!(static REMEDY: Remedy);
 scoped_thread_local!(static EVENTS: RecentEvents);
 
 pub(super) fn lend<T>(evidence: &Evidence, work: impl FnOnce() -> T) -> T {
-    let work = || EVENTS.set(evidence.events, work);
+    let work = || EVENTS.set(evidence.events, || BROKER.set(evidence.broker_settings, work));
     STORE.set(evidence.store, || TOPICS.set(evidence.topics, || REMEDY.set(evidence.remedy, work)))
 }
 
@@ -54,6 +55,13 @@ impl HostState {
     fn send(&mut self, pairs: Pairs) -> Result<Pairs> {
         self.budget.pairs(&pairs)?;
         Ok(pairs)
+    }
+
+    fn check_topic_key(&mut self, key: &str) -> Result<()> {
+        if !self.view()?.manifest.extras.topic_keys.contains(key) {
+            TopicSettings::check_key(key)?;
+        }
+        Ok(())
     }
 
     fn one_setting(&mut self, topic: &str, key: &str) -> Result<Setting<Gap>> {
@@ -143,21 +151,41 @@ impl wit::Host for HostState {
     }
 
     fn lookup_topic_setting(&mut self, topic: String, key: String) -> Result<Setting<String>> {
-        TopicSettings::check_key(&key)?;
+        self.check_topic_key(&key)?;
         Ok(self.one_setting(&topic, &key)?.map_err(|gap| gap.to_string()))
     }
 
     fn lookup_topic_settings(&mut self, key: String) -> Result<(Pairs, Option<String>)> {
-        TopicSettings::check_key(&key)?;
+        self.check_topic_key(&key)?;
         let values = self.all_settings(&key)?;
-        Ok((values, TOPICS.with(|topics| topics.gap.map(|gap| gap.to_string()))))
+        Ok((values, TOPICS.with(|topics| topics.gap_of(&key).map(|gap| gap.to_string()))))
+    }
+
+    fn broker_setting(&mut self, key: String) -> Result<Setting<String>> {
+        let declared = self.view()?.manifest.extras.broker_keys.iter().map(String::as_str);
+        text::find_declared("broker setting", &key, declared)?;
+        let found = BROKER.with(|settings| settings.lookup(&key).map(|value| value.cloned()));
+        self.budget
+            .call([&*key, found.as_ref().ok().and_then(Option::as_deref).unwrap_or_default()])?;
+        Ok(found.map_err(|gap| gap.to_string()))
+    }
+
+    fn watched(&mut self, series: String, window: u64) -> Result<u64> {
+        self.budget.call([&*series])?;
+        let view = self.view()?;
+        view.declared_input(&series)?;
+        Ok(millis(STORE.with(|store| {
+            store.watched(&view.manifest.stored_name(&series), Duration::from_millis(window))
+        })))
     }
 
     fn gap(&mut self, series: String) -> Result<Option<String>> {
         self.budget.call([&*series])?;
         let view = self.view()?;
         view.declared_input(&series)?;
-        Ok(STORE.with(|store| view.gap(&series, store)).map(|gap| gap.to_string()))
+        Ok(STORE
+            .with(|store| view.gap(&view.manifest.stored_name(&series), store))
+            .map(|gap| gap.to_string()))
     }
 
     fn events(&mut self, kind: String, window: u64) -> Result<(Vec<EventParts>, Option<String>)> {

@@ -25,6 +25,7 @@ pub(super) struct HostState {
     /// It is empty until the plugin has identified itself.
     pub policy: Arc<str>,
     pub settings: toml::Table,
+    pub prepared: Arc<[u8]>,
     pub log: PluginLog,
     phase: Phase,
 }
@@ -39,7 +40,15 @@ impl HostState {
     pub(super) fn new(phase: Phase, policy: Arc<str>, config: &config::Policy) -> Self {
         let (budget, settings) = (Budget::new(config), config.settings.clone());
         let log = PluginLog::default();
-        Self { budget, table: ResourceTable::new(), policy, settings, log, phase }
+        Self {
+            budget,
+            table: ResourceTable::new(),
+            policy,
+            settings,
+            prepared: Arc::default(),
+            log,
+            phase,
+        }
     }
 
     pub(super) fn draft(&mut self) -> Result<&mut ManifestDraft, CallError> {
@@ -61,7 +70,7 @@ impl HostState {
         self.budget.pairs(&pairs)?;
         text::at_most(pairs.len(), limits::LABELS, "labels")?;
         for (key, _) in &pairs {
-            text::series_name("label key", key)?;
+            text::label_key(key)?;
         }
         // The values stay as they are, since an action must name its exact target.
         Ok(Labels::new(pairs))
@@ -75,6 +84,11 @@ impl host::Host for HostState {
         // Encoding costs more than copying.
         self.budget.copy(json.len() * 8)?;
         Ok(json)
+    }
+
+    fn prepared(&mut self) -> Result<Vec<u8>> {
+        self.budget.copy(self.prepared.len())?;
+        Ok(self.prepared.to_vec())
     }
 
     fn log(&mut self, level: String, message: String) -> Result<()> {

@@ -6,6 +6,7 @@
 mod budget;
 mod clock;
 mod describe;
+mod describe_inputs;
 mod emitted;
 mod evidence;
 mod host_state;
@@ -19,7 +20,10 @@ mod verdict;
 mod verdict_builder;
 mod view;
 
-use std::{sync::LazyLock, time::Instant};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Instant,
+};
 
 pub(super) use budget::ResourceUsage;
 use describe::ManifestDraft;
@@ -34,7 +38,7 @@ use wasmtime::{
 };
 
 use self::bindings::{Policy as Exports, PolicyPre};
-use super::{CallError, Evidence, LoadError, Manifest, Plugin, limits};
+use super::{CallError, Evidence, KnownSeries, LoadError, Manifest, Plugin, limits};
 use crate::{
     config::{Policies, Policy},
     model::{Requests, Verdict},
@@ -100,15 +104,25 @@ impl LinkedComponent {
     }
 
     /// The policy's name is not known yet, so the limits are the highest that any policy has.
-    pub(super) fn describe(&self, policies: &Policies) -> Result<Manifest, CallError> {
+    pub(super) fn describe(
+        &self,
+        policies: &Policies,
+        known_series: &[KnownSeries],
+        prepared_before: Arc<[u8]>,
+    ) -> Result<Manifest, CallError> {
         let mut highest = Policy::default();
         for each in policies.named.values() {
             highest.max_fuel = highest.max_fuel.max(each.max_fuel);
             highest.max_memory = highest.max_memory.max(each.max_memory);
             highest.max_time = highest.max_time.max(each.max_time);
         }
-        let draft = ManifestDraft { policies: policies.clone(), manifest: Manifest::default() };
-        let host = HostState::new(Phase::Describe(draft.into()), "".into(), &highest);
+        let draft = ManifestDraft {
+            policies: policies.clone(),
+            known_series: known_series.into(),
+            manifest: Manifest::default(),
+        };
+        let mut host = HostState::new(Phase::Describe(draft.into()), "".into(), &highest);
+        host.prepared = prepared_before;
         let (mut host, result) = self.run(host, |exports, store| exports.call_describe(store));
         result?;
         host.draft()?.finish()
@@ -156,7 +170,8 @@ pub(super) fn evaluate(
     let started = Instant::now();
     let view = RoundView::new(plugin, evidence, state.clone(), requested);
     let phase = Phase::Evaluate(VerdictBuilder::new(plugin, view).into());
-    let host = HostState::new(phase, plugin.manifest.name.clone(), &plugin.config);
+    let mut host = HostState::new(phase, plugin.manifest.name.clone(), &plugin.config);
+    host.prepared = plugin.manifest.prepared.clone();
     let run = || plugin.compiled.component.run(host, |it, store| it.call_evaluate(store));
     let (mut host, result) = evidence::lend(evidence, run);
     let builder = result.and_then(|()| host.verdict().map(std::mem::take));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use wasmtime::{Result, component::Resource};
+use wildmatch::WildMatch;
 
 use super::{
     budget::{OVERHEAD, VISIT},
@@ -13,7 +14,7 @@ use super::{
 use crate::{
     model::text::suggestion,
     policy::{CallError, limits},
-    series::{Answer, Point, Query, Reduction, Row, Store},
+    series::{Answer, Condition, Point, Query, Reduction, Row, Store},
 };
 
 impl HostState {
@@ -24,6 +25,23 @@ impl HostState {
         change(query);
         self.budget.copy(query_size(query))?;
         self.budget.hold(query_size(query))
+    }
+
+    fn add_condition(
+        &mut self,
+        query: &Resource<Query>,
+        key: String,
+        text: &str,
+        condition: Condition,
+    ) -> Result<()> {
+        text::label_key(&key)?;
+        text::at_most(
+            self.table.get(query)?.conditions.len() + 1,
+            limits::CONDITIONS,
+            "conditions in a query",
+        )?;
+        self.budget.call([text])?;
+        self.query(query, |query| query.conditions.push((key, condition)))
     }
 
     /// Charges for a call that copies a number from each row.
@@ -44,7 +62,8 @@ fn rows_of(answer: &Answer) -> &[Row] {
 /// A key that the series does not have would match nothing, which looks healthy.
 fn check_keys(query: &Query, declared: Option<&[String]>, store: &Store) -> Result<(), CallError> {
     let summed = query.sum_by.iter().flatten().map(String::as_str);
-    for key in query.matching.iter().map(|(key, _)| &**key).chain(summed) {
+    let tested = query.conditions.iter().map(|(key, _)| key.as_str());
+    for key in query.matching.iter().map(|(key, _)| &**key).chain(summed).chain(tested) {
         if let Some(known) = declared {
             check_label(&query.name, key, known)?;
         } else if let Some(sample) = store.samples_of(|metric| *metric.name == *query.name).next()
@@ -90,7 +109,21 @@ fn cut_long_rows(rows: &mut Vec<Row>) -> bool {
 fn query_size(query: &Query) -> usize {
     let matching = query.matching.iter().map(|(key, value)| key.len() + value.len());
     let keys = query.sum_by.iter().flatten().map(String::len);
-    OVERHEAD + query.name.len() + matching.chain(keys).sum::<usize>()
+    let conditions = query.conditions.iter().map(|(key, condition)| match condition {
+        Condition::Like(it) | Condition::Unlike(it) => key.len() + size_of_val(it.pattern_chars()),
+        Condition::IsNot(value) => key.len() + value.len(),
+    });
+    OVERHEAD + query.name.len() + matching.chain(keys).chain(conditions).sum::<usize>()
+}
+
+fn pattern(text: &str) -> Result<WildMatch> {
+    text::check(
+        text.len() <= 1_000,
+        "pattern",
+        "up to 1,000 bytes",
+        format_args!("{} bytes", text.len()),
+    )?;
+    Ok(WildMatch::new(text))
 }
 
 fn answer_size(answer: &Answer) -> usize {
@@ -109,6 +142,18 @@ impl wit::HostQuery for HostState {
     fn matching(&mut self, query: Resource<Query>, labels: Pairs) -> Result<()> {
         let labels = self.receive_labels(labels)?;
         self.query(&query, |query| query.matching = labels)
+    }
+
+    fn like(&mut self, query: Resource<Query>, key: String, text: String) -> Result<()> {
+        self.add_condition(&query, key, &text, Condition::Like(pattern(&text)?))
+    }
+
+    fn unlike(&mut self, query: Resource<Query>, key: String, text: String) -> Result<()> {
+        self.add_condition(&query, key, &text, Condition::Unlike(pattern(&text)?))
+    }
+
+    fn not_matching(&mut self, query: Resource<Query>, key: String, value: String) -> Result<()> {
+        self.add_condition(&query, key, &value, Condition::IsNot(value.clone()))
     }
 
     fn reduce(&mut self, query: Resource<Query>, reduction: String, window: u64) -> Result<()> {
@@ -130,6 +175,11 @@ impl wit::HostQuery for HostState {
         self.query(&query, |query| query.above = Some(threshold))
     }
 
+    fn below(&mut self, query: Resource<Query>, threshold: f64) -> Result<()> {
+        text::check(!threshold.is_nan(), "threshold", "a number", threshold)?;
+        self.query(&query, |query| query.below = Some(threshold))
+    }
+
     fn top(&mut self, query: Resource<Query>, count: u32) -> Result<()> {
         self.query(&query, |query| query.top = Some(count as usize))
     }
@@ -140,10 +190,16 @@ impl wit::HostQuery for HostState {
         let view = self.view()?;
         let declared = view.declared_input(&name)?.labels.clone();
         let was_read = view.was_read(&name, &matching);
+        let stored_name = view.manifest.stored_name(&name).into_owned();
         let query = self.table.get(&query)?;
         STORE.with(|store| check_keys(query, declared.as_deref(), store))?;
-        let (mut answer, work) = STORE.with(|store| store.answer(query));
+        let query = Query { name: stored_name, ..query.clone() };
+        let (mut answer, work) = STORE.with(|store| store.answer(&query));
         if let Answer::Values { rows, partial } = &mut answer {
+            // Only the parts that were requested have been read.
+            if !was_read && query.sum_by.is_some() && query.below.is_some() {
+                rows.clear();
+            }
             *partial |= cut_long_rows(rows) || !was_read;
             rows.shrink_to_fit();
         } else if !was_read {

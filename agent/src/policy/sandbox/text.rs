@@ -25,7 +25,7 @@ pub(in crate::policy) fn safe_text(text: &str) -> String {
     shown
 }
 
-/// Checks the name of a policy, a rule or a cause.
+/// Checks the name of a policy or a cause.
 pub(super) fn name(text: &str) -> Result<&str, CallError> {
     let max = limits::NAME_BYTES;
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
@@ -34,6 +34,22 @@ pub(super) fn name(text: &str) -> Result<&str, CallError> {
     let expected = format_args!("a letter and up to {} more of a-z, 0-9 and '-'", max - 1);
     check(is_valid, "name", expected, text)?;
     Ok(text)
+}
+
+pub(super) fn rule_name(text: &str) -> Result<&str, CallError> {
+    let is_valid = name(&text.to_ascii_lowercase().replace('_', "-")).is_ok();
+    let expected = format_args!(
+        "a letter and up to {} more letters, digits, '-' and '_'",
+        limits::NAME_BYTES - 1
+    );
+    check(is_valid, "name", expected, text)?;
+    Ok(text)
+}
+
+/// Some of jmx_exporter's keys have capitals, and a finding may pass those on.
+pub(super) fn label_key(text: &str) -> Result<(), CallError> {
+    let is_valid = is_series_name(text) || is_series_name(&text.to_ascii_lowercase());
+    check(is_valid, "label key", "a letter and up to 127 more letters, digits, '.' and '_'", text)
 }
 
 /// Checks the name of a series or the key of a label.

@@ -34,7 +34,7 @@ pub(super) struct File {
     policy_defaults: config::Timing,
     policy: BTreeMap<String, config::Policy>,
     remedy: config::Remedy,
-    bean: Vec<config::Bean>,
+    bean: Vec<model::Bean>,
 }
 
 impl File {
@@ -62,6 +62,8 @@ pub(super) struct Node {
     controller: bool,
     kraft: Option<bool>,
     tiered: bool,
+    #[serde(deserialize_with = "texts")]
+    pub settings: Labels,
 }
 
 impl From<&Node> for model::Node {

@@ -55,20 +55,32 @@ pub fn start() -> Timestamp {
 }
 
 /// An error is a fault of the file. What the policy gets wrong is in the result.
-pub fn run(compiled: &CompiledPolicy, path: &Path) -> Result<ScenarioResult, config::Error> {
+/// `adjust` may change the config that the file gives.
+pub fn run(
+    compiled: &CompiledPolicy,
+    path: &Path,
+    adjust: impl Fn(&mut Config),
+) -> Result<ScenarioResult, config::Error> {
     let (file, origin) = toml_file::load::<File>(&[path.into()])?;
-    let result = simulate(compiled, file, &origin);
+    let result = simulate(compiled, file, &origin, adjust);
     result.map_err(|error| origin.error(Invalid::new(error.key, error.reason)))
 }
 
-fn simulate(policy: &CompiledPolicy, file: File, origin: &Origin) -> Result<ScenarioResult, Error> {
+fn simulate(
+    policy: &CompiledPolicy,
+    file: File,
+    origin: &Origin,
+    adjust: impl Fn(&mut Config),
+) -> Result<ScenarioResult, Error> {
     require(!file.expect.is_empty(), "expect", Reason::NoExpectations)?;
     require(file.series.len() <= MAX_ENTRIES, "series", Reason::TooManyEntries)?;
     require(file.expect.len() <= MAX_ENTRIES, "expect", Reason::TooManyEntries)?;
-    let config = file.config()?;
+    let mut config = Config { origin: origin.clone(), ..file.config()? };
+    adjust(&mut config);
     let interval = config.interval;
     let catalog = Catalog::with_beans(&config.beans)?;
     let plugin = load(policy, &config, &catalog)?;
+    let catalog = catalog.with_declared(&plugin.manifest().extras.beans);
     let mut node = SimulatedNode::new(&file, &catalog, plugin.manifest())?;
     let mut events = SimulatedEvents::new(&file)?;
 
@@ -88,6 +100,7 @@ fn simulate(policy: &CompiledPolicy, file: File, origin: &Origin) -> Result<Scen
     let locate = |invalid| origin.error(invalid).to_string();
     let mut result = ScenarioResult { expectations: expectations.len(), ..Default::default() };
     result.warnings.extend(node.warnings.drain(..).map(locate));
+    result.warnings.extend(plugin.manifest().warnings.clone());
     let key = format!("policy.{}", plugin.manifest().name);
     let mut simulation = Simulation::new(plugin, config);
     for time in (0..).map(|round| interval * round).take_while(|time| *time <= length) {

@@ -13,7 +13,8 @@ use crate::{
     config::toml_file::Invalid,
     daemon::own_metrics,
     engine,
-    model::{Snapshot, TopicSettings},
+    model::{BrokerSettings, Snapshot, TopicSettings},
+    names::exporter,
     policy::Manifest,
     series::{Coverage, Gap, Kind, Labels, Metric, Reading},
     simulation::inputs,
@@ -44,7 +45,10 @@ impl SimulatedNode {
             let is_required = own.is_some_and(|entry| entry.beans.iter().any(|bean| !bean.lazy));
             (metric.name.clone(), SimulatedMetric { metric, is_required, signals: BTreeMap::new() })
         };
-        let mut metrics: BTreeMap<_, _> = collected.chain(own).map(simulated).collect();
+        let extras = &manifest.extras;
+        let named = extras.exporter_series.iter().map(|name| exporter::metric(name));
+        let mut metrics: BTreeMap<_, _> =
+            collected.chain(own).chain(named).map(simulated).collect();
         let read = inputs(manifest);
         let mut warnings = Vec::new();
         for (index, series) in file.series.iter().enumerate() {
@@ -69,14 +73,28 @@ impl SimulatedNode {
         for (index, topic) in file.topic.iter().enumerate() {
             let mut settings = BTreeMap::new();
             for (key, value) in topic.settings.iter() {
-                TopicSettings::check_key(key)
-                    .map_err(|unknown| Invalid::new(format!("topic[{index}].settings"), unknown))?;
+                if !extras.topic_keys.contains(&**key) {
+                    TopicSettings::check_key(key).map_err(|unknown| {
+                        Invalid::new(format!("topic[{index}].settings"), unknown)
+                    })?;
+                }
                 settings.insert(key.to_string(), value.to_string());
             }
             topics.push((topic.name.clone(), settings));
         }
         let (node, topics) = ((&file.node).into(), Arc::new(topics.into_iter().collect()));
-        let constant_part = Snapshot { node, topics, ..Snapshot::default() };
+        let mut broker_settings = BrokerSettings::default();
+        for (key, value) in file.node.settings.iter() {
+            require_known(
+                "node.settings",
+                "declared setting",
+                key,
+                extras.broker_keys.iter().map(String::as_str),
+            )?;
+            broker_settings.known.insert(key.to_string(), Some(value.to_string()));
+        }
+        let broker_settings = Arc::new(broker_settings);
+        let constant_part = Snapshot { node, topics, broker_settings, ..Snapshot::default() };
         Ok(Self { warnings, constant_part, topics_unreadable: file.topics_unreadable, metrics })
     }
 

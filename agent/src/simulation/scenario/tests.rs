@@ -24,7 +24,7 @@ fn run_text(text: &str) -> Result<ScenarioResult, String> {
     let path = folder.path().join("s.toml");
     std::fs::write(&path, text).unwrap();
     let short = |text: &String| text.replace(&*path.to_string_lossy(), "");
-    let mut report = run(&POLICY, &path).map_err(|error| short(&error.to_string()))?;
+    let mut report = run(&POLICY, &path, |_| {}).map_err(|error| short(&error.to_string()))?;
     report.failures = report.failures.iter().map(short).collect();
     Ok(report)
 }
@@ -147,7 +147,7 @@ fn a_policy_that_is_blind_or_fails_is_not_quiet() {
 #[track_caller]
 fn refusal(text: &str) -> Reason {
     let file = toml::from_str(&text.replace("; ", "\n")).unwrap();
-    simulate(&POLICY, file, &Origin::default()).unwrap_err().reason
+    simulate(&POLICY, file, &Origin::default(), |_| {}).unwrap_err().reason
 }
 
 fn unknown(what: &'static str, name: &str, meant: &str) -> Reason {

@@ -35,9 +35,14 @@ class Bench:
         return self
 
     def topic_setting(self, topic: str, key: str, value: object) -> Self:
-        """Sets a topic's setting, by Kafka's own key. It must be one that the agent collects."""
-        refusals.check_topic_key(key)
+        """Sets a topic's setting, by Kafka's own key. It must be collected or declared."""
+        refusals.check_topic_key(key, self._manifest)
         self._fake.topics.setdefault(topic, {})[key] = str(value)
+        return self
+
+    def broker_setting(self, key: str, value: object) -> Self:
+        """Sets a declared setting of the broker. Until then, it is unknown."""
+        self._fake.broker_settings[key] = str(value)
         return self
 
     def unknown_topic_settings(self, gap: Gap = "unreadable") -> Self:

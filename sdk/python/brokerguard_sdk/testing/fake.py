@@ -82,6 +82,7 @@ class FakeHost:
         self._wishes: list[tuple[str, Wish]] = []
         self.topics: dict[str, dict[str, str]] = {}
         self.topics_gap: Gap | None = None
+        self.broker_settings: dict[str, str] = {}
         self.happened: list[tuple[EventKind, Event]] = []
         self.event_gaps: dict[EventKind, Gap | None] = {}
         self.action_state = "proposed"
@@ -141,7 +142,8 @@ class FakeHost:
             tracked.gone_since = None
             return True
         tracked.gone_since = tracked.gone_since or self._now
-        return alert.firing and self._now - tracked.gone_since < rule.hold
+        wait = rule.hold if rule.keep_firing is None else rule.keep_firing
+        return alert.firing and self._now - tracked.gone_since < wait
 
     def now(self) -> timedelta:
         return self._now
@@ -161,15 +163,21 @@ class FakeHost:
         return None
 
     def topic_setting(self, topic: str, key: str) -> TopicSetting:
-        refusals.check_topic_key(key)
+        refusals.check_topic_key(key, self._manifest)
         if topic not in self.topics:
             return TopicSetting(gap=self.topics_gap)
         return TopicSetting(self.topics[topic].get(key))
 
     def topic_settings(self, key: str) -> tuple[dict[str, str], Gap | None]:
-        refusals.check_topic_key(key)
+        refusals.check_topic_key(key, self._manifest)
         values = {topic: own[key] for topic, own in self.topics.items() if key in own}
         return values, self.topics_gap
+
+    def broker_setting(self, key: str) -> TopicSetting:
+        if key not in self._manifest.broker_keys:
+            raise AssertionError(f"the policy did not declare that it reads the setting {key!r}")
+        value = self.broker_settings.get(key)
+        return TopicSetting(gap="unreadable") if value is None else TopicSetting(value)
 
     def gap(self, series: str) -> Gap | None:
         return self.family(series).gap()

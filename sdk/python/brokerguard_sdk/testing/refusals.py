@@ -22,15 +22,18 @@ _WEEK = timedelta(days=7)
 
 
 def check_manifest(manifest: Manifest) -> None:
-    _require(len(manifest.rules) <= 64, "it declares more than 64 rules")
-    _require(len(manifest.inputs) <= 256, "it declares more than 256 series to read")
+    _require(len(manifest.rules) <= 1000, "it declares more than 1,000 rules")
+    _require(len(manifest.inputs) <= 1000, "it declares more than 1,000 series to read")
     _require(len(manifest.outputs) <= 64, "it declares more than 64 series to emit")
     for kind in manifest.actions:
         _check_choice(kind, _ACTION_KINDS)
 
     names = [rule.name for rule in manifest.rules]
     for rule in manifest.rules:
-        _check_dashed_name(rule.name)
+        _require(
+            re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", str(rule.name)) is not None,
+            f"a rule's name is a letter and up to 63 more letters, digits, - and _: {rule.name!r}",
+        )
         _require(names.count(rule.name) == 1, f"it declares the rule {rule.name} twice")
         is_in_range = timedelta(seconds=1) <= rule.window <= _WEEK
         _require(is_in_range, f"the window of {rule.name} is not 1s to 7d")
@@ -56,15 +59,15 @@ def check_manifest(manifest: Manifest) -> None:
 def check_query(spec: QuerySpec, manifest: Manifest) -> None:
     check_labels(spec.matching)
     check_labels(spec.sum_by or ())
-    is_nan = spec.above is not None and math.isnan(spec.above)
-    _require(not is_nan, "it asked for values above NaN")
+    for side, threshold in ("above", spec.above), ("below", spec.below):
+        _require(not math.isnan(threshold or 0), f"it asked for values {side} NaN")
 
     own = manifest.outputs.get(spec.name)
     known = own.labels if own else _SERIES.get(spec.name)
     # The labels of an operator's own bean are not known here.
     if known is None:
         return
-    for key in (*spec.matching, *(spec.sum_by or ())):
+    for key in (*spec.matching, *(spec.sum_by or ()), *(key for _, key, _ in spec.conditions)):
         _require(key in known, f"{spec.name} has no label {key!r}; its labels are {known}")
 
 
@@ -94,16 +97,19 @@ def check_wish(wish: Wish) -> None:
     _require(is_finite, f"it wished for the value {wish.value}")
 
 
-def check_topic_key(key: str) -> None:
+def check_topic_key(key: str, manifest: Manifest) -> None:
     known = ", ".join(_TOPIC_KEYS)
-    message = f"the agent does not collect the topic setting {key!r}; it collects {known}"
-    _require(key in _TOPIC_KEYS, message)
+    message = f"the agent does not collect the topic setting {key!r}; declare it, or use {known}"
+    _require(key in _TOPIC_KEYS or key in manifest.topic_keys, message)
 
 
 def check_labels(keys: Collection[str]) -> None:
     _require(len(keys) <= 16, "it gave more than 16 labels")
     for key in keys:
-        _check_dotted_name(key)
+        _require(
+            re.fullmatch(r"[A-Za-z][A-Za-z0-9._]{0,127}", str(key)) is not None,
+            f"a key is a letter and up to 127 more letters, digits, '.' and '_', not {key!r}",
+        )
 
 
 def _check_dashed_name(text: str) -> None:

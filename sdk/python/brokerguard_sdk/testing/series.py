@@ -92,6 +92,7 @@ class Family:
 
     def answer(self, spec: QuerySpec, now: timedelta) -> Answer:
         chosen = [each for each in self.members if includes(each.labels, spec.matching)]
+        chosen = [each for each in chosen if spec.admits(each.labels)]
         chosen = [each for each in chosen if self._is_read_for(each.labels)]
         reduced = [None] if self.unreadable else [each.reduce(spec, now) for each in chosen]
         rows = [row for row in reduced if row]
@@ -102,6 +103,9 @@ class Family:
             rows = _sum_by(rows, spec.sum_by)
         if spec.above is not None:
             rows = [row for row in rows if row.value > spec.above]
+        if spec.below is not None:
+            may_lack_parts = partial and spec.sum_by is not None
+            rows = [row for row in rows if row.value < spec.below and not may_lack_parts]
         if spec.top is not None:
             rows = sorted(rows, key=lambda row: -row.value)[: spec.top]
         return Answer("present", rows, partial)

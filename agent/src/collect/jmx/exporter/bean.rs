@@ -5,9 +5,9 @@ use std::{collections::HashSet, sync::Arc};
 use brokerguard_jmx::{ObjectName, Read, Value};
 use itertools::Itertools;
 
-use super::rules::{BeanRule, Place, ValueRule, safe_name};
 use crate::{
     model::{ExporterFamily, ExporterSeries},
+    names::exporter::{BeanRule, Place, Spelling, ValueRule},
     series::Labels,
 };
 
@@ -20,6 +20,10 @@ pub(super) struct Bean {
     pub topic: Labels,
     /// Its values are not missing, and nothing suggests that they have changed.
     pub is_current: bool,
+    /// Its last read failed, or a limit left it out.
+    pub is_unread: bool,
+    /// If only some names are wanted, those that it may give, each with its attribute.
+    pub wanted: Option<Vec<(Arc<str>, &'static str)>>,
     /// The attributes that the bean has, once that is known.
     attributes: Option<Vec<&'static str>>,
     series: Vec<Series>,
@@ -57,12 +61,24 @@ impl Bean {
         let part = texts.share(&Place::of(name).fill("the {type} part of /metrics"));
         let topic = name.property("topic").map(|topic| (texts.share("topic"), texts.share(&topic)));
         let topic = Labels::new(topic);
-        Self { group, part, topic, is_current: false, attributes: None, series: Vec::new() }
+        Self {
+            group,
+            part,
+            topic,
+            is_current: false,
+            is_unread: false,
+            wanted: None,
+            attributes: None,
+            series: Vec::new(),
+        }
     }
 
     /// The attributes that the next read asks for.
     pub(super) fn attributes(&self, name: &ObjectName, rule: &BeanRule) -> Vec<&'static str> {
         self.attributes.clone().unwrap_or_else(|| {
+            if let Some(wanted) = &self.wanted {
+                return wanted.iter().map(|(_, attribute)| *attribute).unique().collect();
+            }
             let all = rule.value_rules(name).flat_map(|rule| &rule.attributes);
             all.map(String::as_str).unique().collect()
         })
@@ -99,6 +115,7 @@ impl Bean {
             series.value = given.and_then(|(_, value)| series.number(value));
         }
         self.is_current = self.attributes.is_some();
+        self.is_unread = self.series.iter().any(|series| series.value.is_none());
     }
 
     pub(super) fn forget_values(&mut self) {
@@ -136,22 +153,18 @@ fn series(
     values: &[(&'static str, Value)],
     texts: &mut Texts,
 ) -> Vec<Series> {
-    let mut all = Vec::new();
-    for rule in rule.value_rules(bean) {
-        let members = rule.members.iter().map(|member| Some(member.as_str()));
-        let members = members.chain(rule.members.is_empty().then_some(None));
-        let given = values.iter().map(|(attribute, _)| *attribute);
-        let attributes = given.filter(|given| rule.attributes.iter().any(|own| own == given));
-        for (attribute, member) in attributes.cartesian_product(members) {
-            let stem_ends_at = rule.if_name_has.as_deref();
-            let place = Place { bean, attribute, member: member.unwrap_or(""), stem_ends_at };
-            let labels = labels(rule, &place, texts);
-            for template in &rule.names {
-                let name = texts.share(&safe_name(&place.fill(template)).to_ascii_lowercase());
-                let labels = labels.clone();
-                all.push(Series { name, labels, rule, attribute, member, value: None });
-            }
+    let mut all = Vec::<Series>::new();
+    for Spelling { name, rule, attribute, member } in rule.spellings(bean) {
+        if values.iter().all(|(given, _)| *given != attribute) {
+            continue;
         }
+        let stem_ends_at = rule.if_name_has.as_deref();
+        let place = Place { bean, attribute, member: member.unwrap_or(""), stem_ends_at };
+        let labels = labels(rule, &place, texts);
+        // Several spellings of one value share their labels.
+        let labels =
+            all.last().map(|it| &it.labels).filter(|it| **it == labels).cloned().unwrap_or(labels);
+        all.push(Series { name: texts.share(&name), labels, rule, attribute, member, value: None });
     }
     all.shrink_to_fit();
     all
@@ -159,9 +172,8 @@ fn series(
 
 fn labels(rule: &ValueRule, place: &Place, texts: &mut Texts) -> Labels {
     let mut pairs = Vec::new();
-    for (key, text) in place.bean.properties().filter(|(key, _)| !matches!(*key, "type" | "name")) {
-        let key = rule.rename.get(key).map_or(key, String::as_str);
-        pairs.push((texts.share(&safe_name(key)), texts.share(text)));
+    for (key, text) in place.bean.properties() {
+        pairs.extend(rule.label_of(key).map(|key| (texts.share(&key), texts.share(text))));
     }
     for (key, template) in &rule.labels {
         pairs.push((texts.share(key), texts.share(&place.fill(template))));

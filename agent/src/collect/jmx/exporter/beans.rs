@@ -8,14 +8,12 @@ use std::{
 
 use brokerguard_jmx::{Change, Error, ObjectName, Read, Value};
 
-use super::{
-    bean::{Bean, Texts},
-    rules::{AtZero, BeanRule, Place, RULES},
-};
+use super::bean::{Bean, Texts};
 use crate::{
     collect::jmx::batch_reader::{BeanReply, BeanRequest, DropReason},
     config::{Export, PartitionDetail},
     model::ExporterSeries,
+    names::exporter::{AtZero, BeanRule, Place, RULES, patterns_giving},
     series::Timestamp,
 };
 
@@ -26,9 +24,16 @@ const LONGEST_UNREAD: Duration = Duration::from_secs(60);
 /// A bean and one of its attributes.
 type Followed = (ObjectName, String);
 
+pub(in crate::collect::jmx) type Names = Arc<BTreeSet<Arc<str>>>;
+
 /// It belongs to one JMX session, so no value outlives the JVM that gave it.
 pub(in crate::collect::jmx) struct ExporterBeans {
     detail: PartitionDetail,
+    /// If only some names are wanted, they and the patterns of the beans that may give them.
+    only: Option<(Names, BTreeSet<&'static ObjectName>)>,
+    pub is_listed: bool,
+    /// Each wanted name that no bean gives, with a name that one gives and that is nearly the same.
+    pub misspelt: Vec<(Arc<str>, String)>,
     beans: BTreeMap<ObjectName, Bean>,
     groups: Vec<Group>,
     group_indexes: HashMap<(usize, Vec<Followed>), usize>,
@@ -58,12 +63,19 @@ pub(super) struct ReadOutcome {
     pub series: ExporterSeries,
     /// How many beans the round had no time for.
     pub late: usize,
+    /// If only some names are wanted, those that a bean which was not read may give.
+    pub unread: BTreeSet<Arc<str>>,
+    /// Some beans were left out to stay within the limit.
+    pub is_cut: bool,
 }
 
 impl ExporterBeans {
     pub(in crate::collect::jmx) fn new(detail: PartitionDetail) -> Self {
         Self {
             detail,
+            only: None,
+            is_listed: false,
+            misspelt: Vec::new(),
             beans: BTreeMap::new(),
             groups: Vec::new(),
             group_indexes: HashMap::new(),
@@ -72,19 +84,47 @@ impl ExporterBeans {
         }
     }
 
-    pub(in crate::collect::jmx) fn patterns(&self) -> impl Iterator<Item = ObjectName> + use<> {
-        RULES.bean_rules(self.detail).flat_map(|(_, rule)| rule.patterns.clone())
+    pub(in crate::collect::jmx) fn named(names: &Names) -> Self {
+        let patterns = names.iter().flat_map(|name| patterns_giving(name)).collect();
+        let only = Some((names.clone(), patterns));
+        Self { only, is_listed: names.is_empty(), ..Self::new(PartitionDetail::All) }
+    }
+
+    pub(in crate::collect::jmx) fn is_for(&self, names: &Names) -> bool {
+        self.only.as_ref().is_some_and(|(own, _)| own == names)
+    }
+
+    pub(in crate::collect::jmx) fn patterns(&self) -> Vec<ObjectName> {
+        match &self.only {
+            Some((_, patterns)) => patterns.iter().copied().cloned().collect(),
+            None => {
+                RULES.bean_rules(self.detail).flat_map(|(_, rule)| rule.patterns.clone()).collect()
+            }
+        }
     }
 
     pub(in crate::collect::jmx) fn apply_listing(&mut self, listed: &BTreeSet<ObjectName>) {
         self.beans.retain(|name, _| listed.contains(name));
-        for (order, rule) in RULES.bean_rules(self.detail) {
-            for name in rule.patterns.iter().flat_map(|pattern| pattern.select(listed)) {
+        let mut others = BTreeSet::new();
+        for pattern in self.patterns() {
+            for name in pattern.select(listed) {
                 if !self.beans.contains_key(name) {
-                    self.add(name, order, rule);
+                    others.extend(self.add(name));
                 }
             }
         }
+        let given = self.beans.values().flat_map(|bean| bean.wanted.iter().flatten());
+        let given = BTreeSet::from_iter(given.map(|(name, _)| name));
+        let lacking =
+            self.only.iter().flat_map(|(names, _)| names.iter()).filter(|it| !given.contains(it));
+        let near_miss = |name: &Arc<str>| {
+            let is_near = |other: &&String| {
+                strsim::levenshtein(name, other) <= 2 || other.strip_suffix("_total") == Some(name)
+            };
+            Some((name.clone(), others.iter().find(is_near)?.clone()))
+        };
+        self.misspelt = lacking.filter_map(near_miss).collect();
+        self.is_listed = true;
     }
 
     /// A bean that is registered again may have other attributes, so it starts anew.
@@ -95,15 +135,29 @@ impl ExporterBeans {
     ) {
         let (Change::Registered(name) | Change::Unregistered(name)) = change;
         self.has_lost_beans |= self.beans.remove(name).is_some();
-        let matches = |rule: &BeanRule| rule.patterns.iter().any(|pattern| pattern.matches(name));
-        if listed.contains(name)
-            && let Some((order, rule)) = RULES.bean_rules(self.detail).find(|(_, it)| matches(it))
-        {
-            self.add(name, order, rule);
+        let is_followed =
+            |(_, patterns): &(_, BTreeSet<&ObjectName>)| patterns.iter().any(|it| it.matches(name));
+        if listed.contains(name) && self.only.as_ref().is_none_or(is_followed) {
+            self.add(name);
         }
     }
 
-    fn add(&mut self, name: &ObjectName, order: usize, rule: &'static BeanRule) {
+    /// If the bean gives no name that is wanted, it is not added, and its own names are returned.
+    fn add(&mut self, name: &ObjectName) -> Vec<String> {
+        let matches = |rule: &BeanRule| rule.patterns.iter().any(|pattern| pattern.matches(name));
+        let Some((order, rule)) = RULES.bean_rules(self.detail).find(|(_, it)| matches(it)) else {
+            return Vec::new();
+        };
+        let mut wanted = None;
+        if let Some((names, _)) = &self.only {
+            let spellings = rule.spellings(name);
+            let own = spellings
+                .iter()
+                .filter_map(|it| Some((names.get(&*it.name)?.clone(), it.attribute)));
+            if wanted.insert(Vec::from_iter(own)).is_empty() {
+                return spellings.into_iter().map(|spelling| spelling.name).collect();
+            }
+        }
         let follows = Vec::from_iter(rule.follows.iter().filter_map(|(bean, attribute)| {
             Some((Place::of(name).fill(bean).parse().ok()?, attribute.clone()))
         }));
@@ -114,7 +168,10 @@ impl ExporterBeans {
             self.groups.push(group);
             self.groups.len() - 1
         });
-        self.beans.insert(name.clone(), Bean::new(name, group, &mut self.texts));
+        let mut bean = Bean::new(name, group, &mut self.texts);
+        bean.wanted = wanted;
+        self.beans.insert(name.clone(), bean);
+        Vec::new()
     }
 
     /// `ask` returns one reply for each request.
@@ -122,6 +179,7 @@ impl ExporterBeans {
         &mut self,
         at: Timestamp,
         export: &Export,
+        max_beans: usize,
         mut ask: impl FnMut(&[BeanRequest]) -> Result<Vec<BeanReply>, Error>,
     ) -> Result<ReadOutcome, Error> {
         if std::mem::take(&mut self.has_lost_beans) {
@@ -134,7 +192,10 @@ impl ExporterBeans {
             let rule = groups[bean.group].rule;
             match steps[bean.group] {
                 _ if !export.wants_labels(&bean.topic) => bean.forget_values(),
-                Step::Assume(AtZero::Absent) => bean.forget_values(),
+                Step::Assume(AtZero::Absent) => {
+                    bean.forget_values();
+                    bean.is_unread = false;
+                }
                 Step::Assume(AtZero::Zero) => {
                     bean.accept(name, rule, &[("Value", Value::Integer(0))], texts)
                 }
@@ -147,6 +208,11 @@ impl ExporterBeans {
             }
         }
         due.sort_by_key(|(_, bean, ..)| groups[bean.group].order);
+        let is_cut = due.len() > max_beans;
+        for (_, bean, ..) in due.drain(max_beans.min(due.len())..) {
+            bean.forget_values();
+            bean.is_unread = true;
+        }
 
         let requests = Vec::from_iter(due.iter().flat_map(|(name, bean, _, reads)| {
             reads.iter().map(|read| BeanRequest { series: &bean.part, bean: name, read })
@@ -164,6 +230,7 @@ impl ExporterBeans {
                 Err(reason) => {
                     late += usize::from(reason == DropReason::Late);
                     bean.forget_values();
+                    bean.is_unread = true;
                 }
             }
         }
@@ -171,7 +238,10 @@ impl ExporterBeans {
         for bean in beans.values() {
             bean.add_to(&mut series);
         }
-        Ok(ReadOutcome { series, late })
+        let unread =
+            beans.values().filter(|bean| bean.is_unread).flat_map(|it| it.wanted.iter().flatten());
+        let unread = unread.map(|(name, _)| name.clone()).collect();
+        Ok(ReadOutcome { series, late, unread, is_cut })
     }
 
     /// Reads what the groups follow, and returns the step of each group.

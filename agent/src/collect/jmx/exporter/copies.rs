@@ -8,24 +8,24 @@ use std::{
 
 use itertools::Itertools;
 
-use super::rules::{CopyRule, RULES};
 use crate::{
     collect::Readings,
-    config::{Export, Prometheus},
+    config::Export,
     model::{ExporterFamily, ExporterSeries, PrometheusType},
+    names::exporter::CopyRule,
     series::Labels,
 };
 
 /// Nothing bounds the number of series that have one of these labels.
 const DETAIL: [&str; 3] = ["topic", "consumergroup", "resource"];
 
-pub(super) fn add(
+pub(super) fn add<'r>(
     series: &mut ExporterSeries,
     readings: &Readings,
-    config: &Prometheus,
+    rules: impl Iterator<Item = &'r CopyRule>,
     export: &Export,
 ) {
-    for rule in RULES.copy_rules(config) {
+    for rule in rules {
         let mut values = copy(rule, series, readings, export);
         if let Some(of_beans) = series.remove(rule.name.as_str()) {
             let is_new = |(labels, _): &(Labels, f64)| values.iter().all(|(own, _)| own != labels);

@@ -1,25 +1,25 @@
-//! The series of jmx_exporter's usual Kafka rules, and some of kafka_exporter's, for `/metrics`.
+//! The series of jmx_exporter's usual Kafka rules, and some of kafka_exporter's.
 //!
-//! They have Kafka's raw values, with none of the catalog's corrections, so no policy, history or
-//! export sees them. They are read last in a round, and only if the config asks for them.
+//! They have Kafka's raw values, with none of the catalog's corrections, and are read last in a
+//! round. `/metrics` gets all of them if the config asks for that. A policy gets those that it names.
 
 mod bean;
 mod beans;
 mod copies;
-mod rules;
+mod named;
 #[cfg(test)]
 mod tests;
 
 use std::{sync::Arc, time::Duration};
 
-pub(super) use beans::ExporterBeans;
-use rules::RULES;
+pub(super) use beans::{ExporterBeans, Names};
 
 use super::{JmxSource, pending};
 use crate::{
     collect::{Round, WantedSeries, catalog::Catalog},
     config::Prometheus,
     model::ExporterSeries,
+    names::exporter::RULES,
 };
 
 /// No read begins after this time, so a slow broker delays the round's alerts only a little.
@@ -56,7 +56,7 @@ impl JmxSource {
         let config = self.exporter.clone()?;
         let mut series = self.read_exporter_beans(round).unwrap_or_default();
         let export = &round.wanted.export;
-        copies::add(&mut series, &round.readings, &config, export);
+        copies::add(&mut series, &round.readings, RULES.copy_rules(&config), export);
         round.warnings.extend(copies::limit(&mut series, export.max_series));
         Some(Arc::new(series))
     }
@@ -66,8 +66,9 @@ impl JmxSource {
         let (beans, session) = (connection.exporter.as_mut()?, &mut connection.session);
         let (reader, stats) = (&mut self.reader, &mut round.stats);
         reader.start_round(ALLOWANCE);
-        let outcome = beans
-            .read(round.at, &round.wanted.export, |requests| reader.read(session, requests, stats));
+        let outcome = beans.read(round.at, &round.wanted.export, usize::MAX, |requests| {
+            reader.read(session, requests, stats)
+        });
         let Ok(outcome) = outcome else {
             // The next round connects again, and judges the broker's health by that.
             pending::close(self.connection.take()?);

@@ -2,13 +2,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use brokerguard_jmx::{Change, ObjectName, Value};
 
-use super::{rules::AtZero, *};
+use super::*;
 use crate::{
     collect::{
         Readings,
         jmx::batch_reader::{BeanReply, BeanRequest, DropReason},
     },
     config::{Export, PartitionDetail},
+    names::exporter::AtZero,
     series::{Labels, Reading, Timestamp},
 };
 
@@ -69,8 +70,9 @@ impl Fake {
                 values => BeanReply::Values(values),
             }
         };
-        let outcome =
-            self.beans.read(self.at, &self.export, |all| Ok(all.iter().map(&mut reply).collect()));
+        let outcome = self.beans.read(self.at, &self.export, usize::MAX, |all| {
+            Ok(all.iter().map(&mut reply).collect())
+        });
         self.series = outcome.unwrap().series;
         lines(&self.series)
     }
@@ -235,7 +237,7 @@ fn kafka_exporters_series_come_only_from_the_coordinator_and_the_leader() {
     readings.insert(Reading::complete(&metric, lag));
     let added = |config: Prometheus| {
         let mut series = fake.series.clone();
-        copies::add(&mut series, &readings, &config, &fake.export);
+        copies::add(&mut series, &readings, RULES.copy_rules(&config), &fake.export);
         lines(&series).split_off(2)
     };
     let expected = [

@@ -46,7 +46,7 @@ const PERIODS: [(&str, &str); 7] = [
     ("y", "year"),
 ];
 
-pub(super) fn metric_name(metric: &Metric) -> String {
+pub fn metric_name(metric: &Metric) -> String {
     let mut name = Vec::from_iter(words(&metric.name).map(String::from));
     let (unit, period) = metric.unit.split_once('/').unwrap_or((&metric.unit, ""));
     let (unit, period) = (spell(unit, &UNITS), spell(period, &PERIODS));
@@ -68,7 +68,7 @@ pub(super) fn metric_name(metric: &Metric) -> String {
     name.join("_")
 }
 
-pub(super) fn label_name(key: &str) -> Cow<'_, str> {
+pub fn label_name(key: &str) -> Cow<'_, str> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let name = match key.chars().all(is_allowed) {
         true => Cow::Borrowed(key),

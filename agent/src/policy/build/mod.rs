@@ -1,5 +1,7 @@
 //! Builds a Rust crate into a component, with cargo.
 
+mod javascript;
+
 use std::{
     env, fs, io,
     path::{Path, PathBuf},
@@ -74,10 +76,16 @@ pub fn rust_component(folder: &Path) -> Result<Vec<u8>, Error> {
         .ok_or(Error::NoModule)?;
     let module =
         files::read(&path, limits::FILE_BYTES).map_err(|it| Error::Unreadable(path, it))?;
-    wit_component::ComponentEncoder::default()
-        .module(&module)
-        .and_then(|encoder| encoder.validate(true).encode())
-        .map_err(|error| Error::Encode(format!("{error:#}")))
+    encode(&module).map_err(|error| Error::Encode(format!("{error:#}")))
+}
+
+fn encode(module: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let (module, stand_ins) = javascript::remove(module)?;
+    let mut encoder = wit_component::ComponentEncoder::default().module(&module)?;
+    for (name, stand_in) in stand_ins {
+        encoder = encoder.adapter(&name, &stand_in)?;
+    }
+    encoder.validate(true).encode()
 }
 
 /// What `cargo metadata` says of a workspace.

@@ -1,0 +1,188 @@
+use super::*;
+use crate::compile::refusal::Refusal;
+
+#[test]
+fn a_rule_that_cannot_be_evaluated_is_refused_with_its_reason() {
+    let unsupported = |what: &str| Refusal::Unsupported(what.into());
+    let unknown = Refusal::UnknownSeries(String::new(), "the agent has no series other".into());
+    let label = |key: &str| Refusal::UnknownLabel { series: ACTIVE.into(), key: key.into() };
+    for (rule, expected) in [
+        (alert("other > 1"), unknown.clone()),
+        (alert("active unless other"), unknown),
+        (alert(r#"active{env="prod"}"#), label("env")),
+        (alert(r#"active{job=~"zookeeper.*"}"#), label("job")),
+        (alert("max_over_time(rate(active[1m])[5m:])"), unsupported("a subquery")),
+        (alert("active @ 100"), unsupported("`@`")),
+        (alert("active offset -5m"), Refusal::Time("-".into())),
+        (
+            alert("histogram_quantile(0.9, active)"),
+            unsupported("the function `histogram_quantile`"),
+        ),
+        (alert(r#"{__name__=~"a.*"}"#), unsupported("a selector without one exact name")),
+        (alert("topk(scalar(active), active)"), Refusal::NotConstant("topk")),
+        (alert("1 + 1"), Refusal::NotAVector),
+        (alert("active") + ", for: soon", Refusal::Time("soon".into())),
+        (alert("active") + ", labels: {v: '{{ $value }}'}", Refusal::ValueInLabel("v".into())),
+        ("alert: A, expr: loop\nrecord: loop, expr: loop + 1".into(), Refusal::TooDeep),
+    ] {
+        let (policy, warnings) = load(&format!("{rule}\nalert: B, expr: active"));
+        assert_eq!(warnings, [format!("A in /r.yml is refused: {expected}.")]);
+        let outcome = Bench::new(policy).set(ACTIVE, [], 1).run(minutes(1));
+        assert_eq!(outcome.firing(), ["B", REFUSED]);
+    }
+}
+
+#[test]
+fn a_misspelt_key_is_refused_and_not_ignored() {
+    let (_, warnings) = load(&(alert("active") + ", fro: 5m"));
+    assert!(warnings[0].contains(r#"unknown key "fro""#), "{warnings:?}");
+}
+
+#[test]
+fn a_refused_rule_that_is_switched_off_raises_no_finding() {
+    let mut bench = Bench::new(load(&alert("other")).0);
+    assert!(bench.window_for("A", [], None).run(minutes(1)).is_quiet());
+}
+
+#[test]
+fn another_spelling_beside_a_known_name_is_no_fault() {
+    assert_eq!(load(&alert("kafka_active_value or active or jvm_active")).1, [""; 0]);
+    assert!(load(&alert("active > 0 or node_load1 > 9")).1[0].contains("reads node_load1"));
+}
+
+#[test]
+fn a_label_that_the_operator_sets_selects_as_in_prometheus() {
+    for (env, fires) in [("prod", true), ("test", false)] {
+        let mut policy = Rules { labels: [("env".into(), env.into())].into(), ..Rules::default() };
+        assert!(
+            files()
+                .file("/r.yml", &file(&alert(r#"active{env="prod"}"#)))
+                .load(&mut policy)
+                .is_empty()
+        );
+        let outcome = Bench::new(policy).set(ACTIVE, [], 1).step();
+        assert_eq!(
+            outcome.findings.first().map(|(_, it)| it.labels.clone()),
+            fires.then(|| [("env", env)].into())
+        );
+    }
+}
+
+#[test]
+fn a_rule_that_would_fire_only_because_the_other_brokers_are_unseen_pages_nobody() {
+    let (same, narrower, misleading) = ((false, true), (true, true), (true, false));
+    for (expression, expected) in [
+        ("sum(active) > 0", same),
+        ("sum by (kafka_cluster) (active or errors_total) != 0", same),
+        ("max(active) > 7", same),
+        ("sum by (instance) (errors_total) < 5", same),
+        ("sum without (topic) (errors_total) == 0", same),
+        ("sum by (consumergroup) (kafka_consumergroup_lag) < 5", same),
+        (r#"sum(kafka_consumergroup_lag{consumergroup="a"}) == 0"#, same),
+        (r#"absent(active{kafka_node_id="1"})"#, same),
+        ("sum(rate(errors_total[5m])) > 100", narrower),
+        ("sum(errors_total) / sum(active) < 0.5", narrower),
+        ("active > 2 * scalar(avg(active))", narrower),
+        ("sum(active) != 1", misleading),
+        ("3 > count(active)", misleading),
+        ("sum by (topic) (rate(errors_total[5m])) * 8 < 1", misleading),
+        ("max(active) == 0", misleading),
+        ("absent(active)", misleading),
+    ] {
+        let (policy, warnings) = load(&(alert(expression) + ", labels: {severity: page}"));
+        let pages =
+            policy.program.entries[0].alert.as_ref().unwrap().severity == Severity::Critical;
+        assert_eq!((!warnings.is_empty(), pages), expected, "{expression}: {warnings:?}");
+    }
+}
+
+#[test]
+fn names_and_labels_become_ones_that_the_agent_takes() {
+    let rule = "alert: 5xx rate!, expr: active, labels: {team: a, severity: info}, annotations: {description: \"on\\n {{ $labels.pod }}\"}";
+    let (policy, _) = load(&format!("{rule}\n{rule}\nalert: rule-refused, expr: active"));
+    let outcome = Bench::new(policy).set(ACTIVE, [], 1).step();
+    assert_eq!(outcome.stated(), ["rule-refused-2", "alert-5xx-rate-", "alert-5xx-rate--2"]);
+    let finding = outcome.finding("alert-5xx-rate-");
+    assert_eq!((&*finding.summary, &finding.labels), ("on 1", &[("exported_team", "a")].into()));
+}
+
+#[test]
+fn a_bad_edit_leaves_the_earlier_version_running() {
+    let (mut files, mut policy) = (files(), Rules::default());
+    files.file("/r.yml", &file(&alert("active > 5"))).load(&mut policy);
+    for bad in [file(&alert("active >")), "groups: [".into(), "rules: []".into()] {
+        let warnings = files.file("/r.yml", &bad).load(&mut policy);
+        assert!(warnings[0].contains("Its earlier"), "{warnings:?}");
+        let outcome = Bench::new(std::mem::take(&mut policy)).set(ACTIVE, [], 6).run(minutes(1));
+        assert_eq!(outcome.firing()[..2], ["A", REFUSED]);
+    }
+}
+
+#[test]
+fn no_mangled_expression_makes_it_panic() {
+    const PARTS: [&str; 44] = [
+        "active",
+        ERRORS,
+        "(",
+        ")",
+        "{",
+        "}",
+        "[",
+        "]",
+        "5m",
+        "1e99",
+        "0x1f",
+        "-",
+        "+",
+        "*",
+        " or ",
+        " > ",
+        " bool ",
+        " offset ",
+        "sum",
+        " by ",
+        "rate",
+        "topk",
+        "label_replace",
+        "round",
+        "quantile_over_time",
+        ",",
+        "\"",
+        "\"a\"",
+        "`",
+        "\\",
+        "\\u",
+        "=~",
+        "!~",
+        "=",
+        "topic",
+        "é",
+        "#",
+        " ",
+        ":",
+        ".",
+        "NaN",
+        "9999999999999y",
+        " on ",
+        " group_left ",
+    ];
+    let good = [
+        r#"sum|| by |(|topic|)|(|rate|(|errors_total|{|topic|=~|"a"|}|[|5m|]| offset |5m|)|)| > |1"#,
+        r#"label_replace|(|topk|(|1|,|active|)|,|"a"|,|"b"|,|"c"|,|"d"|)|*| on |(|)| group_left |active"#,
+    ];
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..5_000 {
+        let mut parts = Vec::from_iter(good[rng.usize(..2)].split('|'));
+        for _ in 0..rng.u8(1..4) {
+            let place = rng.usize(..parts.len());
+            parts.splice(
+                place..place + rng.usize(..2),
+                rng.choice(PARTS).filter(|_| rng.u8(..4) > 0),
+            );
+        }
+        let (policy, warnings) = load(&alert(&parts.concat()));
+        let is_refused = policy.program.entries.first().is_none_or(|entry| entry.alert.is_none());
+        assert!(!is_refused || !warnings.is_empty(), "{parts:?}");
+        Bench::new(policy).step();
+    }
+}

@@ -82,8 +82,9 @@ fn a_rule_on_a_new_bean_fires_on_a_real_broker_and_survives_a_bad_edit() {
         (format!("{HEAD}{RULE}\t- oops: ["), "not valid YAML"),
     ] {
         fs::write(&path, bad).unwrap();
-        wait_for(reason, || {
-            agent.firing("rule-refused").is_some_and(|it| it.summary.contains(reason))
+        agent.wait_for_status(reason, |status| {
+            let mut refusals = status.findings.iter().filter(|it| &*it.rule == "rule-refused");
+            refusals.any(|it| it.summary.contains(reason))
         });
         assert_eq!(agent.firing("SessionsExist").map(|it| it.since), Some(since));
     }

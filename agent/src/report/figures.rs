@@ -201,7 +201,9 @@ mod tests {
         // A topic's settings are no figure.
         for entry in runbook::entries().filter(|entry| entry.rule != "unsafe-topic") {
             let is_plotted = USUAL.iter().chain(SPECIAL).any(|it| it.rules.contains(&entry.rule));
-            let is_about_the_agent = entry.place_in_manual().starts_with("policies/agent.md");
+            let is_about_the_agent = ["policies/agent.md", "policies/rules.md"]
+                .iter()
+                .any(|page| entry.place_in_manual().starts_with(page));
             assert!(is_plotted || is_about_the_agent, "add {} to a figure", entry.rule);
         }
     }

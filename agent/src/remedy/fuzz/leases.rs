@@ -76,7 +76,7 @@ fn apply(log: &mut LeaseLog, records: &[Record]) -> bool {
     let mut taken = false;
     for record in records {
         let before = log.table.now;
-        taken |= log.apply(record.clone(), 0);
+        taken |= log.apply(record, 0);
         assert!(log.table.now >= before);
     }
     taken

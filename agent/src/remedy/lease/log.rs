@@ -1,21 +1,21 @@
 //! Keeps a table up to date with the lease topic, appends to that, and keeps it short.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use serde::Deserialize;
 #[cfg(not(test))]
 use serde_json::from_slice as parse;
 
 use super::{
-    LeaseOp, LeaseTable, Traffic,
+    Lease, LeaseOp, LeaseTable, Traffic,
     record::{LATEST_FORMAT, LeaseRecord},
     table::MAX_ENTRIES,
 };
 #[cfg(test)]
 use crate::remedy::tests::parsed::parse;
 use crate::{
-    kafka,
-    remedy::{Cluster, Error, Result},
+    kafka::{self, Cursor},
+    remedy::{Cluster, Error, Result, Target},
     series::{Timestamp, WallTime},
 };
 
@@ -36,9 +36,13 @@ pub(crate) struct LeaseLog {
     pub table: LeaseTable,
     /// The table has been applied to what was then the log's end.
     pub is_complete: bool,
-    /// The topic's id and first offset, when the table was begun.
-    origin: Option<(u128, i64)>,
-    next: i64,
+    cursor: Cursor,
+    /// The topic's first offset, when the table was begun.
+    start: i64,
+    /// When each target's lease was last closed.
+    closed: BTreeMap<Target, WallTime>,
+    /// What was closed before this time is not in `closed`: its records are trimmed, or too many.
+    closed_known_since: WallTime,
     checked: Option<Timestamp>,
     /// A time of the log's, and this host's at that moment or later.
     anchor: (WallTime, Timestamp),
@@ -67,10 +71,6 @@ impl LeaseLog {
         broker: Option<i32>,
     ) -> Result<bool> {
         let checked = self.checked.take().filter(|&at| cluster.now().since(at) < CHECK_TOPIC_EVERY);
-        if checked.is_none() {
-            // Only reading it again shows that a log was cut short and has since grown.
-            self.origin = None;
-        }
         if checked.is_none() && !cluster.has_log().await? {
             if !create {
                 return Ok(false);
@@ -96,6 +96,14 @@ impl LeaseLog {
             || self.table.claims.iter().any(|each| each.expires <= now)
     }
 
+    /// Whether this log has had the lease to its end, as far as its records can tell.
+    pub(crate) fn has_closed(&self, target: &Target, lease: &Lease) -> bool {
+        let closed = self.closed.get(target).copied().unwrap_or_default();
+        self.table.has_begun_by(lease.at)
+            && lease.is_watched()
+            && lease.is_watch_over(closed.max(self.closed_known_since))
+    }
+
     /// What that broker's agent has reported lately.
     pub(crate) fn traffic(&self, broker: i32, now: WallTime) -> Option<Traffic> {
         let (at, traffic) = *self.traffic.get(&broker)?;
@@ -108,8 +116,9 @@ impl LeaseLog {
         cluster: &impl Cluster,
         record: LeaseRecord,
     ) -> Result<bool> {
-        let offset = cluster.append(&encode(&record)).await?;
-        let taken = self.catch_up(cluster, Some(offset)).await?;
+        let value = encode(&record);
+        let offset = cluster.append(&value).await?;
+        let taken = self.catch_up(cluster, Some((offset, &value))).await?;
         self.anchor = (self.table.now, cluster.now());
         self.has_appended = true;
         Ok(taken)
@@ -122,8 +131,7 @@ impl LeaseLog {
         agent: &str,
         length: i64,
     ) -> Result<()> {
-        let offset = self.next;
-        let Some((_, start)) = self.origin else { return Ok(()) };
+        let (start, offset) = (self.start, self.cursor.next());
         if offset.saturating_sub(start) <= length {
             return Ok(());
         }
@@ -144,32 +152,34 @@ impl LeaseLog {
         Ok(())
     }
 
-    async fn catch_up(&mut self, cluster: &impl Cluster, awaited: Option<i64>) -> Result<bool> {
+    /// Returns whether the awaited record is at its offset, and took effect.
+    async fn catch_up(
+        &mut self,
+        cluster: &impl Cluster,
+        awaited: Option<(i64, &[u8])>,
+    ) -> Result<bool> {
         let mut taken = false;
         for _ in 0..MAX_FETCHES {
-            let from = self.origin.is_some().then_some(self.next);
-            let fetched = cluster.fetch(from).await?;
-            let origin = Some((fetched.topic_id, fetched.start));
-            // Whoever starts now sees only what is left, so everyone must apply just that.
-            if origin != self.origin || fetched.end < self.next {
-                self.origin = origin;
-                self.next = fetched.start;
-                self.newer_format = None;
-                self.table = LeaseTable::default();
-                self.is_complete = false;
-                if from.is_some() {
-                    continue;
-                }
+            let new = self.cursor.read(|from| cluster.fetch(from)).await?;
+            if new.is_from_start {
+                self.start_again(new.start);
+                taken = false;
+            } else if new.start != self.start {
+                // Whoever starts now sees only what is left, so everyone must apply just that.
+                self.cursor = Cursor::default();
+                continue;
             }
-            for record in fetched.records {
-                let is_awaited = Some(record.offset) == awaited;
-                self.next = record.offset.saturating_add(1);
-                if is_awaited && record.value.is_empty() {
-                    return Err(Error::CompressedTopic);
-                }
-                taken |= self.apply(record, fetched.start) && is_awaited;
+            let mut is_compressed = false;
+            for record in &new.records {
+                is_compressed |=
+                    awaited.is_some_and(|it| it.0 == record.offset) && record.value.is_empty();
+                let is_awaited = awaited == Some((record.offset, &record.value));
+                taken |= self.apply(record, new.start) && is_awaited;
             }
-            if self.next >= fetched.end {
+            if is_compressed {
+                return Err(Error::CompressedTopic);
+            }
+            if new.is_at_end {
                 if self.table.now > self.now(cluster) || self.anchor.0 == WallTime::default() {
                     self.anchor = (self.table.now, cluster.now());
                 }
@@ -182,6 +192,19 @@ impl LeaseLog {
         Err(Error::StillReading)
     }
 
+    fn start_again(&mut self, start: i64) {
+        let Self { cursor, checked, anchor, has_appended, traffic, .. } = mem::take(self);
+        *self = Self { cursor, start, checked, anchor, has_appended, traffic, ..Self::default() };
+    }
+
+    fn note_closed(&mut self, target: Target) {
+        if self.closed.len() >= MAX_ENTRIES {
+            self.closed.clear();
+            self.closed_known_since = self.table.now;
+        }
+        self.closed.insert(target, self.table.now);
+    }
+
     /// A report that finds no room counts as unknown traffic, which is the safe side.
     fn note_traffic(&mut self, broker: i32, traffic: Traffic, at: WallTime) {
         self.traffic.retain(|_, (reported, _)| at.since(*reported) < TRAFFIC_LASTS);
@@ -191,11 +214,10 @@ impl LeaseLog {
     }
 
     /// Returns whether the record took effect. Every agent alike skips one that no agent wrote.
-    pub(crate) fn apply(&mut self, record: kafka::Record, start: i64) -> bool {
-        let kafka::Record { offset, at, value, .. } = record;
-        let Ok(LeaseRecord { format: 1..=LATEST_FORMAT, agent, op, traffic }) = parse(&value)
-        else {
-            if let Ok(FormatOnly { format: format @ 2.. }) = serde_json::from_slice(&value) {
+    pub(crate) fn apply(&mut self, record: &kafka::Record, start: i64) -> bool {
+        let kafka::Record { offset, at, ref value, .. } = *record;
+        let Ok(LeaseRecord { format: 1..=LATEST_FORMAT, agent, op, traffic }) = parse(value) else {
+            if let Ok(FormatOnly { format: format @ 2.. }) = serde_json::from_slice(value) {
                 self.newer_format = Some(format);
             }
             return false;
@@ -211,8 +233,17 @@ impl LeaseLog {
             && offset == *expected
         {
             self.table.clone_from(table);
+            self.closed_known_since = table.now;
         }
-        self.table.apply(offset, at, &agent, op)
+        let closing = match &op {
+            LeaseOp::Update { target, lease: None, .. } => Some(target.clone()),
+            _ => None,
+        };
+        let is_taken = self.table.apply(offset, at, &agent, op);
+        if is_taken && let Some(target) = closing {
+            self.note_closed(target);
+        }
+        is_taken
     }
 }
 

@@ -6,7 +6,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::Lease;
+use super::{Lease, step::REMEMBERED};
 use crate::{remedy::target::Value, series::WallTime};
 
 /// How many replaced values a lease keeps: the first, and the latest ones.
@@ -48,6 +48,13 @@ impl Lease {
     /// The other took an agent's value for the original one, and this one shows it.
     pub(crate) fn corrects(&self, other: &Self) -> bool {
         self.wrote(&other.original) && other.merged(self).original != other.original
+    }
+
+    /// The other would take a value of this one's for a person's. A lease that was given up or is
+    /// full has dropped its values on purpose.
+    pub(crate) fn has_values_lost_by(&self, other: &Self) -> bool {
+        (1..REMEMBERED).contains(&other.written_values.len())
+            && self.written_values.iter().any(|value| !other.written_values.contains(value))
     }
 
     fn wrote(&self, value: &Value) -> bool {

@@ -11,7 +11,7 @@ use crate::{
 /// A broker may show the old value for this long after a write.
 pub(crate) const READ_BACK: Duration = Duration::from_secs(5);
 /// At one step a quota window, this is far more writes than can be in flight.
-const REMEMBERED: usize = 100;
+pub(super) const REMEMBERED: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Step {

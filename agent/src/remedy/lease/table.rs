@@ -121,9 +121,8 @@ impl LeaseTable {
         }))
     }
 
-    /// Whether this log can have had the lease to its end.
-    pub(crate) fn may_have_closed(&self, lease: &Lease) -> bool {
-        lease.is_watched() && self.began <= Some(lease.at) && lease.is_watch_over(self.now)
+    pub(super) fn has_begun_by(&self, time: WallTime) -> bool {
+        self.began <= Some(time)
     }
 
     /// The claim may be live or parked.

@@ -83,7 +83,7 @@ fn a_record_whose_agent_has_an_overlong_name_is_passed_over() {
     let is_taken = |length| {
         let value = format!(r#"{{"format":1,"agent":"{}","deed":"tick"}}"#, "a".repeat(length));
         LeaseLog::default().apply(
-            Record { offset: 0, at: WallTime::default(), key: Vec::new(), value: value.into() },
+            &Record { offset: 0, at: WallTime::default(), key: Vec::new(), value: value.into() },
             0,
         )
     };

@@ -39,6 +39,12 @@ impl<C: Cluster> TargetWriter<'_, C> {
         if matches!(target, Target::Unknown(_)) {
             return Err(Error::UnknownTarget);
         }
+        // Another agent may have taken this order for the original, which only the topic can tell.
+        // So the journal keeps such a lease, even when the watch is over.
+        let watched = self.state.restored_since.get(target).map(|&at| self.store.now().since(at));
+        if target.has_orders() && watched >= Some(lease.watch) {
+            return Ok(());
+        }
         let mut observed = self.read().await?;
         if observed.must_wait {
             return Ok(());
@@ -58,7 +64,7 @@ impl<C: Cluster> TargetWriter<'_, C> {
         self.elect_if_needed(&lease, &observed).await?;
         let store = &mut self.store;
         let since = *self.state.restored_since.entry(target.clone()).or_insert(store.now());
-        if store.now().since(since) >= lease.watch {
+        if store.now().since(since) >= lease.watch && !target.has_orders() {
             store.save_lease(target, None);
         } else if !lease.is_watched() {
             store.record(HistoryEvent::restored(target, &lease));

@@ -6,6 +6,7 @@
 
 use std::{
     borrow::Cow,
+    cmp::Ordering,
     collections::{BTreeMap, BTreeSet},
 };
 
@@ -14,10 +15,10 @@ use crate::{
     remedy::{Lease, LeaseTable, Observed, Target, Value},
 };
 
-/// For each partition: its original order, and one that an agent may have written.
-type Changes = Vec<(PartitionId, Vec<i32>, Vec<i32>)>;
+/// A partition, its original order, and one that an agent may have written.
+type Change = (PartitionId, Vec<i32>, Vec<i32>);
 
-fn changes(target: &Target, lease: &Lease) -> Changes {
+fn changes(target: &Target, lease: &Lease) -> Vec<Change> {
     match (target, &lease.original) {
         (Target::Demotion(batch), _) => batch
             .each()
@@ -30,73 +31,122 @@ fn changes(target: &Target, lease: &Lease) -> Changes {
             });
             written.collect()
         }
-        _ => Changes::new(),
+        _ => Vec::new(),
     }
 }
 
-/// What the leases have changed that began before the target's own, or after it.
-fn changes_of_others(table: &LeaseTable, target: &Target, are_later: bool) -> Changes {
-    let has_orders = target.as_order().is_some() || target.as_demotion().is_some();
-    let Some(own) = table.lease(target).filter(|_| has_orders) else { return Changes::new() };
-    let others = table.leases.iter().filter(|other| {
-        let (theirs, ours) = (other.lease.original_at, own.original_at);
-        let has_batch = target.as_demotion().is_some() || other.target.as_demotion().is_some();
-        has_batch && if are_later { theirs > ours } else { theirs < ours }
-    });
-    others.flat_map(|other| changes(&other.target, &other.lease)).collect()
+pub(super) struct Overlaps<'a> {
+    /// Those on an order or a batch.
+    leases: Vec<(&'a Target, &'a Lease)>,
+    /// The journal has no claims. An agent that goes by it only undoes.
+    claims: Option<&'a LeaseTable>,
 }
 
-/// The earlier lease stays open until the later one has closed.
-pub(super) fn is_overlaid(table: &LeaseTable, target: &Target) -> bool {
-    let own = BTreeSet::from_iter(target.partitions());
-    changes_of_others(table, target, true).iter().any(|(id, ..)| own.contains(id))
-}
-
-/// The partitions that this lease has moved back to an earlier lease's original order. If it undid
-/// that, the two would undo each other without end.
-fn reversals(table: &LeaseTable, target: &Target) -> BTreeSet<PartitionId> {
-    let Some(own) = table.lease(target).filter(|_| !table.is_claimed(target)) else {
-        return BTreeSet::new();
-    };
-    let earlier = BTreeSet::from_iter(changes_of_others(table, target, false));
-    let own = changes(target, own).into_iter().map(|(id, from, to)| (id, to, from));
-    own.filter(|reverse| earlier.contains(reverse)).map(|(id, ..)| id).collect()
-}
-
-/// The target to read and write. A batch leaves its reversals alone.
-pub(super) fn without_reversals<'a>(table: &LeaseTable, target: &'a Target) -> Cow<'a, Target> {
-    let Some(batch) = target.as_demotion() else { return Cow::Borrowed(target) };
-    let reversals = reversals(table, target);
-    if reversals.is_empty() {
-        return Cow::Borrowed(target);
+impl<'a> Overlaps<'a> {
+    pub(super) fn in_table(table: &'a LeaseTable) -> Self {
+        Self::new(table.leases.iter().map(|entry| (&entry.target, &entry.lease)), Some(table))
     }
-    let mut moves = BTreeMap::<_, Vec<_>>::new();
-    for (id, each) in batch.each().filter(|(id, _)| !reversals.contains(id)) {
-        moves.entry(id.topic).or_default().push(each.clone());
-    }
-    let mut batch = batch.clone();
-    batch.moves = moves.into();
-    Cow::Owned(Target::Demotion(batch))
-}
 
-/// The order of one partition waits for a later batch, and counts as undone if it is a reversal.
-pub(super) fn correct(table: &LeaseTable, target: &Target, observed: &mut Observed) {
-    let (Some(order), Some(lease), Value::Order(shown)) =
-        (target.as_order(), table.lease(target), &observed.value)
-    else {
-        return;
-    };
-    if observed.value == lease.original {
-        return;
+    pub(super) fn in_journal(leases: &'a [(Target, Lease)]) -> Self {
+        Self::new(leases.iter().map(|(target, lease)| (target, lease)), None)
     }
-    let (id, later) = (order.id(), changes_of_others(table, target, true));
-    if lease.is_agent_value(&observed.value) {
-        let earlier = changes_of_others(table, target, false);
-        let is_true_original = earlier.iter().any(|(other, from, _)| *other == id && from == shown);
-        if is_true_original && !reversals(table, target).is_empty() {
-            observed.value = lease.original.clone();
+
+    fn new(
+        leases: impl Iterator<Item = (&'a Target, &'a Lease)>,
+        claims: Option<&'a LeaseTable>,
+    ) -> Self {
+        Self { leases: leases.filter(|(target, _)| target.has_orders()).collect(), claims }
+    }
+
+    /// The earlier lease stays open until the later one has closed.
+    pub(super) fn is_overlaid(&self, target: &Target) -> bool {
+        let own = BTreeSet::from_iter(target.partitions());
+        self.changes_of_others(target, Ordering::Greater).any(|(id, ..)| own.contains(&id))
+    }
+
+    /// The earlier leases of which this one has taken a change back.
+    pub(super) fn reversed_by(&self, target: &Target) -> Vec<&'a Target> {
+        let reverse = self.reverse_changes(target);
+        let earlier = self.others(target, Ordering::Less);
+        let reversed = earlier
+            .filter(|(other, lease)| changes(other, lease).iter().any(|it| reverse.contains(it)));
+        reversed.map(|(other, _)| other).collect()
+    }
+
+    /// The target to read and write. A batch leaves its reversals alone.
+    pub(super) fn without_reversals<'t>(&self, target: &'t Target) -> Cow<'t, Target> {
+        let Some(batch) = target.as_demotion() else { return Cow::Borrowed(target) };
+        let reversals = self.reversals(target);
+        if reversals.is_empty() {
+            return Cow::Borrowed(target);
         }
-    } else {
-        observed.must_wait |= later.iter().any(|(other, _, to)| *other == id && to == shown);
+        let mut moves = BTreeMap::<_, Vec<_>>::new();
+        for (id, each) in batch.each().filter(|(id, _)| !reversals.contains(id)) {
+            moves.entry(id.topic).or_default().push(each.clone());
+        }
+        let mut batch = batch.clone();
+        batch.moves = moves.into();
+        Cow::Owned(Target::Demotion(batch))
+    }
+
+    /// The order of one partition waits for a later batch, and counts as undone if it is a reversal.
+    pub(super) fn correct(&self, target: &Target, observed: &mut Observed) {
+        let (Some(order), Some(lease), Value::Order(shown)) =
+            (target.as_order(), self.lease(target), &observed.value)
+        else {
+            return;
+        };
+        if observed.value == lease.original {
+            return;
+        }
+        let id = order.id();
+        if lease.is_agent_value(&observed.value) {
+            let mut earlier = self.changes_of_others(target, Ordering::Less);
+            let is_true_original = earlier.any(|(other, from, _)| other == id && from == *shown);
+            if is_true_original && !self.reversals(target).is_empty() {
+                observed.value = lease.original.clone();
+            }
+        } else {
+            let mut later = self.changes_of_others(target, Ordering::Greater);
+            observed.must_wait |= later.any(|(other, _, to)| other == id && to == *shown);
+        }
+    }
+
+    fn lease(&self, target: &Target) -> Option<&'a Lease> {
+        self.leases.iter().find(|(each, _)| *each == target).map(|(_, lease)| *lease)
+    }
+
+    /// The leases that began before the target's own (`Less`), or after it (`Greater`).
+    fn others(
+        &self,
+        target: &Target,
+        began: Ordering,
+    ) -> impl Iterator<Item = (&'a Target, &'a Lease)> {
+        let own = self.lease(target);
+        self.leases.iter().copied().filter(move |(other, lease)| {
+            let has_batch = target.as_demotion().is_some() || other.as_demotion().is_some();
+            has_batch && own.is_some_and(|own| lease.original_at.cmp(&own.original_at) == began)
+        })
+    }
+
+    fn changes_of_others(&self, target: &Target, began: Ordering) -> impl Iterator<Item = Change> {
+        self.others(target, began).flat_map(|(other, lease)| changes(other, lease))
+    }
+
+    /// What an undo of the target's lease changes.
+    fn reverse_changes(&self, target: &Target) -> BTreeSet<Change> {
+        let own = self.lease(target).into_iter().flat_map(|lease| changes(target, lease));
+        own.map(|(id, from, to)| (id, to, from)).collect()
+    }
+
+    /// The partitions that this lease has moved back to an earlier lease's original order. If it undid
+    /// that, the two would undo each other without end.
+    fn reversals(&self, target: &Target) -> BTreeSet<PartitionId> {
+        if self.claims.is_some_and(|table| table.is_claimed(target)) {
+            return BTreeSet::new();
+        }
+        let reverse = self.reverse_changes(target);
+        let earlier = self.changes_of_others(target, Ordering::Less);
+        earlier.filter(|change| reverse.contains(change)).map(|(id, ..)| id).collect()
     }
 }

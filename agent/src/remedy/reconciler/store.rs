@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use super::overlaps::Overlaps;
 use crate::{
     kafka::Client,
     model::text::printable,
@@ -12,7 +13,7 @@ use crate::{
         ActiveAction, Cluster, DesiredState, Error, HistoryEvent, Journal, Lease, LeaseOp,
         LeaseTable, Pause, Phase, ReconcilerConfig, Result, Target,
         journal::{ClusterInfo, HookState, JournalEntry, JournalState},
-        lease::{Cooldown, LeaseLog, LeaseRecord, Traffic, Withdrawal},
+        lease::{Cooldown, LeaseEntry, LeaseLog, LeaseRecord, Traffic, Withdrawal},
     },
     series::{Timestamp, WallTime},
 };
@@ -73,6 +74,14 @@ impl<C: Cluster> StateStore<C> {
 
     pub(super) fn table(&self) -> &LeaseTable {
         &self.log.table
+    }
+
+    pub(super) fn overlaps(&self) -> Overlaps<'_> {
+        if self.is_synced {
+            Overlaps::in_table(self.table())
+        } else {
+            Overlaps::in_journal(&self.state().leases)
+        }
     }
 
     pub(super) fn now(&self) -> Timestamp {
@@ -281,12 +290,17 @@ impl<C: Cluster> StateStore<C> {
         let (agent, table, state) = (self.agent(), self.table(), self.state());
         let closed = state.leases.iter().filter(|(target, _)| table.lease(target).is_none());
         let mut changes = Vec::from_iter(closed.map(|(target, _)| (target.clone(), None)));
-        for entry in &table.leases {
-            let copy = state.lease(&entry.target);
+        let has_a_part = |entry: &&LeaseEntry| {
             let is_claimed = table.claims_on(&entry.target).any(|(each, _)| each.agent == agent);
-            let has_a_part = copy.is_some() || is_claimed || entry.undo_agent == agent;
-            if has_a_part && copy != Some(&entry.lease) {
-                changes.push((entry.target.clone(), Some(entry.lease.clone())));
+            state.lease(&entry.target).is_some() || is_claimed || entry.undo_agent == agent
+        };
+        let own = Vec::from_iter(table.leases.iter().filter(has_a_part).map(|it| &it.target));
+        // An undo from the journal must know what its lease reverses.
+        let overlaps = Overlaps::in_table(table);
+        let reversed = own.iter().flat_map(|target| overlaps.reversed_by(target));
+        for target in BTreeSet::from_iter(reversed.chain(own.iter().copied())) {
+            if state.lease(target) != table.lease(target) {
+                changes.push((target.clone(), table.lease(target).cloned()));
             }
         }
         changes.retain(|(target, _)| !self.is_journal_ahead(target));
@@ -299,6 +313,13 @@ impl<C: Cluster> StateStore<C> {
         }
     }
 
+    /// Journals the topic's lease, even if the journal's copy seems to know more.
+    pub(super) fn overwrite_copy(&mut self, target: &Target) {
+        if let Some(lease) = self.table().lease(target) {
+            self.save_lease(target, Some(lease.clone()));
+        }
+    }
+
     /// The next sync gives the topic the journal's copy of this lease.
     pub(super) fn mark_unconfirmed(&mut self, target: &Target) {
         self.unconfirmed.insert(target.clone());
@@ -308,9 +329,11 @@ impl<C: Cluster> StateStore<C> {
     /// if this agent saw it end.
     pub(super) fn is_journal_ahead(&self, target: &Target) -> bool {
         let Some(copy) = self.state().lease(target) else { return false };
+        let is_open = || !self.log.has_closed(target, copy);
         let is_ahead = match self.table().lease(target) {
+            Some(lease) if copy.has_values_lost_by(lease) && is_open() => true,
             Some(lease) => copy.at > lease.at || copy.corrects(lease),
-            None => !self.table().may_have_closed(copy),
+            None => is_open(),
         };
         is_ahead || self.unconfirmed.contains(target)
     }
@@ -336,16 +359,25 @@ impl<C: Cluster> StateStore<C> {
 
     /// Gives the topic what it has lost or never got, and moves its time on.
     async fn recover_topic(&mut self) -> Result<()> {
+        // Without the leases that it reverses, a lease would go back to an agent's order.
+        let leases = &self.journal.state().leases;
+        let overlaps = Overlaps::in_journal(leases);
+        let ahead = leases.iter().filter(|(target, _)| self.is_journal_ahead(target));
+        let reversed = Vec::from_iter(ahead.flat_map(|it| overlaps.reversed_by(&it.0)).cloned());
+        self.unconfirmed.extend(reversed);
+
+        let mut still_unconfirmed = BTreeSet::new();
         for (target, lease) in self.state().leases.clone() {
             if self.is_journal_ahead(&target) {
                 let lease = self.with_watch_for_late_write(&target, lease);
-                self.append(LeaseOp::Recover { target: target.clone(), lease }).await?;
-                if let Some(merged) = self.table().lease(&target) {
-                    self.save_lease(&target, Some(merged.clone()));
+                if self.append(LeaseOp::Recover { target: target.clone(), lease }).await? {
+                    self.overwrite_copy(&target);
+                } else {
+                    still_unconfirmed.insert(target);
                 }
             }
         }
-        self.unconfirmed.clear();
+        self.unconfirmed = still_unconfirmed;
         if let Some(pause) = self.lost_pause() {
             self.append(LeaseOp::Pause { by: pause.by.clone() }).await?;
         }

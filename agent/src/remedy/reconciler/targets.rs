@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    demotions, overlaps, retention,
+    demotions, retention,
     store::StateStore,
     writer::{TargetWriter, WriterState},
 };
@@ -100,7 +100,7 @@ impl<C: Cluster> TargetWriter<'_, C> {
                         break;
                     }
                 }
-                Step::Close if overlaps::is_overlaid(self.store.table(), target) => break,
+                Step::Close if self.store.overlaps().is_overlaid(target) => break,
                 Step::Close => {
                     self.log(None, None).await?;
                 }

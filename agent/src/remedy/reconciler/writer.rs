@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{overlaps, retention::RetentionWatch, store::StateStore};
+use super::{retention::RetentionWatch, store::StateStore};
 use crate::{
     kafka::{self, PartitionId},
     remedy::{
@@ -70,9 +70,9 @@ impl<C: Cluster> TargetWriter<'_, C> {
     /// Only the controller lists the moves, and it may be slow or away, so a pass asks it once.
     pub(super) async fn read(&mut self) -> Result<Observed> {
         let cluster = &self.store.cluster;
-        let setting = overlaps::without_reversals(self.store.table(), self.target);
+        let setting = self.store.overlaps().without_reversals(self.target);
         let mut observed = target::read_all(cluster, &[&setting]).await?.remove(0);
-        overlaps::correct(self.store.table(), self.target, &mut observed);
+        self.store.overlaps().correct(self.target, &mut observed);
         if let Some(order) = self.target.as_order() {
             let (moving, _) = match &self.state.moving {
                 Some(listed) => listed,
@@ -116,7 +116,9 @@ impl<C: Cluster> TargetWriter<'_, C> {
             self.store.mark_unconfirmed(self.target);
         } else if !is_undo && written.as_ref().is_err_and(Error::is_final) {
             // It never landed, so a person who now sets that value is not taken for an agent.
-            self.log(Some(before.unwrap_or(next.abandoned())), None).await?;
+            if self.log(Some(before.unwrap_or(next.abandoned())), None).await? {
+                self.store.overwrite_copy(self.target);
+            }
         }
         written.map(|()| true)
     }
@@ -146,7 +148,7 @@ impl<C: Cluster> TargetWriter<'_, C> {
         if is_order && let Some((_, listed_at)) = state.moving {
             store.cluster.sleep((listed_at + METADATA_LAG).since(store.now())).await;
         }
-        let setting = overlaps::without_reversals(store.table(), target).into_owned();
+        let setting = store.overlaps().without_reversals(target).into_owned();
         let again = read_fresh(&store.cluster, &setting).await?;
         if again.must_wait || again.value != observed.value || store.now() > deadline {
             return Ok(());

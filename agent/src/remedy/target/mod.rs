@@ -125,6 +125,10 @@ impl Target {
         self.is_shared() || self.as_retention().is_some()
     }
 
+    pub(super) fn has_orders(&self) -> bool {
+        self.as_order().is_some() || self.as_demotion().is_some()
+    }
+
     pub(super) fn as_demotion(&self) -> Option<&demotion::Demotion> {
         if let Self::Demotion(demotion) = self { Some(demotion) } else { None }
     }

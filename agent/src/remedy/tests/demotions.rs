@@ -198,8 +198,8 @@ fn a_stored_target_with_a_field_of_a_newer_release_is_left_alone() {
 }
 
 /// Broker 2's agent never saw the first lease, and takes the order that it wrote for the original.
-#[test]
-fn two_leases_on_one_partition_end_at_the_true_original_after_the_topic_is_lost() {
+/// When `meanwhile` begins, broker 1's agent is down.
+fn assert_overlaps_end_at_the_true_original(meanwhile: impl Fn(&mut Fleet)) {
     let shed = || wish("shed-leaders", &[], 9);
     for (first, second) in
         [(demote(100), shed()), (shed(), demote(100)), (demote(100), demote(100))]
@@ -216,7 +216,7 @@ fn two_leases_on_one_partition_end_at_the_true_original_after_the_topic_is_lost(
             fleet.wish(1, [second.clone()]);
             assert!(fleet.written(&order(0)).len() >= 2, "the two do not overlap");
 
-            fleet.start(0);
+            meanwhile(&mut fleet);
             fleet.wish(0, []);
             fleet.wish(1, []);
             fleet.run(60);
@@ -224,5 +224,37 @@ fn two_leases_on_one_partition_end_at_the_true_original_after_the_topic_is_lost(
             fleet.run(120);
             assert_eq!((fleet.values(), fleet.world().writes.len()), (before, writes));
         }
+    }
+}
+
+fn run_without_the_topic(fleet: &mut Fleet, host: usize) {
+    fleet.world().hosts[host].cut_from_topic = true;
+    fleet.start(host);
+    fleet.wish(host, []);
+    fleet.run(120);
+    fleet.world().hosts[host].cut_from_topic = false;
+}
+
+#[test]
+fn two_leases_on_one_partition_end_at_the_true_original_after_the_topic_is_lost() {
+    assert_overlaps_end_at_the_true_original(|fleet| fleet.start(0));
+}
+
+#[test]
+fn the_journal_keeps_a_lease_whose_order_another_has_taken_for_the_original() {
+    assert_overlaps_end_at_the_true_original(|fleet| run_without_the_topic(fleet, 0));
+}
+
+#[test]
+fn an_agent_that_returns_late_does_not_bring_back_the_order_of_an_earlier_lease() {
+    for has_topic in [true, false] {
+        assert_overlaps_end_at_the_true_original(|fleet| {
+            fleet.start(0);
+            fleet.run(20);
+            fleet.kill(1);
+            fleet.wish(0, []);
+            fleet.run(180);
+            if has_topic { fleet.start(1) } else { run_without_the_topic(fleet, 1) }
+        });
     }
 }

@@ -3,11 +3,11 @@
 use super::{
     fleet::Fleet,
     throttle, wish,
-    world::{client, pool},
+    world::{Late, client, pool},
 };
-use crate::model::AgentRule;
 use crate::{
-    model::{Stage, Wish},
+    kafka::Record,
+    model::{AgentRule, Stage, Wish},
     remedy::{ActionsChange, ActionsCommand, target::Value},
 };
 
@@ -24,6 +24,10 @@ fn throttled(agents: usize) -> Fleet {
 
 fn limit(fleet: &Fleet) -> u64 {
     fleet.number(&client("batch")).unwrap()
+}
+
+fn tick() -> Late {
+    Late::Record(br#"{"format":1,"agent":"other","deed":"tick"}"#.into())
 }
 
 fn grow() -> Wish {
@@ -219,6 +223,56 @@ fn a_topic_that_lost_its_last_records_while_the_agent_was_down_is_recovered() {
     fleet.start(0);
     fleet.wish(0, []);
     assert!(limit(&fleet) == OPERATORS && fleet.ask(0, ActionsCommand::List).paused.is_some());
+}
+
+#[test]
+fn an_agent_notices_that_the_topic_has_lost_records_and_grown_again() {
+    let mut fleet = throttled(1);
+    fleet.world().truncate(usize::MAX);
+    fleet.world().hosts[0].lost_the_leader = false;
+    for _ in 0..30 {
+        fleet.world().land(tick()).unwrap();
+    }
+    fleet.run(15);
+    fleet.kill(0);
+    fleet.start(1);
+    fleet.run(90);
+    assert_eq!(limit(&fleet), OPERATORS);
+}
+
+#[test]
+fn a_later_record_that_lacks_an_agents_value_does_not_make_it_a_persons() {
+    let mut fleet = throttled(1);
+    fleet.kill(0);
+    let records = fleet.world().topic.clone().unwrap().records;
+    let is_update =
+        |it: &&Record| String::from_utf8_lossy(&it.value).contains(r#""ours":[450000]"#);
+    let first_step = records.iter().find(is_update).unwrap();
+    fleet.world().truncate(records.len() - first_step.offset as usize);
+    fleet.world().land(Late::Record(first_step.value.clone())).unwrap();
+    fleet.start(0);
+    fleet.wish(0, []);
+    assert_eq!(limit(&fleet), OPERATORS);
+}
+
+#[test]
+fn a_lease_whose_watch_is_over_is_not_closed_until_an_agent_has_looked() {
+    let mut fleet = throttled(1);
+    fleet.agent(0).wishes.clear();
+    while limit(&fleet) != OPERATORS {
+        fleet.run(1);
+    }
+    fleet.run(5);
+    fleet.kill(0);
+    // A late write lands, and the topic keeps only the first record.
+    fleet.world().edit(client("batch"), Value::Number(300_000));
+    let count = fleet.world().topic.as_ref().unwrap().records.len();
+    fleet.world().truncate(count - 1);
+    fleet.run(60);
+    fleet.world().land(tick()).unwrap();
+    fleet.start(0);
+    fleet.run(30);
+    assert_eq!(limit(&fleet), OPERATORS);
 }
 
 #[test]

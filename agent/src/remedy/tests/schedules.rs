@@ -36,17 +36,15 @@ fn the_six_promises_hold_in_every_schedule() {
         }
         match played {
             Ok(tally) => (writes, raced) = (writes + tally.0, raced + usize::from(tally.1)),
-            Err(violation) => failed.push(format!("seed {seed}: {violation}")),
+            Err(violation) => {
+                println!("seed {seed}: {violation}");
+                failed.push(seed);
+            }
         }
     }
     println!("{count} schedules, {writes} writes; in {raced}, a write raced a person's edit");
     println!("rights to stop: {stops:?}");
-    assert!(
-        failed.is_empty(),
-        "{} failed:\n{}",
-        failed.len(),
-        failed[..failed.len().min(20)].join("\n")
-    );
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     assert!(writes > count, "the agents hardly acted");
     assert!(count < 100 || stops.has_every_case(), "the right to stop was hardly tried");
 }

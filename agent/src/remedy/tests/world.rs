@@ -179,12 +179,12 @@ impl World {
         self.now = to;
     }
 
-    /// As when the topic's leader loses what it had not flushed. Each agent's next call fails.
+    /// As when the topic's leader loses what it had not flushed. An agent's next call may fail.
     pub(super) fn truncate(&mut self, count: usize) {
         let Some(topic) = &mut self.topic else { return };
         topic.records.truncate(topic.records.len().saturating_sub(count));
         topic.end = topic.start + topic.records.len() as i64;
-        self.hosts.iter_mut().for_each(|host| host.lost_the_leader = true);
+        self.hosts.iter_mut().for_each(|host| host.lost_the_leader = self.rng.bool());
     }
 
     pub(super) fn chance(&mut self, in_a_thousand: u32) -> bool {

@@ -4,6 +4,7 @@ use super::{
     Error, StopTopic,
     table::{StopOp, StopRecord, StopTable},
 };
+use crate::kafka::Cursor;
 
 /// It limits one read, so that a flooded topic delays nothing for long.
 const MAX_FETCHES: usize = 16;
@@ -11,8 +12,7 @@ const MAX_FETCHES: usize = 16;
 #[derive(Debug, Default)]
 pub(crate) struct StopLog {
     pub table: StopTable,
-    /// The topic's id and the offset to read next, unless the table must be made again.
-    position: Option<(u128, i64)>,
+    cursor: Cursor,
 }
 
 impl StopLog {
@@ -34,7 +34,7 @@ impl StopLog {
         op: StopOp,
     ) -> Result<bool, Error> {
         let record = StopRecord::encode(node, op);
-        let offset = topic.append(&record).await.inspect_err(|_| self.position = None)?;
+        let offset = topic.append(&record).await?;
         self.catch_up(topic, Some((offset, &record))).await
     }
 
@@ -45,28 +45,16 @@ impl StopLog {
     ) -> Result<bool, Error> {
         let mut is_taken = false;
         for _ in 0..MAX_FETCHES {
-            // A log that was cut short may have grown again. A failure comes before that, and a
-            // fetch that is given up counts as one.
-            let position = self.position.take();
-            let fetched = topic.fetch(position.map(|(_, next)| next)).await?;
-            let mut next = match position {
-                Some((id, next)) if id == fetched.topic_id && next <= fetched.end => next,
-                Some(_) => continue,
-                None => {
-                    self.table = StopTable::default();
-                    is_taken = false;
-                    fetched.start
-                }
-            };
-            for record in &fetched.records {
+            let new = self.cursor.read(|from| topic.fetch(from)).await?;
+            if new.is_from_start {
+                self.table = StopTable::default();
+                is_taken = false;
+            }
+            for record in &new.records {
                 let is_accepted = self.table.apply(record.at, &record.value);
                 is_taken |= is_accepted && awaited == Some((record.offset, &record.value));
-                next = record.offset.saturating_add(1);
             }
-            // Retention may have removed records that this agent never read.
-            let next = next.max(fetched.start);
-            self.position = Some((fetched.topic_id, next));
-            if next >= fetched.end {
+            if new.is_at_end {
                 return Ok(is_taken);
             }
         }

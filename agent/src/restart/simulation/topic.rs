@@ -91,7 +91,7 @@ impl Topic {
     pub(super) fn lose(&mut self, now: u64, rng: &mut fastrand::Rng) {
         let log = self.log.take().filter(|_| rng.bool());
         let late = std::mem::take(&mut self.late);
-        *self = Self { late, lost_at: Some(now), lost_the_leader: u32::MAX, ..Self::default() };
+        *self = Self { late, lost_at: Some(now), lost_the_leader: rng.u32(..), ..Self::default() };
         let Some((id, mut records)) = log else { return };
         records.truncate(records.len().saturating_sub(rng.usize(..6)));
         self.log = Some((id, Vec::new()));

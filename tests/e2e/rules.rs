@@ -95,6 +95,10 @@ fn a_rule_on_a_new_bean_fires_on_a_real_broker_and_survives_a_bad_edit() {
             it.contains("did you mean kafka_server_fetchsessioncache_numincrementalfetchsessions")
         })
     });
+    fs::write(&path, format!("{HEAD}{}", RULE.replace("incrementalfetch", ""))).unwrap();
+    agent.wait_for_status("the name that is far from any", |status| {
+        status.warnings.iter().any(|it| it.contains("_numsessions, but no bean gives it; check"))
+    });
     fs::remove_file(&path).unwrap();
     agent.wait_for_status("no rules", |it| it.findings.iter().all(|it| &*it.policy != "rules"));
 }

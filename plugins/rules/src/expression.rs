@@ -182,6 +182,18 @@ impl Expression {
         }
     }
 
+    /// Whether any part of it gives this label a value of its own.
+    pub(crate) fn sets_label(&self, key: &str) -> bool {
+        let is_set_here = match self {
+            Self::Recorded(_, labels, _) | Self::Absent(_, labels) => {
+                labels.iter().any(|(own, _)| own == key)
+            }
+            Self::Relabel(_, relabel) => relabel.target == key,
+            _ => false,
+        };
+        is_set_here || self.children().into_iter().any(|child| child.sets_label(key))
+    }
+
     pub(crate) fn selectors(&self) -> Vec<&Selector> {
         match self {
             Self::Select(selector, _) => vec![selector],
@@ -191,6 +203,14 @@ impl Expression {
 }
 
 impl Selector {
+    pub(crate) fn starts_with_any(&self, prefixes: &[&str]) -> bool {
+        prefixes.iter().any(|prefix| self.series.starts_with(prefix))
+    }
+
+    pub(crate) fn is_of_groups(&self) -> bool {
+        self.series.contains("consumergroup_") || self.series.contains(".consumer_group.")
+    }
+
     pub(crate) fn history(&self) -> Duration {
         /// No interval that suits rules is longer than this.
         const ONE_ROUND: Duration = Duration::from_secs(120);

@@ -6,7 +6,18 @@ use crate::{
 };
 
 /// One node has all series that agree in one of these labels.
-const LOCAL_KEYS: [&str; 3] = ["consumergroup", "group", "partition"];
+const LOCAL_KEYS: [&str; 2] = ["consumergroup", "group"];
+/// Each replica's broker has these. Any other series of a partition is on one node.
+const OF_EACH_REPLICA: [&str; 6] = [
+    "kafka.fetcher.",
+    "kafka.log.",
+    "kafka.partition.local.",
+    "kafka_cluster_partition_",
+    "kafka_log_",
+    "kafka_server_fetcher",
+];
+/// No healthy node lacks these.
+const ON_EVERY_NODE: [&str; 4] = ["java_lang_", "jvm.", "jvm_", "kafka.broker.up"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Meaning {
@@ -20,19 +31,29 @@ pub(super) enum Meaning {
 
 pub(super) fn meaning(expression: &Expression) -> Meaning {
     let own = match expression {
-        Expression::Absent(inner, _) if !names_a_node(inner) => Meaning::Misleading,
+        Expression::Absent(inner, _) if may_be_elsewhere(inner) => Meaning::Misleading,
         Expression::Aggregate(_, grouping, inner) if spans_brokers(grouping, inner) => {
             Meaning::Narrower
         }
         Expression::Binary(binary) => match binary.operator {
             Operator::Filter(comparison) | Operator::Test(comparison) => {
-                return of_comparison(binary, comparison);
+                return of_comparison(binary, comparison).max(of_matching(binary));
             }
-            _ => Meaning::Same,
+            _ => of_matching(binary),
         },
         _ => Meaning::Same,
     };
     expression.children().into_iter().map(meaning).fold(own, Meaning::max)
+}
+
+/// In Prometheus, a series may be matched with one of another node.
+fn of_matching(Binary { operator, left, right, grouping, .. }: &Binary) -> Meaning {
+    let spans = |side: &Expression| !side.selectors().is_empty() && spans_brokers(grouping, side);
+    match operator {
+        Operator::Unless if spans(right) && may_be_elsewhere(right) => Meaning::Misleading,
+        _ if spans(left) && spans(right) => Meaning::Narrower,
+        _ => Meaning::Same,
+    }
 }
 
 fn of_comparison(Binary { left, right, .. }: &Binary, comparison: Comparison) -> Meaning {
@@ -88,9 +109,18 @@ fn is_share(expression: &Expression) -> bool {
     }
 }
 
+fn may_be_elsewhere(expression: &Expression) -> bool {
+    let selectors = expression.selectors();
+    !names_a_node(expression) && !selectors.iter().all(|it| it.starts_with_any(&ON_EVERY_NODE))
+}
+
 fn spans_brokers(grouping: &Grouping, inner: &Expression) -> bool {
+    let is_of_replicas = inner.selectors().iter().any(|it| it.starts_with_any(&OF_EACH_REPLICA));
     let keeps_the_node = match grouping {
-        Grouping::Only(_) => NODE_KEYS.iter().chain(&LOCAL_KEYS).any(|key| grouping.keeps(key)),
+        Grouping::Only(_) => {
+            NODE_KEYS.iter().chain(&LOCAL_KEYS).any(|key| grouping.keeps(key))
+                || grouping.keeps("partition") && !is_of_replicas
+        }
         Grouping::AllBut(_) => grouping.keeps("instance"),
     };
     !keeps_the_node && !names_a_node(inner) && !is_of_named_groups(grouping, inner)
@@ -99,7 +129,7 @@ fn spans_brokers(grouping: &Grouping, inner: &Expression) -> bool {
 /// A group's series are all on its coordinator, whatever else is dropped.
 fn is_of_named_groups(grouping: &Grouping, inner: &Expression) -> bool {
     let selectors = inner.selectors();
-    let is_of_groups = selectors.iter().all(|it| it.series.contains("consumer"));
+    let is_of_groups = selectors.iter().all(|it| it.is_of_groups());
     let names_one =
         selectors.iter().all(|it| it.matching.iter().any(|(key, _)| key.ends_with("group")));
     is_of_groups && (names_one || grouping.keeps("consumergroup") || grouping.keeps("group"))

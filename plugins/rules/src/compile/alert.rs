@@ -73,15 +73,12 @@ pub(super) fn compile(
         ));
     }
     let time = |text: &Option<String>| text.as_deref().map_or(Ok(Duration::ZERO), scan::time);
-    let is_of_groups =
-        |series: &str| series.contains("consumergroup_") || series.contains(".consumer_group.");
     let alert = Alert {
         history,
         hold: time(&body.hold)?,
         keep_firing: time(&body.keep_firing)?,
         severity,
-        is_about_groups: !selectors.is_empty()
-            && selectors.iter().all(|it| is_of_groups(&it.series)),
+        is_about_groups: !selectors.is_empty() && selectors.iter().all(|it| it.is_of_groups()),
         runbook: annotation(&["runbook_url", "runbook"])
             .filter(|link| !link.contains("{{"))
             .unwrap_or_default(),

@@ -9,6 +9,8 @@ use super::refusal::Refusal;
 
 const KEYS: [&str; 7] =
     ["alert", "record", "expr", "for", "keep_firing_for", "labels", "annotations"];
+const GROUP_KEYS: [&str; 5] = ["name", "interval", "limit", "labels", "query_offset"];
+const MAX_MERGE_DEPTH: usize = 8;
 
 pub(super) type Texts = BTreeMap<String, String>;
 
@@ -32,7 +34,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<WrittenRule>, String> {
     for document in Deserializer::from_str(text) {
         let invalid = |error| format!("it is not valid YAML: {error}");
         let mut document = Value::deserialize(document).map_err(invalid)?;
-        document.apply_merge().map_err(invalid)?;
+        // Each pass resolves one link of a chain of merges.
+        for _ in text.matches("<<").take(MAX_MERGE_DEPTH) {
+            document.apply_merge().map_err(invalid)?;
+        }
         if document.is_null() {
             continue;
         }
@@ -40,13 +45,21 @@ pub(super) fn parse(text: &str) -> Result<Vec<WrittenRule>, String> {
         let groups =
             groups.ok_or("it has no `groups`; begin it with `groups:`, as Prometheus wants")?;
         for group in list(groups, "groups")? {
-            let own = group.get("rules").ok_or("a group has no `rules`; check the indentation")?;
-            for rule in list(own, "rules")? {
+            if group.get("rules").is_none() && !is_empty_group(group) {
+                return Err("a group has no `rules`; check the indentation".into());
+            }
+            for rule in list(&group["rules"], "rules")? {
                 rules.push(written_rule(rule, &group["labels"], rules.len() + 1));
             }
         }
     }
     Ok(rules)
+}
+
+/// Its rules may all be commented out.
+fn is_empty_group(group: &Value) -> bool {
+    let is_group_key = |key: &Value| key.as_str().is_some_and(|key| GROUP_KEYS.contains(&key));
+    group.as_mapping().is_some_and(|mapping| mapping.keys().all(is_group_key))
 }
 
 fn list<'v>(value: &'v Value, key: &str) -> Result<&'v [Value], String> {

@@ -19,8 +19,8 @@ use crate::expression::{
 
 pub(super) type Lowered = Result<Expression, Refusal>;
 
-/// Other exporters spell these in their own ways, and a rule often lists each spelling.
-const SPELT_IN_MANY_WAYS: [&str; 3] = ["kafka_", "jvm_", "java_lang_"];
+/// Other exporters end a name in their own ways, and a rule often lists each spelling.
+const ENDINGS: [&str; 4] = ["_total", "_count", "_value", "persec"];
 
 /// What is the same for every rule.
 pub(super) struct Surroundings<'a> {
@@ -36,14 +36,16 @@ pub(super) struct Lowering<'a> {
     /// These two belong to the text that is being lowered.
     pub source: String,
     pub patterns: Vec<String>,
+    /// The label keys of each series so far, if they are known.
+    pub keys: Vec<Option<Vec<String>>>,
     depth: usize,
     nodes: usize,
 }
 
 impl<'a> Lowering<'a> {
     pub(super) fn new(surroundings: &'a Surroundings<'a>) -> Self {
-        let (source, patterns) = Default::default();
-        Self { surroundings, warnings: Vec::new(), source, patterns, depth: 0, nodes: 0 }
+        let (warnings, source, patterns, keys) = Default::default();
+        Self { surroundings, warnings, source, patterns, keys, depth: 0, nodes: 0 }
     }
 
     pub(super) fn alert(&mut self, text: &str) -> Lowered {
@@ -157,12 +159,15 @@ impl<'a> Lowering<'a> {
         };
         let grouping =
             modifier.matching.as_ref().map_or(Ok(Grouping::AllBut(Vec::new())), grouping)?;
+        // A mere default, as in `or vector(0)`, would pass for a measured value.
+        let may_stand_alone =
+            |known: &Expression| operator == Operator::Or && !known.selectors().is_empty();
         let (left, right) = match (self.lower(lhs), self.lower(rhs)) {
-            (Err(Refusal::UnknownSeries(name, _)), Ok(known)) if operator == Operator::Or => {
-                (self.left_out(&name), known)
+            (Err(Refusal::UnknownSeries(name, _)), Ok(known)) if may_stand_alone(&known) => {
+                (self.left_out(&name, rhs), known)
             }
-            (Ok(known), Err(Refusal::UnknownSeries(name, _))) if operator == Operator::Or => {
-                (known, self.left_out(&name))
+            (Ok(known), Err(Refusal::UnknownSeries(name, _))) if may_stand_alone(&known) => {
+                (known, self.left_out(&name, lhs))
             }
             (left, right) => (left?, right?),
         };
@@ -177,12 +182,20 @@ impl<'a> Lowering<'a> {
     }
 
     /// Takes the place of one side of `or`.
-    fn left_out(&mut self, unknown: &str) -> Expression {
-        if !SPELT_IN_MANY_WAYS.iter().any(|prefix| unknown.starts_with(prefix)) {
+    fn left_out(&mut self, unknown: &str, other_side: &Expr) -> Expression {
+        if !words(&other_side.to_string()).any(|word| stem(word) == stem(unknown)) {
             self.warnings.push(format!("reads {unknown}, which the agent does not have. So that side of its `or` is always empty."));
         }
         Expression::Nothing
     }
+}
+
+pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+}
+
+fn stem(name: &str) -> &str {
+    ENDINGS.iter().fold(name, |name, ending| name.strip_suffix(ending).unwrap_or(name))
 }
 
 fn negated(expression: Expression) -> Expression {

@@ -5,24 +5,19 @@ mod alert;
 mod file;
 mod functions;
 mod lowering;
+mod names;
 pub(crate) mod refusal;
 mod scan;
 mod selectors;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use brokerguard_sdk::{File, Loading};
 use file::WrittenRule;
 use lowering::Surroundings;
 use refusal::{MAX_PROGRAM_BYTES, MAX_RULES, Refusal};
 
-use crate::{
-    REFUSED,
-    program::{Entry, Program},
-};
+use crate::program::{Entry, Program};
 
 const MAX_INPUTS: usize = 1_000;
 
@@ -51,6 +46,7 @@ pub(crate) fn program(loading: &dyn Loading, labels: &BTreeMap<String, String>) 
             }
         }
     }
+    builder.warnings.extend(names::assign(&mut builder.program.entries, &previous.entries));
     let mut program = builder.program;
     let refusals = program.entries.iter().filter_map(Entry::refusal_text);
     for text in program.refused_files.values().cloned().chain(refusals).chain(builder.warnings) {
@@ -63,7 +59,6 @@ pub(crate) fn program(loading: &dyn Loading, labels: &BTreeMap<String, String>) 
 #[derive(Default)]
 struct Builder {
     program: Program,
-    names: BTreeSet<String>,
     bytes: usize,
     warnings: Vec<String>,
 }
@@ -85,7 +80,7 @@ impl Builder {
                 self.program.refused_files.insert(path.into(), text);
                 return;
             }
-            let name = rule_name(&rule.name);
+            let name = names::of_alert(&rule.name);
             let repeat = *counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(0);
             let written_as = (name.clone(), repeat);
             let compiled = rule.body.as_ref().map_err(Refusal::clone);
@@ -108,15 +103,7 @@ impl Builder {
         }
     }
 
-    /// Prometheus allows one name for several rules, so a repeated name gets a number.
     fn add(&mut self, mut entry: Entry) {
-        let written = &entry.written_as.0;
-        let mut names =
-            [written.clone()].into_iter().chain((2..).map(|number| format!("{written}-{number}")));
-        let free = names.find(|name| name != REFUSED && !self.names.contains(name));
-        entry.name = free.unwrap_or_default();
-        self.names.insert(entry.name.clone());
-
         let size = postcard::to_allocvec(&entry).map_or(0, |bytes| bytes.len());
         let selectors = entry.alert.iter().flat_map(|alert| alert.expression.selectors());
         let inputs = &mut self.program.inputs;
@@ -135,14 +122,6 @@ impl Builder {
             self.program.entries.push(entry);
         }
     }
-}
-
-/// The agent takes letters, digits, `-` and `_`. This leaves room for a number.
-fn rule_name(alert: &str) -> String {
-    let allowed = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
-    let prefix =
-        if alert.starts_with(|first: char| first.is_ascii_alphabetic()) { "" } else { "alert-" };
-    prefix.chars().chain(alert.chars().map(allowed)).take(60).collect()
 }
 
 /// A reason may quote much of a file.

@@ -40,6 +40,10 @@ pub(crate) enum Refusal {
     )]
     UnknownLabel { series: String, key: String },
     #[error(
+        "its matcher for {key} can never match, since that label is {value} here; to give it another value, set policy.rules.settings.labels.{key}"
+    )]
+    OtherValue { key: String, value: &'static str },
+    #[error(
         "its label {0} has the value in it, so each round would begin a new alert; use an annotation"
     )]
     ValueInLabel(String),

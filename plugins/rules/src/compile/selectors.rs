@@ -1,6 +1,6 @@
 //! Finds the series that a selector names, and checks that its matchers can match here.
 
-use std::time::Duration;
+use std::{slice, time::Duration};
 
 use brokerguard_sdk::Series;
 use promql_parser::{
@@ -10,7 +10,7 @@ use promql_parser::{
 
 use super::{
     file::WrittenRule,
-    lowering::{Lowered, Lowering},
+    lowering::{Lowered, Lowering, words},
     refusal::Refusal,
 };
 use crate::{
@@ -22,6 +22,9 @@ use crate::{
 };
 
 const NAME: &str = "__name__";
+/// The ids are not known when a rule is loaded, so its matchers are tried on these.
+const NODE_IDS: [&str; 11] = ["0", "1", "2", "3", "4", "5", "6", "9", "11", "101", "1001"];
+const CLUSTER_ID: &str = "anyClusterIdOf22Chars0";
 
 impl Lowering<'_> {
     pub(super) fn instant(&mut self, selector: &VectorSelector) -> Lowered {
@@ -46,24 +49,20 @@ impl Lowering<'_> {
             if window.is_some() {
                 return Err(Refusal::Unsupported(format!("the past of the recording rule {name}")));
             }
-            return Ok(Expression::Recorded(
-                self.recorded(&recordings)?.into(),
-                Vec::new(),
-                matchers,
-            ));
+            let known = self.keys.len();
+            let recorded = self.recorded(&recordings)?;
+            for matcher in matchers.iter().filter(|it| !recorded.sets_label(&it.key)) {
+                self.check_matcher(&name, matcher, &self.keys[known..])?;
+            }
+            return Ok(Expression::Recorded(recorded.into(), Vec::new(), matchers));
         }
 
         let series = self.series(&name)?;
-        let own_key =
-            |key: &str| series.labels.iter().flatten().find(|own| own.replace('.', "_") == key);
         for matcher in &matchers {
-            if series.labels.is_some()
-                && own_key(&matcher.key).is_none()
-                && !self.may_match_target(matcher)
-            {
-                return Err(Refusal::UnknownLabel { series: name, key: matcher.key.clone() });
-            }
+            self.check_matcher(&name, matcher, slice::from_ref(&series.labels))?;
         }
+        self.keys.push(series.labels.clone());
+        let own_key = |key: &str| series.labels.iter().flatten().find(|own| is_key(own, key));
         // The host applies one exact value for each key, so that the others are never copied.
         let mut matching = Vec::<(String, String)>::new();
         matchers.retain(|Matcher { key, text, is_pattern, is_negated }| {
@@ -142,14 +141,13 @@ impl Lowering<'_> {
             .prometheus_series(asked)
             .map_err(|text| Refusal::UnknownSeries(name.into(), text))?;
         if let [own, _] = &found[..] {
-            let mut words = self.source.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
             let is_own = |word: &str| {
-                let is_label = own.labels.iter().flatten().any(|key| key.replace('.', "_") == word);
+                let is_label = own.labels.iter().flatten().any(|key| is_key(key, word));
                 let other =
                     word.contains('_').then(|| loading.prometheus_series(word).ok()).flatten();
                 is_label || other.is_some_and(|it| it.len() == 1 && it[0].name.contains('.'))
             };
-            if words.any(is_own) {
+            if words(&self.source).any(is_own) {
                 found.pop();
             }
         }
@@ -159,21 +157,43 @@ impl Lowering<'_> {
     }
 
     /// A matcher that needs a label which nothing sets would keep the rule from ever firing.
-    fn may_match_target(&self, Matcher { key, text, is_pattern, is_negated }: &Matcher) -> bool {
-        let value = match &**key {
-            _ if self.surroundings.labels.contains_key(key) => return true,
-            "kafka_node_id" | "kafka_cluster_id" => return true,
-            "job" => DEFAULT_JOB,
-            "instance" | "kafka_cluster" => "any",
-            _ => "",
+    fn check_matcher(
+        &self,
+        name: &str,
+        Matcher { key, text, is_pattern, is_negated }: &Matcher,
+        series_keys: &[Option<Vec<String>>],
+    ) -> Result<(), Refusal> {
+        let may_have_it = |keys: &Option<Vec<String>>| {
+            keys.as_ref().is_none_or(|keys| keys.iter().any(|own| is_key(own, key)))
         };
-        let matches = if *is_pattern {
-            whole_match(text).is_ok_and(|it| it.is_match(value))
-        } else {
-            text == value
+        if series_keys.iter().any(may_have_it) || self.surroundings.labels.contains_key(key) {
+            return Ok(());
+        }
+        let (examples, value): (&[&str], _) = match &**key {
+            "kafka_node_id" | "kafka_cluster_id" => return Ok(()),
+            "instance" if text.parse::<u32>().is_ok() => return Ok(()),
+            "kafka_cluster" if text.len() == CLUSTER_ID.len() => return Ok(()),
+            "job" => (&[DEFAULT_JOB], Some(DEFAULT_JOB)),
+            "instance" => (&NODE_IDS, Some("the node id")),
+            "kafka_cluster" => (&[CLUSTER_ID], Some("the cluster id")),
+            _ => (&[""], None),
         };
-        matches != *is_negated
+        let pattern = is_pattern.then(|| whole_match(text).ok()).flatten();
+        let matches =
+            |value: &&str| pattern.as_ref().map_or(text == value, |it| it.is_match(value));
+        if examples.iter().any(|value| matches(value) != *is_negated) {
+            return Ok(());
+        }
+        Err(match value {
+            Some(value) => Refusal::OtherValue { key: key.clone(), value },
+            None => Refusal::UnknownLabel { series: name.into(), key: key.clone() },
+        })
     }
+}
+
+/// A rule writes the dots of the host's keys as `_`.
+fn is_key(of_host: &str, written: &str) -> bool {
+    of_host.replace('.', "_") == written
 }
 
 fn offset(selector: &VectorSelector) -> Result<Duration, Refusal> {

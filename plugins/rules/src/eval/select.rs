@@ -8,7 +8,7 @@ use super::{
     Evaluator, FUEL_TO_FILTER, labels, range,
     vector::{Bound, Sample, Vector},
 };
-use crate::expression::{Matcher, Selector};
+use crate::expression::{Matcher, Selector, Window};
 
 pub(super) const FUEL_TO_MATCH: usize = 10_000;
 /// The share of a range that must have been read. One missed round must not blind a long range.
@@ -67,7 +67,13 @@ impl Evaluator {
             let part = if rows.is_empty() { "" } else { "part of " };
             vector.gap = Some(format!("{part}{series} {gap}").into());
         }
-        if let Some(window) = window.filter(|_| watched < needed.mul_f64(ENOUGH_WATCHED)) {
+        // What was read after an offset range says nothing about that range.
+        let is_short = |it: &Window| {
+            let later =
+                if it.offset.is_zero() { it.offset } else { round.watched(series, it.offset) };
+            watched.saturating_sub(later) < length(it.range).mul_f64(ENOUGH_WATCHED)
+        };
+        if let Some(window) = window.filter(is_short) {
             vector.bound = range::bound_with_short_history(window.function);
             if vector.bound != Bound::Exact || window.offset > Duration::ZERO || rows.is_empty() {
                 let reason = format!(

@@ -6,11 +6,19 @@ fn a_rule_that_cannot_be_evaluated_is_refused_with_its_reason() {
     let unsupported = |what: &str| Refusal::Unsupported(what.into());
     let unknown = Refusal::UnknownSeries(String::new(), "the agent has no series other".into());
     let label = |key: &str| Refusal::UnknownLabel { series: ACTIVE.into(), key: key.into() };
+    let value = |key: &str, value| Refusal::OtherValue { key: key.into(), value };
     for (rule, expected) in [
         (alert("other > 1"), unknown.clone()),
-        (alert("active unless other"), unknown),
+        (alert("active unless other"), unknown.clone()),
+        (alert("(other or vector(0)) < 1"), unknown),
         (alert(r#"active{env="prod"}"#), label("env")),
-        (alert(r#"active{job=~"zookeeper.*"}"#), label("job")),
+        (alert(r#"active{job=~"zookeeper.*"}"#), value("job", "kafka")),
+        (alert(r#"active{instance="kafka-1:9404"}"#), value("instance", "the node id")),
+        (alert(r#"active{kafka_cluster="prod"}"#), value("kafka_cluster", "the cluster id")),
+        (
+            alert(r#"sum_of{env="prod"}"#) + "\nrecord: sum_of, expr: sum(active)",
+            Refusal::UnknownLabel { series: "sum_of".into(), key: "env".into() },
+        ),
         (alert("max_over_time(rate(active[1m])[5m:])"), unsupported("a subquery")),
         (alert("active @ 100"), unsupported("`@`")),
         (alert("active offset -5m"), Refusal::Time("-".into())),
@@ -46,8 +54,42 @@ fn a_refused_rule_that_is_switched_off_raises_no_finding() {
 
 #[test]
 fn another_spelling_beside_a_known_name_is_no_fault() {
-    assert_eq!(load(&alert("kafka_active_value or active or jvm_active")).1, [""; 0]);
-    assert!(load(&alert("active > 0 or node_load1 > 9")).1[0].contains("reads node_load1"));
+    assert_eq!(load(&alert("active_value or active or activepersec_count")).1, [""; 0]);
+    assert!(load(&alert("active > 0 or jvm_deadlocks > 0")).1[0].contains("reads jvm_deadlocks"));
+}
+
+#[test]
+fn a_matcher_that_can_match_here_is_accepted() {
+    for expression in [
+        r#"active{instance="17"}"#,
+        r#"active{instance=~"[0-9]+"}"#,
+        r#"active{kafka_cluster="MkU3OEVBNTcwNTJENDM2Qk"}"#,
+        r#"copy{topic="a", tier="gold", short="a"}"#,
+    ] {
+        let copy = r#"label_replace(errors_total, "short", "$1", "topic", "(.).*")"#;
+        let recording = format!("record: copy, expr: '{copy}', labels: {{tier: gold}}");
+        assert_eq!(load(&format!("{}\n{recording}", alert(expression))).1, [""; 0]);
+    }
+}
+
+#[test]
+fn an_empty_group_and_a_chain_of_merges_load() {
+    let text = "groups:\n- name: off\n# rules:\n- name: on\n  rules:\n  - &a {alert: A, expr: active}\n  - &b {<<: *a, alert: B}\n  - {<<: *b, alert: C}\n";
+    let mut policy = Rules::default();
+    assert_eq!(files().file("/r.yml", text).load(&mut policy), [""; 0]);
+    assert_eq!(Bench::new(policy).set(ACTIVE, [], 1).step().stated(), ["A", "B", "C"]);
+    let misplaced = "groups:\n- name: all\n  alert: A\n  expr: active\n";
+    let warnings = files().file("/r.yml", misplaced).load(&mut Rules::default());
+    assert!(warnings[0].contains("has no `rules`"), "{warnings:?}");
+}
+
+#[test]
+fn a_new_file_does_not_take_the_name_of_a_running_rule() {
+    let (mut files, mut policy) = (files(), Rules::default());
+    files.file("/b.yml", &file(&alert("active"))).load(&mut policy);
+    let warnings = files.file("/a.yml", &file(&alert("errors_total"))).load(&mut policy);
+    assert!(warnings[0].starts_with("A in /a.yml is called A-2, since /b.yml"), "{warnings:?}");
+    assert_eq!(Bench::new(policy).set(ACTIVE, [], 1).step().stated(), ["A"]);
 }
 
 #[test]
@@ -80,6 +122,11 @@ fn a_rule_that_would_fire_only_because_the_other_brokers_are_unseen_pages_nobody
         ("sum by (consumergroup) (kafka_consumergroup_lag) < 5", same),
         (r#"sum(kafka_consumergroup_lag{consumergroup="a"}) == 0"#, same),
         (r#"absent(active{kafka_node_id="1"})"#, same),
+        ("up == 0 or absent(up)", same),
+        ("sum by (topic, partition) (kafka_consumergroup_lag) < 5", same),
+        ("active unless on () (hour() < 8)", same),
+        ("active unless on (instance) errors_total", same),
+        ("errors_total and on () active == 1", narrower),
         ("sum(rate(errors_total[5m])) > 100", narrower),
         ("sum(errors_total) / sum(active) < 0.5", narrower),
         ("active > 2 * scalar(avg(active))", narrower),
@@ -88,6 +135,8 @@ fn a_rule_that_would_fire_only_because_the_other_brokers_are_unseen_pages_nobody
         ("sum by (topic) (rate(errors_total[5m])) * 8 < 1", misleading),
         ("max(active) == 0", misleading),
         ("absent(active)", misleading),
+        ("count by (topic, partition) (kafka_log_log_size) < 3", misleading),
+        ("up == 1 unless on () active == 1", misleading),
     ] {
         let (policy, warnings) = load(&(alert(expression) + ", labels: {severity: page}"));
         let pages =

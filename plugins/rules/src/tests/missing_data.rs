@@ -72,6 +72,19 @@ fn a_range_that_is_not_yet_full_fires_only_what_its_start_could_not_change() {
 }
 
 #[test]
+fn an_offset_that_reaches_unread_rounds_ends_no_alert() {
+    for past in ["errors_total offset 30m", "min_over_time(errors_total[1m] offset 30m)"] {
+        let mut bench = bench(&format!("errors_total - {past} > 100"));
+        bench.ramp(ERRORS, ORDERS, 1).run(minutes(40));
+        bench.unreadable(ERRORS).run(minutes(2));
+        bench.set(ERRORS, ORDERS, 9_000).ramp(ERRORS, ORDERS, 1).run(minutes(27));
+        for _ in 0..30 {
+            assert_eq!(bench.step().firing(), ["A"], "{past}");
+        }
+    }
+}
+
+#[test]
 fn no_hidden_input_ends_an_alert() {
     let mut bench = bench(
         "sum by (topic) (rate(errors_total[1m])) > 0.5 and on () active unless on (topic) kafka_consumergroup_lag",

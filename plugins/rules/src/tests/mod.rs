@@ -13,6 +13,8 @@ fn files() -> Files {
     let mut files = Files::default();
     files.series(LAG, LAG, &["consumergroup", "partition", "topic"]);
     files.series(ERRORS, ERRORS, &["topic"]).series(ACTIVE, ACTIVE, &[]);
+    files.series("kafka_broker_up", "kafka.broker.up", &[]);
+    files.series("kafka_log_log_size", "kafka_log_log_size", &["partition", "topic"]);
     files
 }
 

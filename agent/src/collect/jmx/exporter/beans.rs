@@ -32,8 +32,8 @@ pub(in crate::collect::jmx) struct ExporterBeans {
     /// If only some names are wanted, they and the patterns of the beans that may give them.
     only: Option<(Names, BTreeSet<&'static ObjectName>)>,
     pub is_listed: bool,
-    /// Each wanted name that no bean gives, with a name that one gives and that is nearly the same.
-    pub misspelt: Vec<(Arc<str>, String)>,
+    /// Each wanted name that no bean gives, with a similar name if a bean gives one.
+    pub lacking: BTreeMap<Arc<str>, Option<String>>,
     beans: BTreeMap<ObjectName, Bean>,
     groups: Vec<Group>,
     group_indexes: HashMap<(usize, Vec<Followed>), usize>,
@@ -75,7 +75,7 @@ impl ExporterBeans {
             detail,
             only: None,
             is_listed: false,
-            misspelt: Vec::new(),
+            lacking: BTreeMap::new(),
             beans: BTreeMap::new(),
             groups: Vec::new(),
             group_indexes: HashMap::new(),
@@ -121,9 +121,9 @@ impl ExporterBeans {
             let is_near = |other: &&String| {
                 strsim::levenshtein(name, other) <= 2 || other.strip_suffix("_total") == Some(name)
             };
-            Some((name.clone(), others.iter().find(is_near)?.clone()))
+            (name.clone(), others.iter().find(is_near).cloned())
         };
-        self.misspelt = lacking.filter_map(near_miss).collect();
+        self.lacking = lacking.map(near_miss).collect();
         self.is_listed = true;
     }
 
@@ -168,6 +168,9 @@ impl ExporterBeans {
             self.groups.push(group);
             self.groups.len() - 1
         });
+        for (given, _) in wanted.iter().flatten() {
+            self.lacking.remove(given);
+        }
         let mut bean = Bean::new(name, group, &mut self.texts);
         bean.wanted = wanted;
         self.beans.insert(name.clone(), bean);

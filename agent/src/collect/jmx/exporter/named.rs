@@ -92,10 +92,12 @@ impl JmxSource {
             pending::close(self.connection.take()?);
             return None;
         };
-        for (name, near_miss) in &beans.misspelt {
-            round.warnings.push(format!(
-                "a policy reads {name}, but no bean gives it; did you mean {near_miss}?"
-            ));
+        for (name, near_miss) in &beans.lacking {
+            let hint = match near_miss {
+                Some(near_miss) => format!("did you mean {near_miss}?"),
+                None => "check the name, unless Kafka makes that bean only on first use".into(),
+            };
+            round.warnings.push(format!("a policy reads {name}, but no bean gives it; {hint}"));
         }
         if outcome.late > 0 || outcome.is_cut {
             let names = Vec::from_iter(outcome.unread.iter().map(|name| &**name)).join(", ");

@@ -4,6 +4,7 @@ pub mod config_providers;
 pub mod listing;
 mod properties;
 pub mod space;
+mod version;
 
 use std::{
     fs::{self, File},
@@ -15,6 +16,7 @@ use std::{
 pub use properties::{read_properties, trim_like_java};
 use rustix::fs::OFlags;
 use tempfile::Builder;
+pub use version::FileVersion;
 
 /// The limit for a config, a certificate or a secret.
 pub const SMALL: u64 = 4 << 20;
@@ -81,9 +83,12 @@ pub fn list(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
 }
 
 /// The paths that a pattern matches, by name. Only its last part may have `*` and `?`.
-/// If its folder cannot be listed, the pattern itself is returned, so that a read says why.
+/// A plain path is returned as it is, and so is one whose folder cannot be listed: a read says why.
 pub fn matching(pattern: &Path) -> Vec<PathBuf> {
     let name = pattern.file_name().unwrap_or_default().to_string_lossy();
+    if !name.contains(['*', '?']) {
+        return vec![pattern.into()];
+    }
     let folder = pattern.parent().filter(|folder| !folder.as_os_str().is_empty());
     let entries = match fs::read_dir(folder.unwrap_or(Path::new("."))) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Vec::new(),
@@ -91,7 +96,7 @@ pub fn matching(pattern: &Path) -> Vec<PathBuf> {
         Ok(entries) => entries,
     };
     let glob = wildmatch::WildMatch::new(&name);
-    let is_match = |own: &str| own == name || (!own.starts_with('.') && glob.matches(own));
+    let is_match = |own: &str| !own.starts_with('.') && glob.matches(own);
     let names = entries.flatten().map(|entry| entry.file_name());
     let found = names.filter(|own| is_match(&own.to_string_lossy()));
     let mut paths = Vec::from_iter(found.map(|own| pattern.with_file_name(own)));
@@ -157,6 +162,14 @@ mod tests {
         replace(file.path(), &[0; 11], 0o600).unwrap();
         assert_eq!(reason(read(file.path(), 10)), ContentError::TooLarge { limit: 10 });
         assert_eq!(read(file.path(), 11).unwrap().len(), 11);
+    }
+
+    #[test]
+    fn a_plain_path_that_is_missing_is_kept_so_that_its_read_fails() {
+        let folder = tempfile::tempdir().unwrap();
+        let gone = folder.path().join("gone.yml");
+        assert!(matching(&gone.with_file_name("*.yml")).is_empty());
+        assert_eq!(matching(&gone), [gone]);
     }
 
     #[test]

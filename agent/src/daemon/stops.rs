@@ -11,14 +11,14 @@ use std::{
 use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
 
 use super::{
-    Clock,
+    Clock, cluster,
     control::{MaintenanceAnswer, RightAnswer, RightRequest, RightState},
     sinks::{AlertSink, Round, Sink},
 };
 use crate::{
     alert::maintenance::{MaintenanceRequest, MaintenanceResult},
     config::{self, Config},
-    kafka::{Address, Client, known_brokers},
+    kafka::{Address, known_brokers},
     locked,
     model::{Health, SelfReport, StopLease},
     restart::{
@@ -162,11 +162,8 @@ impl State {
         if let Some((_, topic)) = self.topic.as_ref().filter(|(known, _)| known == kafka) {
             return Ok(topic.clone());
         }
-        let state_dir = config.state_dir.clone();
-        let loaded = spawn_blocking(move || known_brokers::load(&state_dir)).await;
-        self.saved_brokers = loaded.unwrap_or_default();
-        let topic = LiveTopic(Client::with_failover(kafka));
-        topic.0.remember_peers(&self.saved_brokers);
+        let topic = LiveTopic(cluster::client(kafka, &config.state_dir).await);
+        self.saved_brokers = topic.0.peers();
         self.topic = Some((kafka.clone(), topic.clone()));
         Ok(topic)
     }

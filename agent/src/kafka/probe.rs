@@ -10,9 +10,8 @@ use std::{
 use kafka_protocol::{
     ResponseError,
     messages::{
-        CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
-        FetchRequest, ProduceRequest,
-        create_topics_request::{CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig},
+        DeleteTopicsRequest, DeleteTopicsResponse, FetchRequest, ProduceRequest,
+        create_topics_request::{CreatableReplicaAssignment, CreatableTopic},
         delete_topics_request::DeleteTopicState,
         fetch_request::{FetchPartition, FetchTopic},
         produce_request::{PartitionProduceData, TopicProduceData},
@@ -137,26 +136,11 @@ impl Client {
                 .with_partition_index(index)
                 .with_broker_ids(brokers.iter().map(|&id| id.into()).collect())
         });
-        let settings = settings.iter().map(|(key, value)| {
-            CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value)))
-        });
-        let topic = CreatableTopic::default()
-            .with_name(text(PROBE_TOPIC))
+        let layout = CreatableTopic::default()
             .with_num_partitions(-1)
             .with_replication_factor(-1)
-            .with_assignments(assignments.collect())
-            .with_configs(settings.collect());
-        let request = CreateTopicsRequest::default()
-            .with_timeout_ms(WRITE_TIMEOUT_MS)
-            .with_topics(vec![topic]);
-        let code = |reply: &CreateTopicsResponse| reply.topics.first().map_or(0, |t| t.error_code);
-        let reply = self.call_controller(&request, code).await?;
-        let result = reply.topics.first().ok_or(Error::OMITTED)?;
-        if result.error_code == ResponseError::TopicAlreadyExists.code() {
-            return Ok(());
-        }
-        let acl = Acl::CreateTopic(PROBE_TOPIC.into());
-        Error::check_write(result.error_code, result.error_message.as_deref(), acl)
+            .with_assignments(assignments.collect());
+        self.create_topic_with(PROBE_TOPIC, layout, settings).await
     }
 
     /// It goes by the id, so it cannot delete a topic that another agent has made in the meantime.

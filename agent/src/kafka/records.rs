@@ -57,14 +57,22 @@ impl Client {
         replicas: i16,
         settings: &[(&str, &str)],
     ) -> Result<()> {
+        let layout =
+            CreatableTopic::default().with_num_partitions(1).with_replication_factor(replicas);
+        self.create_topic_with(name, layout, settings).await
+    }
+
+    /// `layout` gives the partitions and their replicas.
+    pub(super) async fn create_topic_with(
+        &self,
+        name: &str,
+        layout: CreatableTopic,
+        settings: &[(&str, &str)],
+    ) -> Result<()> {
         let settings = settings.iter().map(|(key, value)| {
             CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value)))
         });
-        let topic = CreatableTopic::default()
-            .with_name(text(name))
-            .with_num_partitions(1)
-            .with_replication_factor(replicas)
-            .with_configs(settings.collect());
+        let topic = layout.with_name(text(name)).with_configs(settings.collect());
         let request = CreateTopicsRequest::default()
             .with_timeout_ms(WRITE_TIMEOUT_MS)
             .with_topics(vec![topic]);

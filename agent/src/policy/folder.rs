@@ -2,36 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, Metadata},
+    fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    thread,
-    time::Duration,
 };
 
 use super::{LoadError, Result, limits};
-use crate::{files, series::WallTime};
-
-/// A file's times move in steps, so two writes this close together may leave the same time.
-const CLOCK_STEP: Duration = Duration::from_millis(20);
-
-/// It differs whenever the file's contents do.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct FileVersion {
-    pub size: u64,
-    inode: (u64, u64),
-    changed: Duration,
-}
-
-impl FileVersion {
-    /// Returns only once a further write is sure to give another version.
-    pub(super) fn of(metadata: &Metadata) -> Self {
-        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-        let now = Duration::from_millis(WallTime::now().as_millis());
-        thread::sleep(CLOCK_STEP.saturating_sub(now.abs_diff(changed)));
-        Self { size: metadata.len(), inode: (metadata.dev(), metadata.ino()), changed }
-    }
-}
+use crate::files::{self, FileVersion};
 
 /// Each plugin file, with its version or the reason why it may not be loaded.
 pub(super) type Listing = BTreeMap<PathBuf, Result<FileVersion>>;
@@ -60,5 +37,5 @@ fn examine(path: &Path) -> Result<FileVersion> {
             return Err(LoadError::WorldWritable(each.into()));
         }
     }
-    fs::metadata(&target).map(|metadata| FileVersion::of(&metadata)).map_err(unreadable)
+    FileVersion::of(&target).map_err(unreadable)
 }

@@ -1,11 +1,11 @@
 //! The files that an operator lists in a policy's `settings.files`.
 
-use std::{collections::BTreeSet, fs, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf};
 
-use super::{folder::FileVersion, limits};
+use super::limits;
 use crate::{
     config::{Policies, Policy},
-    files,
+    files::{self, FileVersion},
 };
 
 /// It differs whenever the files of any policy do.
@@ -21,9 +21,7 @@ pub(super) struct ListedFiles {
 pub(super) fn versions(policies: &Policies) -> Versions {
     let paths =
         policies.named.values().flat_map(Policy::file_patterns).flat_map(|it| files::matching(&it));
-    let version =
-        |path: &PathBuf| fs::metadata(path).ok().map(|metadata| FileVersion::of(&metadata));
-    paths.map(|path| (path.clone(), version(&path))).collect()
+    paths.map(|path| (path.clone(), FileVersion::of(&path).ok())).collect()
 }
 
 pub(super) fn read(config: &Policy) -> ListedFiles {

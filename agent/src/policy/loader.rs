@@ -13,12 +13,15 @@ use super::{
     built_in::{BUILT_IN, RULES_POLICY, built_in_names},
     cache::Cache,
     compiler::IsWanted,
-    folder::{self, FileVersion},
-    limits, listed_files, precompiled,
+    folder, limits, listed_files, precompiled,
     sandbox::LinkedComponent,
     signature,
 };
-use crate::{config::Policies, files, model::SigningKey};
+use crate::{
+    config::Policies,
+    files::{self, FileVersion},
+    model::SigningKey,
+};
 
 /// A scan waits this long for files to compile, and then returns those that are ready.
 const SCAN_WAIT: Duration = Duration::from_millis(750);

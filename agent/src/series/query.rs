@@ -23,6 +23,8 @@ pub struct Query {
     pub above: Option<f64>,
     pub below: Option<f64>,
     pub top: Option<usize>,
+    /// The series is read on request, and not all that the query matches was requested.
+    pub has_unread_parts: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -95,7 +97,7 @@ impl Store {
         let Some(family) = self.families.get(&*query.name) else {
             return (Answer::Unreadable, 1);
         };
-        let mut partial = family.gap.is_some();
+        let mut partial = family.gap.is_some() || query.has_unread_parts;
         let (mut rows, mut work) = (Vec::new(), 0);
         if query.reduction == Reduction::EveryPoint {
             rows = every_point(query, family, &mut work);

@@ -7,11 +7,9 @@ use serde_json::json;
 use super::{load, rule_file};
 use crate::{
     cli::Output,
-    collect::catalog::Catalog,
     config::Config,
-    daemon::known_series,
     model::{Bean, Rule, text::suggestion},
-    policy::{CompiledPolicy, KnownSeries, LoadError, Manifest, signature},
+    policy::{CompiledPolicy, LoadError, Manifest, signature},
     series::Metric,
     simulation::{load_for_simulation, scenario::format_time, unknown_inputs},
 };
@@ -29,7 +27,7 @@ pub(super) fn run(options: &Options, mut config: Config) -> anyhow::Result<()> {
     let compiled = load::open(&options.plugin)?;
     rule_file::add_to(&mut config, &options.plugin);
     let config = &config;
-    let manifest = compiled.describe(&config.policies(), &known(config)?);
+    let manifest = compiled.describe(&config.policies(), &load::known_series(config)?);
     let manifest = manifest.with_context(|| options.plugin.display().to_string())?;
     let warnings = warnings(&compiled, &manifest, config)?;
     let rules = manifest.rules.iter().map(|rule| {
@@ -73,7 +71,7 @@ pub(super) fn warnings(
     manifest: &Manifest,
     config: &Config,
 ) -> anyhow::Result<Vec<String>> {
-    let known = known(config)?;
+    let known = load::known_series(config)?;
     let unknown = |name: &Arc<str>| {
         let near_miss = suggestion(name, known.iter().map(|each| &*each.name));
         format!("it reads {name}, which needs a [[bean]] in the agent's config{near_miss}")
@@ -91,10 +89,6 @@ pub(super) fn warnings(
         Err(error) => return Err(error).context("the agent would refuse this plugin"),
     }
     Ok(warnings)
-}
-
-fn known(config: &Config) -> anyhow::Result<Vec<KnownSeries>> {
-    Ok(known_series(&Catalog::with_beans(&config.beans).map_err(|it| config.origin.error(it))?))
 }
 
 fn reads(manifest: &Manifest) -> BTreeSet<&str> {

@@ -3,16 +3,13 @@ use serde_json::json;
 use super::load;
 use crate::{
     cli::{Output, complain},
-    collect::catalog::Catalog,
     config::Config,
-    daemon::known_series,
     policy::Manifest,
 };
 
 pub(super) fn run(output: &Output, config: &Config) -> anyhow::Result<()> {
-    let catalog = Catalog::with_beans(&config.beans).map_err(|it| config.origin.error(it))?;
     let mut loader = load::loader();
-    loader.set_known_series(known_series(&catalog));
+    loader.set_known_series(load::known_series(config)?);
     let set = loader.scan_to_end(&config.plugin_dir, &config.policies());
     for error in set.errors().map(String::from).chain(set.warnings()) {
         complain(&format!("warning: {error}"));

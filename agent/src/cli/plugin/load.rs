@@ -9,9 +9,17 @@ use anyhow::{Context, bail};
 
 use super::{build, rule_file};
 use crate::{
+    collect::catalog::Catalog,
+    config::Config,
+    daemon,
     model::text::suggestion,
-    policy::{CompiledPolicy, Loader, RULES_POLICY, Source, built_in_names},
+    policy::{CompiledPolicy, KnownSeries, Loader, RULES_POLICY, Source, built_in_names},
 };
+
+pub(super) fn known_series(config: &Config) -> anyhow::Result<Vec<KnownSeries>> {
+    let catalog = Catalog::with_beans(&config.beans).map_err(|it| config.origin.error(it))?;
+    Ok(daemon::known_series(&catalog))
+}
 
 /// Takes a built-in policy's name, a file, or a project's folder, which is built first.
 pub(super) fn open_or_build(named: &Path) -> anyhow::Result<CompiledPolicy> {

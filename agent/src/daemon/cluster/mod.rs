@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 pub(super) use status::status;
 use task::Task;
+pub(super) use task::client;
 use tokio::runtime::Handle;
 
 use super::{

@@ -158,7 +158,7 @@ impl Task {
 }
 
 /// It knows the other brokers even if this host's has been down since before the agent started.
-pub(super) async fn client(kafka: &config::Kafka, state_dir: &Path) -> Client {
+pub(in crate::daemon) async fn client(kafka: &config::Kafka, state_dir: &Path) -> Client {
     let (client, state_dir) = (Client::with_failover(kafka), state_dir.to_owned());
     let load = spawn_blocking(move || known_brokers::load(&state_dir));
     if let Ok(Ok(brokers)) = timeout(FILE_WITHIN, load).await {

@@ -1,23 +1,16 @@
 //! Tells cheaply whether the config, the plugins or their files may have changed.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use crate::{
     config::{Config, Policy},
-    files,
+    files::{self, FileVersion},
     policy::SHADOW_FOLDER,
 };
 
-/// The device, the inode and the time of the last change of what a path leads to.
-type Version = (u64, u64, i64, i64);
-
 /// The files and their folders, as they were at one moment. It also sees what no file system event
 /// tells of, such as a change behind a link or on a network's disk.
-pub(super) struct WatchedFiles(Vec<(PathBuf, Option<Version>)>);
+pub(super) struct WatchedFiles(Vec<(PathBuf, Option<FileVersion>)>);
 
 impl WatchedFiles {
     pub(super) fn new(path: &Path, config: &Config) -> Self {
@@ -42,22 +35,19 @@ impl WatchedFiles {
     }
 
     pub(super) fn have_changed(&self) -> bool {
-        self.0.iter().any(|(path, before)| version(path) != *before)
+        self.0.iter().any(|(path, before)| FileVersion::of(path).ok() != *before)
     }
 }
 
-fn with_version(path: PathBuf) -> (PathBuf, Option<Version>) {
-    let version = version(&path);
+fn with_version(path: PathBuf) -> (PathBuf, Option<FileVersion>) {
+    let version = FileVersion::of(&path).ok();
     (path, version)
-}
-
-fn version(path: &Path) -> Option<Version> {
-    let metadata = fs::metadata(path).ok()?;
-    Some((metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec()))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

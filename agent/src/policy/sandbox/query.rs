@@ -189,21 +189,15 @@ impl wit::HostQuery for HostState {
         let (name, matching) = (name.clone(), matching.clone());
         let view = self.view()?;
         let declared = view.declared_input(&name)?.labels.clone();
-        let was_read = view.was_read(&name, &matching);
+        let has_unread_parts = !view.was_read(&name, &matching);
         let stored_name = view.manifest.stored_name(&name).into_owned();
         let query = self.table.get(&query)?;
         STORE.with(|store| check_keys(query, declared.as_deref(), store))?;
-        let query = Query { name: stored_name, ..query.clone() };
+        let query = Query { name: stored_name, has_unread_parts, ..query.clone() };
         let (mut answer, work) = STORE.with(|store| store.answer(&query));
         if let Answer::Values { rows, partial } = &mut answer {
-            // Only the parts that were requested have been read.
-            if !was_read && query.sum_by.is_some() && query.below.is_some() {
-                rows.clear();
-            }
-            *partial |= cut_long_rows(rows) || !was_read;
+            *partial |= cut_long_rows(rows);
             rows.shrink_to_fit();
-        } else if !was_read {
-            answer = Answer::Unreadable;
         }
         self.budget.call([])?;
         self.budget.charge(VISIT * work as u64)?;

@@ -2,6 +2,7 @@
 
 mod attach;
 mod authoring;
+mod benchmark;
 mod broker_log;
 mod capacity;
 mod catalog;

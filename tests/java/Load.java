@@ -35,6 +35,7 @@ public class Load {
             case "topics" -> { return addTopics(Math.min(fields.number("count"), topics + AT_ONCE)); }
             case "groups" -> setGroups(fields.number("count"));
             case "busy" -> keepBusy();
+            case "burst" -> sendBurst(fields.number("topics"));
             case "latency" -> { return latency(fields.number("rate"), fields.number("seconds")); }
             default -> throw new IllegalArgumentException(verb);
         }
@@ -74,6 +75,22 @@ public class Load {
         Runnable sendToAll = () -> IntStream.range(0, topics).mapToObj(Load::topic).flatMap(Load::partitions).forEach(id ->
                 filler.send(new ProducerRecord<>(id.topic(), id.partition(), null, new byte[sizes.nextInt(2_000)])));
         Executors.newSingleThreadScheduledExecutor().scheduleAtFixedRate(sendToAll, 0, 5, TimeUnit.SECONDS);
+    }
+
+    /** Each partition of the first topics gets a record, and their groups commit it. */
+    private void sendBurst(int liveTopics) throws Exception {
+        Map<TopicPartition, Future<RecordMetadata>> sent = new HashMap<>();
+        IntStream.range(0, liveTopics).mapToObj(Load::topic).flatMap(Load::partitions).forEach(id ->
+                sent.put(id, filler.send(new ProducerRecord<>(id.topic(), id.partition(), null, VALUE))));
+        filler.flush();
+        List<Future<?>> commits = new ArrayList<>();
+        for (int group = 0; group < groups; group++) {
+            if (group % topics >= liveTopics) continue;
+            Map<TopicPartition, OffsetAndMetadata> ends = new HashMap<>();
+            for (var id : partitions(topic(group % topics)).toList()) ends.put(id, new OffsetAndMetadata(sent.get(id).get().offset() + 1));
+            commits.add(admin.alterConsumerGroupOffsets("group-" + group, ends).all());
+        }
+        for (var each : commits) each.get();
     }
 
     /** The 99th percentile in seconds, counted from when each record was due, so that a stall hides nothing. */

@@ -40,29 +40,38 @@ impl RunningAgent {
         setup: Setup,
         more: &str,
     ) -> Self {
-        let (node, collector) = (stage.node(), Collector::stopped(Security::Plain));
+        let default = format!("interval = \"{:?}\"", Config::default().interval);
+        let mut config = vec![if setup == Setup::Defaults { default } else { SAME_SERIES.into() }];
+        config.extend((setup != Setup::JmxAlone).then(|| listener(stage)));
+        config.push(more.into());
+        let running = Self::launch(stage, Some(binary), &config.join("\n"));
+        Self { warm_up: WARM_UP.min(options.span() * 2), ..running }
+    }
+
+    /// It has the default settings otherwise. Without a binary, it is the lab's own agent.
+    pub(super) fn every(interval: Duration, stage: &Stage, binary: Option<&Path>) -> Self {
+        Self::launch(stage, binary, &format!("interval = \"{interval:?}\"\n{}", listener(stage)))
+    }
+
+    fn launch(stage: &Stage, binary: Option<&Path>, config: &str) -> Self {
+        let collector = Collector::stopped(Security::Plain);
         // Its file would take megabytes a second on the broker's disk, which slows the producer.
         fs::remove_file(collector.output_file()).expect("the Collector's file");
         symlink("/dev/null", collector.output_file()).expect("the Collector's file");
         collector.start();
-        let default = format!("interval = \"{:?}\"", Config::default().interval);
-        let mut config = vec![
-            if setup == Setup::Defaults { default } else { SAME_SERIES.into() },
-            format!("otlp.endpoint = \"{}\"", collector.http_endpoint()),
-        ];
-        let listener = format!("kafka.bootstrap = \"{}\"", node.address());
-        config.extend((setup != Setup::JmxAlone).then_some(listener));
-        config.extend([more.into(), node.jmx.toml()]);
-        let agent = Agent::stopped(&config.join("\n"));
-        // How much of a file is resident depends on how it came into the page cache.
-        let copy = agent.folder().join("brokerguard");
-        fs::copy(binary, &copy).expect("a copy of the agent");
-        let agent = agent.with_binary(&copy);
+        let (endpoint, jmx) = (collector.http_endpoint(), stage.node().jmx.toml());
+        let mut agent = Agent::stopped(&format!("otlp.endpoint = \"{endpoint}\"\n{config}\n{jmx}"));
+        if let Some(binary) = binary {
+            // How much of a file is resident depends on how it came into the page cache.
+            let copy = agent.folder().join("brokerguard");
+            fs::copy(binary, &copy).expect("a copy of the agent");
+            agent = agent.with_binary(&copy);
+        }
         agent.start();
         agent.wait_for_status("its policies", |status| {
             !status.policies.is_empty() && status.policies.iter().all(|each| each.fuel > 0)
         });
-        Self { agent, collector, warm_up: WARM_UP.min(options.span() * 2) }
+        Self { agent, collector, warm_up: WARM_UP }
     }
 
     /// The mean of each round's evaluations, all policies together, since the start.
@@ -88,6 +97,10 @@ impl RunningAgent {
         assert!(!series.is_empty(), "the agent has no {name}");
         series.iter().map(|each| each.value).sum()
     }
+}
+
+fn listener(stage: &Stage) -> String {
+    format!("kafka.bootstrap = \"{}\"", stage.node().address())
 }
 
 impl Reader for RunningAgent {
@@ -121,6 +134,7 @@ impl Reader for RunningAgent {
             all: round.len(),
             partition_sizes: named("kafka.log.size").count(),
             topic_bytes_in: bytes_in.count(),
+            group_lags: named("kafka.consumer_group.lag_sum").count(),
         }
     }
 

@@ -57,12 +57,16 @@ const HEALTH: [(&str, &str, &[&str]); 14] = [
 const PHASES: &str = "TotalTimeMs RequestQueueTimeMs LocalTimeMs RemoteTimeMs ThrottleTimeMs \
                       ResponseQueueTimeMs ResponseSendTimeMs";
 
-/// Health is named bean by bean, since each pattern makes the JVM scan a whole domain.
 pub(super) fn same_series() -> Vec<Bean> {
+    [without_sizes(), vec![(SIZES.into(), VALUE)]].concat()
+}
+
+/// Health is named bean by bean, since each pattern makes the JVM scan a whole domain.
+pub(super) fn without_sizes() -> Vec<Bean> {
     let health = HEALTH.into_iter().flat_map(|(start, ends, attributes)| {
         ends.split_whitespace().map(move |end| (format!("{start}{end}"), attributes))
     });
     let meters = ["Bytes*PerSec", "MessagesInPerSec"]
         .map(|name| (format!("kafka.server:type=BrokerTopicMetrics,name={name},topic=*"), COUNT));
-    health.chain(meters).chain([(SIZES.into(), VALUE)]).collect()
+    health.chain(meters).collect()
 }

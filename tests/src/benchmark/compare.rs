@@ -13,7 +13,7 @@ use super::{
 pub(super) const TOPICS: usize = 400;
 /// Records a second.
 const RATE: u32 = 500;
-const RATE_TO_WARM_UP: u32 = 3_000;
+pub(super) const RATE_TO_WARM_UP: u32 = 3_000;
 const HEAD: &str = "| Reader | Series | Broker CPU ms | Broker garbage MB | Own CPU ms | Memory MB \
                     | Producer's p99 ms |\n|---|---|---|---|---|---|---|";
 
@@ -104,7 +104,7 @@ impl Bench {
     /// The broker's own row. It is taken first and last, to show how far it drifts.
     fn unread(&self, name: &str) {
         let idle = measure::idle(&self.stage, self.span);
-        let latency = latency(&self.stage, self.span / 2, thread::sleep);
+        let latency = with_range(latency(&self.stage, self.span / 2, thread::sleep));
         let (cpu, garbage) = (idle.cpu / idle.seconds * 1e3, idle.garbage / idle.seconds / 1e6);
         println!("| {name} | | {cpu:.1} | {garbage:.1} | | | {latency} |");
     }
@@ -123,6 +123,7 @@ impl Bench {
         reader.warm_up();
         let cost = Cost::measure(&self.stage, &reader, idle, span);
         let latency = latency(&self.stage, self.span / 2, |span| _ = reader.collect_for(span));
+        let latency = with_range(latency);
         let delivered = reader.delivered();
         delivered.check(name, &self.stage, has_partitions);
         let memory = match cost.resident {
@@ -141,13 +142,16 @@ impl Bench {
     }
 }
 
-/// The median of the spans, and their range.
-fn latency(stage: &Stage, span: Duration, meanwhile: impl Fn(Duration)) -> String {
+/// The least, the median and the most of the spans, in milliseconds.
+pub(super) fn latency(stage: &Stage, span: Duration, meanwhile: impl Fn(Duration)) -> [f64; 3] {
     let spans = thread::scope(|scope| {
         let producer = scope.spawn(|| [(); SPANS].map(|()| stage.latency(RATE, span) * 1e3));
         meanwhile(span * SPANS as u32);
         producer.join().expect("the producer's latency")
     });
-    let [least, median, most] = spread(&spans);
+    spread(&spans)
+}
+
+fn with_range([least, median, most]: [f64; 3]) -> String {
     format!("{median:.1} ({least:.1} to {most:.1})")
 }

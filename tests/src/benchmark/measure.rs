@@ -1,6 +1,6 @@
 //! What a reader costs for each collection, less what the broker spends when it is left alone.
 
-use std::{fs, thread, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, fs, thread, time::Duration};
 
 use super::stage::{PARTITIONS_A_TOPIC, Stage};
 
@@ -8,6 +8,16 @@ pub(super) const SPANS: usize = 3;
 /// Parts of the names of a JVM's threads whose work no reader changes. The compilers' ends once it
 /// has run for hours. The chores' comes in bursts, which would drown a cheap reader's cost.
 const LEFT_OUT: [&str; 3] = [" CompilerThre", "kafka-scheduler", "metrics-meter-t"];
+/// The starts of the names of the threads that answer JMX, the peers' HTTP and Kafka's protocol.
+const SERVING: [&str; 7] = [
+    "RMI TCP",
+    "HTTP-Dispatcher",
+    "prometheus-",
+    "Jolokia",
+    "jolokia",
+    "data-plane-",
+    "group-coordinat",
+];
 
 /// Something that collects the broker's metrics.
 pub(super) trait Reader {
@@ -29,6 +39,13 @@ pub(super) struct Delivered {
     pub all: usize,
     pub partition_sizes: usize,
     pub topic_bytes_in: usize,
+    pub group_lags: usize,
+}
+
+/// The CPU that each thread which serves readers had used at one moment.
+pub(super) struct ServingThreads {
+    pid: u32,
+    before: BTreeMap<OsString, f64>,
 }
 
 /// By the broker, in seconds and bytes.
@@ -81,6 +98,19 @@ impl Cost {
     }
 }
 
+impl ServingThreads {
+    pub(super) fn of(pid: u32) -> Self {
+        let is_serving = |name: &str| SERVING.iter().any(|start| name.starts_with(start));
+        Self { pid, before: cpu_by_thread(pid, is_serving) }
+    }
+
+    /// A thread ends only after it has been idle for long, so leaving it out loses nothing.
+    pub(super) fn cpu_seconds_since(&self) -> f64 {
+        let now = Self::of(self.pid).before;
+        now.iter().map(|(id, seconds)| seconds - self.before.get(id).unwrap_or(&0.0)).sum()
+    }
+}
+
 impl Delivered {
     /// No reader may win by reading less.
     pub(super) fn check(&self, name: &str, stage: &Stage, has_partitions: bool) {
@@ -103,13 +133,18 @@ pub(super) fn cpu_seconds(pid: u32) -> f64 {
 
 /// Of the live threads whose names are `chosen`, to the nanosecond.
 pub(super) fn thread_cpu_seconds(pid: u32, chosen: impl Fn(&str) -> bool) -> f64 {
+    cpu_by_thread(pid, chosen).values().sum()
+}
+
+fn cpu_by_thread(pid: u32, chosen: impl Fn(&str) -> bool) -> BTreeMap<OsString, f64> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("a running process").flatten();
-    let nanoseconds = threads.filter_map(|thread| {
+    let seconds = threads.filter_map(|thread| {
         let read = |file| fs::read_to_string(thread.path().join(file)).ok();
         read("comm").filter(|name| chosen(name))?;
-        read("schedstat")?.split(' ').next()?.parse::<f64>().ok()
+        let nanoseconds: f64 = read("schedstat")?.split(' ').next()?.parse().ok()?;
+        Some((thread.file_name(), nanoseconds / 1e9))
     });
-    nanoseconds.sum::<f64>() / 1e9
+    seconds.collect()
 }
 
 /// Mapped files included.

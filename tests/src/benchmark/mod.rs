@@ -4,6 +4,7 @@
 mod agent;
 mod beans;
 mod compare;
+mod deployed;
 mod history;
 mod measure;
 mod peers;
@@ -28,6 +29,9 @@ pub struct Options {
     /// The Kafka version
     #[arg(long, default_value = crate::KAFKA_4_1)]
     kafka: String,
+    /// A binary of kafka_exporter, which reads the groups' lag for the peers
+    #[arg(long, value_name = "PATH")]
+    kafka_exporter: Option<PathBuf>,
     /// Run one part
     #[arg(long)]
     only: Option<Part>,
@@ -38,7 +42,9 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
-    /// The agent beside its peers
+    /// The agent beside its peers, every 10 s, with traffic and groups
+    Deployed,
+    /// The agent beside its peers, every second, with each partition's size
     Peers,
     /// Ten times the partitions, and ten times the groups
     Scale,
@@ -66,6 +72,9 @@ pub fn run(options: &Options) -> ExitCode {
     if options.only == Some(Part::Stage) {
         compare::keep_up(options);
     }
+    if runs(Part::Deployed) {
+        targets.extend(deployed::run(&deployed::Plan::full(options)));
+    }
     if runs(Part::Peers) {
         targets.extend(compare::run(options));
     }
@@ -84,6 +93,12 @@ pub fn run(options: &Options) -> ExitCode {
         println!("| {figure} | {measured:.3} | {at_most:.3} | {verdict} |");
     }
     if targets.iter().all(Target::holds) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Runs the part `deployed` in a form that is too small to measure anything. Returns its figures.
+pub fn rehearse() -> Vec<(String, f64)> {
+    let targets = deployed::run(&deployed::Plan::short());
+    targets.into_iter().map(|target| (target.figure, target.measured)).collect()
 }
 
 impl Options {

@@ -1,7 +1,7 @@
-//! Prometheus's jmx_exporter and Jolokia, each scraped once a second.
+//! Prometheus's jmx_exporter, Jolokia and kafka_exporter.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::Command,
     thread,
     time::{Duration, Instant},
@@ -23,7 +23,8 @@ const STANDALONE: &str = "io.prometheus.jmx:jmx_prometheus_httpserver:1.0.1";
 const JOLOKIA: &str = "org.jolokia:jolokia-agent-jvm:2.6.0:jar:javaagent";
 
 const PACE: Duration = Duration::from_secs(1);
-const WARM_UP: (usize, Duration) = (100, Duration::from_secs(30));
+const SCRAPES_TO_WARM_UP: usize = 100;
+const WARM_UP: Duration = Duration::from_secs(30);
 
 /// The peers that live in the broker. They cost it nothing until they are asked.
 pub(super) struct Guests {
@@ -41,11 +42,14 @@ pub(super) enum Tuning {
     FewestRules,
 }
 
+#[derive(Default)]
 pub(super) struct Peer {
     port: u16,
     /// Jolokia's bulk read, as text and as JSON. Without one, the peer is an exporter.
     reads: Option<(String, Vec<Value>)>,
     process: Option<Process>,
+    /// It reads the groups' lag, and no bean.
+    pub reads_lag: bool,
 }
 
 impl Guests {
@@ -56,7 +60,7 @@ impl Guests {
 
     pub(super) fn jvm_flags(&self) -> [String; 2] {
         let (config, Self { exporter_port, jolokia_port, .. }) =
-            (self.configure(Tuning::FewestRules), self);
+            (self.configure(Tuning::FewestRules, beans::same_series()), self);
         [
             format!("{}=127.0.0.1:{exporter_port}:{}", jar(EXPORTER).display(), config.display()),
             format!("{}=host=127.0.0.1,port={jolokia_port}", jar(JOLOKIA).display()),
@@ -65,19 +69,38 @@ impl Guests {
     }
 
     /// It takes a changed file up at the next scrape.
-    fn configure(&self, tuning: Tuning) -> PathBuf {
-        self.folder.write("exporter.yml", exporter_config(tuning).to_string())
+    fn configure(&self, tuning: Tuning, beans: Vec<Bean>) -> PathBuf {
+        self.folder.write("exporter.yml", exporter_config(tuning, beans).to_string())
     }
 }
 
 impl Peer {
     pub(super) fn exporter(stage: &Stage, tuning: Tuning) -> Self {
-        stage.guests.configure(tuning);
-        Self { port: stage.guests.exporter_port, reads: None, process: None }
+        stage.guests.configure(tuning, beans::same_series());
+        Self { port: stage.guests.exporter_port, ..Self::default() }
+    }
+
+    pub(super) fn exporter_without_sizes(stage: &Stage) -> Self {
+        stage.guests.configure(Tuning::FewestRules, beans::without_sizes());
+        Self { port: stage.guests.exporter_port, ..Self::default() }
+    }
+
+    pub(super) fn kafka_exporter(stage: &Stage, binary: &Path) -> Self {
+        let (mut command, port) = (Command::new(binary), free_port());
+        command.arg(format!("--kafka.server={}", stage.node().address()));
+        command.arg(format!("--web.listen-address=127.0.0.1:{port}"));
+        Self { reads_lag: true, ..Self::spawn(command, port, &stage.guests.folder) }
+    }
+
+    fn spawn(command: Command, port: u16, folder: &Scratch) -> Self {
+        let process = Process::spawn(command, &folder.join(format!("exporter-{port}.log")));
+        wait_for("the exporter to listen", || std::net::TcpStream::connect(("127.0.0.1", port)));
+        Self { port, process: Some(process), ..Self::default() }
     }
 
     pub(super) fn standalone(stage: &Stage) -> Self {
-        let (mut config, folder) = (exporter_config(Tuning::FewestRules), &stage.guests.folder);
+        let mut config = exporter_config(Tuning::FewestRules, beans::same_series());
+        let folder = &stage.guests.folder;
         config["hostPort"] = json!(stage.node().jmx.address);
         (config["ssl"], config["username"]) = (json!(true), json!(JMX_USER));
         config["password"] = json!(JMX_PASSWORD);
@@ -85,9 +108,11 @@ impl Peer {
         jvm.args(FULL_SPEED).args(Pki::agent().jvm_flags()).arg("-jar").arg(jar(STANDALONE));
         jvm.arg(format!("127.0.0.1:{port}"))
             .arg(folder.write("standalone.yml", config.to_string()));
-        let process = Process::spawn(jvm, &folder.join("standalone.log"));
-        wait_for("the exporter to listen", || std::net::TcpStream::connect(("127.0.0.1", port)));
-        Self { port, reads: None, process: Some(process) }
+        Self::spawn(jvm, port, folder)
+    }
+
+    pub(super) fn jolokia_without_sizes(stage: &Stage) -> Self {
+        Self::reading(stage, beans::without_sizes())
     }
 
     pub(super) fn jolokia(stage: &Stage) -> Self {
@@ -111,10 +136,16 @@ impl Peer {
         };
         let reads = Vec::from_iter(beans.into_iter().map(read));
         let body = json!(reads).to_string();
-        Self { port: stage.guests.jolokia_port, reads: Some((body, reads)), process: None }
+        Self { port: stage.guests.jolokia_port, reads: Some((body, reads)), ..Self::default() }
     }
 
-    fn scrape(&self) -> String {
+    pub(super) fn warm_up_for(&self, longest: Duration) {
+        let started = Instant::now();
+        let scrapes = (0..SCRAPES_TO_WARM_UP).take_while(|_| started.elapsed() < longest);
+        scrapes.for_each(|_| drop(self.scrape()));
+    }
+
+    pub(super) fn scrape(&self) -> String {
         match &self.reads {
             Some((body, _)) => http::send(self.port, "POST /jolokia/?includeRequest=false", body),
             None => http::send(self.port, "GET /metrics", ""),
@@ -124,8 +155,7 @@ impl Peer {
 
 impl Reader for Peer {
     fn warm_up(&self) {
-        let ((count, longest), started) = (WARM_UP, Instant::now());
-        (0..count).take_while(|_| started.elapsed() < longest).for_each(|_| drop(self.scrape()));
+        self.warm_up_for(WARM_UP);
     }
 
     fn collect_for(&self, span: Duration) -> usize {
@@ -159,6 +189,7 @@ impl Reader for Peer {
             all: names.len(),
             partition_sizes: having(&["log", "size", "partition=", "topic=topic-"]),
             topic_bytes_in: having(&["bytesin", "topic=topic-"]),
+            group_lags: having(&["consumergroup_lag_sum"]),
         }
     }
 
@@ -176,13 +207,13 @@ fn numbers_in(value: &Value, path: &str, found: &mut Vec<String>) {
 }
 
 /// JSON is YAML too.
-fn exporter_config(tuning: Tuning) -> Value {
+fn exporter_config(tuning: Tuning, beans: Vec<Bean>) -> Value {
     let mut rules = if tuning == Tuning::FewestRules { fewest_rules() } else { usual_rules() };
     rules.iter_mut().for_each(|rule| rule["cache"] = json!(tuning >= Tuning::Cache));
     let mut config = json!({ "rules": rules });
     if tuning >= Tuning::AllowList {
         // In the broker, it reports on the JVM unasked.
-        let names = beans::same_series().into_iter().map(|(name, _)| name);
+        let names = beans.into_iter().map(|(name, _)| name);
         config["includeObjectNames"] = names.filter(|name| name.starts_with("kafka")).collect();
     }
     config

@@ -21,6 +21,9 @@ pub(super) const FULL_SPEED: [&str; 4] = [
     "-XX:+UseG1GC",
     "-XX:-UseDynamicNumberOfCompilerThreads",
 ];
+const FULL_HEAP: [&str; 3] = ["-Xms3g", "-Xmx3g", "-XX:+AlwaysPreTouch"];
+/// A smaller stage is only a rehearsal, which shares the machine with the tests.
+const FEW_TOPICS: usize = 100;
 pub(super) const PARTITIONS_A_TOPIC: usize = 10;
 
 const SOURCES: [(&str, &str); 2] =
@@ -36,10 +39,8 @@ pub(super) struct Stage {
 impl Stage {
     pub(super) fn new(kafka: &str, topics: usize) -> Self {
         let guests = Guests::new();
-        let flags = FULL_SPEED
-            .into_iter()
-            .chain(["-Xms3g", "-Xmx3g", "-XX:+AlwaysPreTouch"])
-            .map(String::from);
+        let heap = if topics < FEW_TOPICS { &["-Xmx512m"][..] } else { &FULL_HEAP };
+        let flags = FULL_SPEED.iter().chain(heap).map(|&flag| String::from(flag));
         let builder = Cluster::builder(kafka).set("log.retention.check.interval.ms", 300_000);
         let flags = flags.chain(guests.jvm_flags());
         let cluster = flags.fold(builder, |builder, flag| builder.jvm_flag(&flag)).start();
@@ -70,6 +71,11 @@ impl Stage {
     /// From now on, every partition gets records all the time.
     pub(super) fn keep_busy(&self) {
         self.load.ask(Request::new("busy"));
+    }
+
+    /// Each partition of so many topics gets a record, and their groups commit it.
+    pub(super) fn send_burst(&self, topics: usize) {
+        self.load.ask(Request::new("burst").with("topics", topics));
     }
 
     /// The 99th percentile of a producer that sends `rate` records a second.

@@ -1,14 +1,15 @@
 //! How actions last and end, whatever happens to their agents.
 
+use std::time::Duration;
+
 use super::{
     fleet::Fleet,
     throttle, wish,
     world::{Late, client, pool},
 };
 use crate::{
-    kafka::Record,
     model::{AgentRule, Stage, Wish},
-    remedy::{ActionsChange, ActionsCommand, target::Value},
+    remedy::{ActionsChange, ActionsCommand, Lease, LeaseOp, lease::LeaseRecord, target::Value},
 };
 
 const OPERATORS: u64 = 900_000;
@@ -244,12 +245,12 @@ fn an_agent_notices_that_the_topic_has_lost_records_and_grown_again() {
 fn a_later_record_that_lacks_an_agents_value_does_not_make_it_a_persons() {
     let mut fleet = throttled(1);
     fleet.kill(0);
-    let records = fleet.world().topic.clone().unwrap().records;
-    let is_update =
-        |it: &&Record| String::from_utf8_lossy(&it.value).contains(r#""ours":[450000]"#);
-    let first_step = records.iter().find(is_update).unwrap();
-    fleet.world().truncate(records.len() - first_step.offset as usize);
-    fleet.world().land(Late::Record(first_step.value.clone())).unwrap();
+    let journalled = fleet.world().hosts[0].disk.lease(&client("batch")).unwrap();
+    let at = journalled.at + Duration::from_secs(1);
+    let lease = Lease { written_values: vec![Value::Number(450_000)], at, ..journalled };
+    let record = LeaseRecord::new("other", LeaseOp::Recover { target: client("batch"), lease });
+    fleet.world().truncate(usize::MAX);
+    fleet.world().land(Late::Record(serde_json::to_vec(&record).unwrap())).unwrap();
     fleet.start(0);
     fleet.wish(0, []);
     assert_eq!(limit(&fleet), OPERATORS);

@@ -39,8 +39,8 @@ pub(crate) struct LeaseLog {
     cursor: Cursor,
     /// The topic's first offset, when the table was begun.
     start: i64,
-    /// When each target's lease was last closed.
-    closed: BTreeMap<Target, WallTime>,
+    /// The last lease that was closed on each target.
+    closed: BTreeMap<Target, Lease>,
     /// What was closed before this time is not in `closed`: its records are trimmed, or too many.
     closed_known_since: WallTime,
     checked: Option<Timestamp>,
@@ -98,10 +98,19 @@ impl LeaseLog {
 
     /// Whether this log has had the lease to its end, as far as its records can tell.
     pub(crate) fn has_closed(&self, target: &Target, lease: &Lease) -> bool {
-        let closed = self.closed.get(target).copied().unwrap_or_default();
-        self.table.has_begun_by(lease.at)
-            && lease.is_watched()
-            && lease.is_watch_over(closed.max(self.closed_known_since))
+        let may_be_trimmed =
+            self.table.has_begun_by(lease.at) && lease.is_watch_over(self.closed_known_since);
+        let is_seen = self
+            .closed
+            .get(target)
+            .is_some_and(|closed| !lease.is_ahead_of(closed) && !lease.has_values_lost_by(closed));
+        lease.is_watched() && (is_seen || may_be_trimmed)
+    }
+
+    /// Whether a person has given up the undo of this lease.
+    pub(crate) fn has_given_up(&self, target: &Target, lease: &Lease) -> bool {
+        let logged = [self.table.lease(target), self.closed.get(target)];
+        logged.into_iter().flatten().any(|logged| lease.is_given_up_in(logged))
     }
 
     /// What that broker's agent has reported lately.
@@ -197,12 +206,12 @@ impl LeaseLog {
         *self = Self { cursor, start, checked, anchor, has_appended, traffic, ..Self::default() };
     }
 
-    fn note_closed(&mut self, target: Target) {
+    fn note_closed(&mut self, target: Target, lease: Lease) {
         if self.closed.len() >= MAX_ENTRIES {
             self.closed.clear();
             self.closed_known_since = self.table.now;
         }
-        self.closed.insert(target, self.table.now);
+        self.closed.insert(target, lease);
     }
 
     /// A report that finds no room counts as unknown traffic, which is the safe side.
@@ -236,12 +245,14 @@ impl LeaseLog {
             self.closed_known_since = table.now;
         }
         let closing = match &op {
-            LeaseOp::Update { target, lease: None, .. } => Some(target.clone()),
+            LeaseOp::Update { target, lease: None, .. } => {
+                self.table.lease(target).map(|lease| (target.clone(), lease.clone()))
+            }
             _ => None,
         };
         let is_taken = self.table.apply(offset, at, &agent, op);
-        if is_taken && let Some(target) = closing {
-            self.note_closed(target);
+        if is_taken && let Some((target, lease)) = closing {
+            self.note_closed(target, lease);
         }
         is_taken
     }

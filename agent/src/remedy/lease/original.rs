@@ -45,8 +45,19 @@ impl Lease {
         Self { written_values, ..later.clone() }.going_back_to(known.pop().unwrap_or(first), known)
     }
 
+    pub(crate) fn is_ahead_of(&self, other: &Self) -> bool {
+        self.at > other.at || self.corrects(other)
+    }
+
+    /// The other is a later state of this same lease, which nobody is to undo.
+    pub(super) fn is_given_up_in(&self, other: &Self) -> bool {
+        other.written_values.is_empty()
+            && other.at >= self.at
+            && self.originals().last().is_some_and(|own| other.originals().contains(own))
+    }
+
     /// The other took an agent's value for the original one, and this one shows it.
-    pub(crate) fn corrects(&self, other: &Self) -> bool {
+    fn corrects(&self, other: &Self) -> bool {
         self.wrote(&other.original) && other.merged(self).original != other.original
     }
 

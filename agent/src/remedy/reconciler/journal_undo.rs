@@ -43,6 +43,7 @@ impl<C: Cluster> TargetWriter<'_, C> {
         // So the journal keeps such a lease, even when the watch is over.
         let watched = self.state.restored_since.get(target).map(|&at| self.store.now().since(at));
         if target.has_orders() && watched >= Some(lease.watch) {
+            self.store.mark_confirmed(target);
             return Ok(());
         }
         let mut observed = self.read().await?;

@@ -121,7 +121,9 @@ impl<C: Cluster> StateStore<C> {
 
     /// Whether another agent may want the target, by what was last read of the topic.
     pub(super) fn others_may_want(&self, target: &Target, lease: &Lease) -> bool {
-        if !target.may_have_other_claims() {
+        let own = self.state().cluster.broker;
+        let demotes_another = target.as_demotion().is_some_and(|it| Some(it.broker) != own);
+        if !target.may_have_other_claims() && !demotes_another {
             return false;
         }
         // An agent that has not read the topic since it started lets those go first who have.
@@ -325,6 +327,11 @@ impl<C: Cluster> StateStore<C> {
         self.unconfirmed.insert(target.clone());
     }
 
+    /// No write of this agent's can land any more, so the topic's word on this lease will do.
+    pub(super) fn mark_confirmed(&mut self, target: &Target) {
+        self.unconfirmed.remove(target);
+    }
+
     /// The topic may have been deleted or cut short. A lease that it lacks counts as closed only
     /// if this agent saw it end.
     pub(super) fn is_journal_ahead(&self, target: &Target) -> bool {
@@ -332,10 +339,10 @@ impl<C: Cluster> StateStore<C> {
         let is_open = || !self.log.has_closed(target, copy);
         let is_ahead = match self.table().lease(target) {
             Some(lease) if copy.has_values_lost_by(lease) && is_open() => true,
-            Some(lease) => copy.at > lease.at || copy.corrects(lease),
+            Some(lease) => copy.is_ahead_of(lease),
             None => is_open(),
         };
-        is_ahead || self.unconfirmed.contains(target)
+        (is_ahead || self.unconfirmed.contains(target)) && !self.log.has_given_up(target, copy)
     }
 
     fn lost_pause(&self) -> Option<&Pause> {

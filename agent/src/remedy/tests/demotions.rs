@@ -7,6 +7,7 @@ use crate::{
     model::{Stage, Wish},
     remedy::{
         ActionsChange,
+        journal::JournalEntry,
         kinds::demote_broker::DemoteError,
         lease::ClaimRefusal,
         target::{Target, Value},
@@ -257,4 +258,41 @@ fn an_agent_that_returns_late_does_not_bring_back_the_order_of_an_earlier_lease(
             if has_topic { fleet.start(1) } else { run_without_the_topic(fleet, 1) }
         });
     }
+}
+
+#[test]
+fn an_agent_without_the_topic_leaves_the_live_demotion_of_another_broker_alone() {
+    let mut fleet = cluster(6);
+    fleet.wish(0, [demote(100)]);
+    let demoted = fleet.values();
+    fleet.start(1);
+    fleet.run(1);
+    // The journal of broker 2's agent gets a copy, as it does of a lease that its own reverses.
+    fleet.kill(1);
+    let leases = fleet.world().hosts[0].disk.open().state().leases.clone();
+    let mut journal = fleet.world().hosts[1].disk.open();
+    for (target, lease) in leases {
+        journal.commit(JournalEntry::Lease(target, Some(lease)));
+    }
+    fleet.start(1);
+    fleet.run(15);
+    fleet.world().hosts[1].cut_from_topic = true;
+    fleet.run(12);
+    assert_eq!(fleet.values(), demoted);
+}
+
+#[test]
+fn an_agent_that_was_cut_off_leaves_an_order_that_a_person_set_after_the_watch() {
+    let mut fleet = cluster(6);
+    fleet.start(1);
+    fleet.wish(0, [demote(100)]);
+    let demoted = fleet.values()[&order(0)].clone();
+    fleet.world().hosts[0].cut_from_topic = true;
+    fleet.wish(0, []);
+    fleet.run(180);
+    fleet.world().edit(order(0), demoted.clone());
+    fleet.run(30);
+    fleet.world().hosts[0].cut_from_topic = false;
+    fleet.run(60);
+    assert_eq!(fleet.values()[&order(0)], demoted);
 }

@@ -289,6 +289,37 @@ fn an_undo_that_is_given_up_is_given_up_by_all() {
 }
 
 #[test]
+fn an_agent_that_was_away_does_not_take_up_an_undo_that_was_given_up() {
+    for seconds_away in [15, 120] {
+        let mut fleet = throttled(2);
+        let id = Some(fleet.action(0).id);
+        fleet.kill(0);
+        fleet.agent(0).wishes.clear();
+        assert_eq!(fleet.change(1, ActionsChange::Release { id, forget: true }), [""; 0]);
+        fleet.run(seconds_away);
+        fleet.start(0);
+        fleet.run(120);
+        assert_eq!(limit(&fleet), 300_000, "after {seconds_away} s");
+    }
+}
+
+#[test]
+fn a_lease_that_was_watched_when_the_topic_was_lost_closes_for_good() {
+    let mut fleet = throttled(1);
+    fleet.agent(0).wishes.clear();
+    while limit(&fleet) != OPERATORS {
+        fleet.run(1);
+    }
+    fleet.run(5);
+    fleet.world().topic = None;
+    fleet.run(120);
+    assert_eq!(fleet.world().hosts[0].disk.lease(&client("batch")), None);
+    fleet.world().edit(client("batch"), Value::Number(300_000));
+    fleet.run(60);
+    assert_eq!(limit(&fleet), 300_000);
+}
+
+#[test]
 fn a_damaged_journal_stops_new_actions_but_not_the_undo() {
     let mut fleet = throttled(1);
     fleet.kill(0);

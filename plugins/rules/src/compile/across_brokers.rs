@@ -7,12 +7,13 @@ use crate::{
 
 /// One node has all series that agree in one of these labels.
 const LOCAL_KEYS: [&str; 2] = ["consumergroup", "group"];
-/// Each replica's broker has these. Any other series of a partition is on one node.
-const OF_EACH_REPLICA: [&str; 6] = [
+/// Each replica's broker has these. Any other series of a partition is on one node, or 0 elsewhere.
+const OF_EACH_REPLICA: [&str; 7] = [
     "kafka.fetcher.",
     "kafka.log.",
     "kafka.partition.local.",
-    "kafka_cluster_partition_",
+    "kafka_cluster_partition_insyncreplicascount",
+    "kafka_cluster_partition_replicascount",
     "kafka_log_",
     "kafka_server_fetcher",
 ];

@@ -123,6 +123,7 @@ fn a_rule_that_would_fire_only_because_the_other_brokers_are_unseen_pages_nobody
         (r#"sum(kafka_consumergroup_lag{consumergroup="a"}) == 0"#, same),
         (r#"absent(active{kafka_node_id="1"})"#, same),
         ("up == 0 or absent(up)", same),
+        ("max by (topic, partition) (kafka_cluster_partition_underminisr) == 1", same),
         ("sum by (topic, partition) (kafka_consumergroup_lag) < 5", same),
         ("active unless on () (hour() < 8)", same),
         ("active unless on (instance) errors_total", same),

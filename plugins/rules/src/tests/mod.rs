@@ -7,6 +7,7 @@ use super::*;
 
 const LAG: &str = "kafka_consumergroup_lag";
 const ERRORS: &str = "errors_total";
+const UNDER_MIN_ISR: &str = "kafka_cluster_partition_underminisr";
 const ACTIVE: &str = "active";
 
 fn files() -> Files {
@@ -15,6 +16,7 @@ fn files() -> Files {
     files.series(ERRORS, ERRORS, &["topic"]).series(ACTIVE, ACTIVE, &[]);
     files.series("kafka_broker_up", "kafka.broker.up", &[]);
     files.series("kafka_log_log_size", "kafka_log_log_size", &["partition", "topic"]);
+    files.series(UNDER_MIN_ISR, UNDER_MIN_ISR, &["partition", "topic"]);
     files
 }
 

@@ -289,6 +289,7 @@ impl<C: Cluster> StateStore<C> {
 
     /// Copies the leases that this agent has a part in, and what it knows of the cluster.
     pub(super) fn copy_to_journal(&mut self) {
+        self.mark_reversed_unconfirmed();
         let (agent, table, state) = (self.agent(), self.table(), self.state());
         let closed = state.leases.iter().filter(|(target, _)| table.lease(target).is_none());
         let mut changes = Vec::from_iter(closed.map(|(target, _)| (target.clone(), None)));
@@ -325,6 +326,15 @@ impl<C: Cluster> StateStore<C> {
     /// The next sync gives the topic the journal's copy of this lease.
     pub(super) fn mark_unconfirmed(&mut self, target: &Target) {
         self.unconfirmed.insert(target.clone());
+    }
+
+    /// A lease that returns to the topic without those that it reverses would go back to an agent's order.
+    fn mark_reversed_unconfirmed(&mut self) {
+        let leases = &self.journal.state().leases;
+        let overlaps = Overlaps::in_journal(leases);
+        let ahead = leases.iter().filter(|(target, _)| self.is_journal_ahead(target));
+        let reversed = Vec::from_iter(ahead.flat_map(|it| overlaps.reversed_by(&it.0)).cloned());
+        self.unconfirmed.extend(reversed);
     }
 
     /// No write of this agent's can land any more, so the topic's word on this lease will do.
@@ -366,13 +376,7 @@ impl<C: Cluster> StateStore<C> {
 
     /// Gives the topic what it has lost or never got, and moves its time on.
     async fn recover_topic(&mut self) -> Result<()> {
-        // Without the leases that it reverses, a lease would go back to an agent's order.
-        let leases = &self.journal.state().leases;
-        let overlaps = Overlaps::in_journal(leases);
-        let ahead = leases.iter().filter(|(target, _)| self.is_journal_ahead(target));
-        let reversed = Vec::from_iter(ahead.flat_map(|it| overlaps.reversed_by(&it.0)).cloned());
-        self.unconfirmed.extend(reversed);
-
+        self.mark_reversed_unconfirmed();
         let mut still_unconfirmed = BTreeSet::new();
         for (target, lease) in self.state().leases.clone() {
             if self.is_journal_ahead(&target) {

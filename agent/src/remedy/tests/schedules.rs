@@ -56,6 +56,11 @@ fn a_write_that_lands_as_the_watch_of_the_others_ends_is_undone() {
     }
 }
 
+#[test]
+fn a_journal_keeps_the_lease_that_its_stale_copy_reverses() {
+    assert_eq!(Schedule::new(713_091).play(&mut Tally::default()).err(), None);
+}
+
 fn seeds() -> Range<u64> {
     let asked = env::var("BROKERGUARD_SCHEDULES").unwrap_or("100".into());
     let (first, end) = asked.split_once("..").unwrap_or(("0", &asked));
